@@ -1,0 +1,85 @@
+//! The sandbox's address plan. An address encodes its host, so finding the host takes no table.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use crate::fault::Family;
+
+const HOSTS_PER_BLOCK: usize = 250;
+pub const MAX_HOSTS: usize = 256 * HOSTS_PER_BLOCK;
+pub const MAX_ADDRESSES: usize = 8;
+const MOVED: u8 = 100;
+const PREFIX: [u16; 2] = [0xfd00, 0xf1a];
+
+/// Where the sandbox's DNS server listens.
+pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
+/// The source of the clients' IPv6 connections.
+pub const CLIENT_IPV6: Ipv6Addr = Ipv6Addr::new(PREFIX[0], PREFIX[1], 0, 0, 0, 0, 0, 1);
+
+/// One of a host's addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Via {
+    pub family: Family,
+    /// The position in the host's list of addresses.
+    pub slot: u8,
+    /// Whether this is the address that a moved record gives.
+    pub moved: bool,
+}
+
+impl Via {
+    pub const FIRST_IPV4: Self = Self { family: Family::Ipv4, slot: 0, moved: false };
+
+    pub fn of_host(self, host: usize) -> IpAddr {
+        let block = 1 + self.slot + if self.moved { MOVED } else { 0 };
+        match self.family {
+            Family::Ipv4 => {
+                [127, block, (host / HOSTS_PER_BLOCK) as u8, (host % HOSTS_PER_BLOCK) as u8 + 1].into()
+            }
+            Family::Ipv6 => [PREFIX[0], PREFIX[1], 0, 0, 0, 0, block.into(), host as u16 + 1].into(),
+        }
+    }
+}
+
+/// The inverse of [`Via::of_host`]. The fleet may have no such host or address.
+pub(crate) fn decode(address: IpAddr) -> Option<(usize, Via)> {
+    let (family, block, host) = match address.to_canonical() {
+        IpAddr::V4(v4) => match v4.octets() {
+            [127, block, high, low] if (1..=HOSTS_PER_BLOCK).contains(&low.into()) => {
+                (Family::Ipv4, block, usize::from(high) * HOSTS_PER_BLOCK + usize::from(low) - 1)
+            }
+            _ => return None,
+        },
+        IpAddr::V6(v6) => match v6.segments() {
+            [a, b, 0, 0, 0, 0, block, host] if [a, b] == PREFIX => {
+                (Family::Ipv6, u8::try_from(block).ok()?, usize::from(host).checked_sub(1)?)
+            }
+            _ => return None,
+        },
+    };
+    let moved = block > MOVED;
+    let slot = block.checked_sub(1 + if moved { MOVED } else { 0 })?;
+    Some((host, Via { family, slot, moved }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_address_decodes_to_its_host() {
+        for host in [0, 1, 249, 250, 9_999, MAX_HOSTS - 1] {
+            for family in [Family::Ipv4, Family::Ipv6] {
+                for (slot, moved) in [(0, false), (7, false), (0, true), (7, true)] {
+                    let via = Via { family, slot, moved };
+                    assert_eq!(decode(via.of_host(host)), Some((host, via)));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn other_addresses_name_no_host() {
+        for text in ["127.0.0.1", "127.0.0.53", "127.1.0.0", "127.1.0.251", "::1", "fd00:f1a::1"] {
+            assert_eq!(decode(text.parse().unwrap()), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Whether a host takes a connection: the rules that act on connecting, and outages.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::host::State;
+use super::{Chance, Engine, Event, Host, Keying, RuleId};
+use crate::address::Via;
+use crate::fault::{Fault, Point};
+use crate::relay::Order;
+
+/// How often the rules that follow the clock are applied to open connections and to doors.
+const TICK: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Admission {
+    pub delay: Duration,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Admit,
+    Refuse,
+    Unreachable,
+    /// No answer for as long as the rule holds.
+    Silence(RuleId),
+}
+
+/// A listener that can stop listening. It stands in for the SYN gate where connection attempts are invisible.
+pub trait Door: Send + Sync {
+    fn set_open(&self, open: bool) -> std::io::Result<()>;
+}
+
+/// A `down` rule that was drawn. It ends at `until`, or else with the operation.
+#[derive(Clone, Copy)]
+pub(super) struct Outage {
+    rule: RuleId,
+    until: Option<Duration>,
+}
+
+impl Host {
+    /// Decides one connection attempt.
+    pub fn connect(&self, via: Via) -> Admission {
+        if self.engine.keying == Keying::Host {
+            self.draw_outage();
+        }
+        let selected = self.decide(Chance::at(Point::Connect, Some(via)), |_| true);
+        let mut admission = Admission { delay: Duration::ZERO, answer: Answer::Admit };
+        let down = self.outage(via, &mut self.slot().state.lock());
+        for rule in down.into_iter().chain(selected) {
+            let is_open = admission.answer == Answer::Admit;
+            match *self.fault(rule) {
+                Fault::SlowConnect { delay } => admission.delay += delay,
+                Fault::Refuse | Fault::Down { .. } if is_open => admission.answer = Answer::Refuse,
+                Fault::Unreachable if is_open => admission.answer = Answer::Unreachable,
+                Fault::Blackhole if is_open => admission.answer = Answer::Silence(rule),
+                _ => continue,
+            }
+            self.fire_during_outage(rule);
+        }
+        let mut state = self.slot().state.lock();
+        let is_immediate = admission.answer == Answer::Admit && admission.delay.is_zero();
+        if is_immediate {
+            // Counted now, or a burst of SYNs would all pass `when_open_over` before the first is accepted.
+            state.admitted += 1;
+            self.engine.open.fetch_add(1, Relaxed);
+        }
+        // A late admission is counted when it is accepted.
+        let is_counted = is_immediate || admission.answer != Answer::Admit;
+        state.touch(|touches| touches.connections += u32::from(is_counted));
+        admission
+    }
+
+    pub fn fit_door(&self, door: impl Door + 'static) {
+        self.slot().door.get_or_init(|| Box::new(door));
+    }
+
+    pub(super) fn admit_operation(&self) {
+        if !self.engine.guards_connects() {
+            return;
+        }
+        let has_door = self.slot().door.get().is_some();
+        if self.engine.keying == Keying::Operation || has_door {
+            self.draw_outage();
+        }
+        if has_door {
+            // The attempts cannot be seen, so the draw for the first one stands for the whole operation.
+            let selected = self.decide(Chance::at(Point::Connect, None), |_| true);
+            let mut state = self.slot().state.lock();
+            state.refusal = selected.first().copied();
+            let shut_by = self.door_shut_by(&mut state).filter(|_| state.door_shut);
+            drop(state);
+            shut_by.inspect(|&rule| self.fire_during_outage(rule));
+        }
+        self.enforce();
+    }
+
+    pub(super) fn release_operation(&self) {
+        if !self.engine.guards_connects() {
+            return;
+        }
+        let mut state = self.slot().state.lock();
+        state.refusal = None;
+        state.outage.take_if(|outage| outage.until.is_none());
+        drop(state);
+        self.enforce();
+    }
+
+    fn draw_outage(&self) {
+        let selected = self.decide(Chance::at(Point::Outage, None), |_| true);
+        let now = self.engine.now();
+        let mut state = self.slot().state.lock();
+        state.outage.take_if(|outage| outage.until.is_none_or(|until| until <= now));
+        let drawn = selected.into_iter().find(|&rule| !self.engine.rule(rule).trigger.is_certain());
+        if let (None, Some(rule)) = (state.outage, drawn)
+            && let Fault::Down { lasts } = *self.fault(rule)
+        {
+            state.outage = Some(Outage { rule, until: lasts.map(|lasts| now.saturating_add(lasts)) });
+            drop(state);
+            self.enforce();
+        }
+    }
+
+    /// The `down` rule that keeps this address from working, if any.
+    fn outage(&self, via: Via, state: &mut State) -> Option<RuleId> {
+        if !self.engine.has(Point::Outage) {
+            return None;
+        }
+        let now = self.engine.now();
+        let drawn = state.outage.filter(|outage| outage.until.is_none_or(|until| now < until));
+        let drawn =
+            drawn.map(|outage| outage.rule).filter(|&rule| self.engine.rule(rule).trigger.covers(via));
+        drawn.or_else(|| self.standing(Point::Outage, via, state))
+    }
+
+    /// The first rule of `point` that is in force without being drawn.
+    fn standing(&self, point: Point, via: Via, state: &mut State) -> Option<RuleId> {
+        self.engine.by_point[point as usize].iter().copied().find(|&rule| {
+            let trigger = &self.engine.rule(rule).trigger;
+            trigger.is_certain()
+                && trigger.covers(via)
+                && self.is_covered_by(rule)
+                && self.holds(rule, state, self.engine.now())
+        })
+    }
+
+    fn door_shut_by(&self, state: &mut State) -> Option<RuleId> {
+        self.outage(Via::FIRST_IPV4, state)
+            .or_else(|| state.refusal.filter(|&rule| self.holds(rule, state, self.engine.now())))
+            .or_else(|| self.standing(Point::Connect, Via::FIRST_IPV4, state))
+    }
+
+    /// Fires a rule that may be `down`. Such a rule can act in an operation that began before its window
+    /// opened, and a rule that acted must not look as if the traffic had bypassed it.
+    fn fire_during_outage(&self, rule: RuleId) {
+        self.engine.rules[rule].opportunities.fetch_max(1, Relaxed);
+        self.fire(rule);
+    }
+
+    /// Brings the door and the open connections in line with the rules that are in force now.
+    pub(super) fn enforce(&self) {
+        let mut state = self.slot().state.lock();
+        let mut fired = Vec::new();
+        let mut door_error = None;
+        if let Some(door) = self.slot().door.get() {
+            let shut_by = self.door_shut_by(&mut state);
+            if shut_by.is_some() != state.door_shut {
+                state.door_shut = shut_by.is_some();
+                fired.extend(shut_by.filter(|_| state.is_busy()));
+                door_error = door.set_open(shut_by.is_none()).err();
+            }
+        }
+        let mut doomed = Vec::new();
+        if self.engine.has(Point::Outage) {
+            for position in (0..state.links.len()).rev() {
+                if let Some(rule) = self.outage(state.links[position].0, &mut state) {
+                    doomed.push(state.links.swap_remove(position).1);
+                    self.engine.open.fetch_sub(1, Relaxed);
+                    fired.push(rule);
+                }
+            }
+        }
+        drop(state);
+        fired.dedup();
+        fired.into_iter().for_each(|rule| self.fire_during_outage(rule));
+        doomed.iter().for_each(|mailbox| mailbox.post(Order::Abort));
+        if let Some(error) = door_error {
+            let what = format!("cannot open or close the listener of {}: {error}", self.spec().name);
+            self.engine.report(Event::Trouble { what: &what });
+        }
+    }
+}
+
+impl Engine {
+    /// Applies outages as they begin and end. Returns at once if no rule needs that, and otherwise never.
+    pub async fn keep_time(self: Arc<Self>) {
+        let has_doors = self.hosts.iter().any(|slot| slot.door.get().is_some());
+        let is_needed = self.rules.iter().any(|loaded| match loaded.rule.fault {
+            Fault::Down { lasts } => loaded.rule.trigger.is_timed() || (has_doors && lasts.is_some()),
+            Fault::Refuse => has_doors && loaded.rule.trigger.is_timed(),
+            _ => false,
+        });
+        if is_needed {
+            loop {
+                self.hosts().for_each(|host| host.enforce());
+                tokio::time::sleep(TICK).await;
+            }
+        }
+    }
+}

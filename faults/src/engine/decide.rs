@@ -1,0 +1,154 @@
+//! The decision itself: which rules select one opportunity.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::host::State;
+use super::{Host, Loaded, RuleId};
+use crate::address::Via;
+use crate::draw::Key;
+use crate::fault::Point;
+use crate::rule::{Burst, Rule};
+
+/// An opportunity for the rules of one point.
+#[derive(Clone, Copy)]
+pub(crate) struct Chance<'a> {
+    pub point: Point,
+    /// Unset where no address is involved.
+    pub via: Option<Via>,
+    pub action: Option<&'a str>,
+}
+
+impl Chance<'_> {
+    pub fn at(point: Point, via: Option<Via>) -> Self {
+        Self { point, via, action: None }
+    }
+}
+
+impl Host {
+    /// The rules that select this opportunity, in the order given, among those that `applies` accepts.
+    ///
+    /// Every rule is drawn even after one is selected, so that no rule's counts depend on another rule.
+    pub(crate) fn decide(&self, chance: Chance<'_>, applies: impl Fn(&Rule) -> bool) -> Vec<RuleId> {
+        let mut selected = Vec::new();
+        let candidates = &self.engine.by_point[chance.point as usize];
+        if candidates.is_empty() {
+            return selected;
+        }
+        let now = self.engine.now();
+        let mut state = self.slot().state.lock();
+        for &id in candidates {
+            let loaded = &self.engine.rules[id];
+            let trigger = &loaded.rule.trigger;
+            let is_opportunity = self.is_covered_by(id)
+                && chance.via.is_none_or(|via| trigger.covers(via))
+                && trigger.action.as_ref().is_none_or(|wanted| {
+                    chance.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
+                })
+                && trigger.window.as_ref().is_none_or(|window| window.contains(now))
+                && applies(&loaded.rule);
+            if is_opportunity && self.selects(id, chance.point, &mut state, now) {
+                selected.push(id);
+            }
+        }
+        selected
+    }
+
+    fn selects(&self, id: RuleId, point: Point, state: &mut State, now: Duration) -> bool {
+        let loaded = &self.engine.rules[id];
+        let trigger = &loaded.rule.trigger;
+        loaded.opportunities.fetch_add(1, Relaxed);
+        let memory = &mut state.memories[id];
+        let (index, total) = (memory.in_operation, memory.total);
+        memory.in_operation += 1;
+        memory.total += 1;
+        let (op, round) = state.scope.unwrap_or((u64::MAX, total));
+        self.is_loaded(id, point, state, now)
+            && self.key(loaded).at(op).at(index).unit() < trigger.probability
+            && trigger.first.is_none_or(|first| index < first)
+            && trigger.every.is_none_or(|every| (total + 1).is_multiple_of(every))
+            && self.is_following(loaded, state, now)
+            && self.is_bursting(id, state, round, now)
+    }
+
+    pub(super) fn is_covered_by(&self, id: RuleId) -> bool {
+        self.engine.rules[id].covers.as_ref().is_none_or(|covers| covers[self.index])
+    }
+
+    /// Whether the conditions that depend only on the clock hold.
+    pub(super) fn holds(&self, id: RuleId, state: &mut State, now: Duration) -> bool {
+        let loaded = &self.engine.rules[id];
+        let trigger = &loaded.rule.trigger;
+        trigger.window.as_ref().is_none_or(|window| window.contains(now))
+            && self.is_following(loaded, state, now)
+            && (!matches!(trigger.burst, Some(Burst::Time { .. })) || self.is_bursting(id, state, 0, now))
+    }
+
+    /// Whether a rule that fired earlier is still within its time.
+    pub(crate) fn still_holds(&self, id: RuleId) -> bool {
+        self.holds(id, &mut self.slot().state.lock(), self.engine.now())
+    }
+
+    /// When the clock alone can next change what the rules of `point` decide.
+    pub(crate) fn next_edge(&self, point: Point) -> Duration {
+        let candidates = &self.engine.by_point[point as usize];
+        let timed = candidates.iter().filter(|&&id| self.engine.rule(id).trigger.is_timed());
+        let edge_of = |&id: &RuleId| {
+            let loaded = &self.engine.rules[id];
+            let (trigger, now) = (&loaded.rule.trigger, self.engine.now());
+            let mut state = self.slot().state.lock();
+            let window = trigger.window.as_ref().map(|window| window.next_edge(now));
+            let follows = following_until(loaded, &mut state).filter(|&until| until > now);
+            let burst = matches!(trigger.burst, Some(Burst::Time { .. })).then(|| {
+                self.is_bursting(id, &mut state, 0, now);
+                state.memories[id].rare().burst.next_change()
+            });
+            [window, follows, burst].into_iter().flatten().min()
+        };
+        timed.filter_map(edge_of).min().unwrap_or(Duration::MAX)
+    }
+
+    /// A key for further draws that belong to `rule` on this host, such as jitter.
+    pub(crate) fn side_key(&self, rule: RuleId) -> Key {
+        let total = self.slot().state.lock().memories[rule].total;
+        self.key(&self.engine.rules[rule]).at(u64::MAX - 2).at(total)
+    }
+
+    fn key(&self, loaded: &Loaded) -> Key {
+        loaded.key.at(self.slot().digest)
+    }
+
+    fn is_following(&self, loaded: &Loaded, state: &mut State, now: Duration) -> bool {
+        loaded.rule.trigger.follows.is_none()
+            || following_until(loaded, state).is_some_and(|until| now < until)
+    }
+
+    fn is_bursting(&self, id: RuleId, state: &mut State, round: u64, now: Duration) -> bool {
+        let loaded = &self.engine.rules[id];
+        loaded.rule.trigger.burst.is_none_or(|burst| {
+            state.memories[id].rare().burst.is_bad(burst, self.key(loaded).at(u64::MAX - 1), round, now)
+        })
+    }
+
+    fn is_loaded(&self, id: RuleId, point: Point, state: &mut State, now: Duration) -> bool {
+        let loaded = &self.engine.rules[id];
+        let trigger = &loaded.rule.trigger;
+        let rate_is_over = trigger.rate_over.is_none_or(|rate| match trigger.fleet_wide {
+            true => loaded.fleet_rate.lock().is_over(rate, now),
+            false => state.memories[id].rare().rate.is_over(rate, now),
+        });
+        rate_is_over
+            && trigger.open_over.is_none_or(|limit| {
+                let open = match trigger.fleet_wide {
+                    true => self.engine.open.load(Relaxed),
+                    false => state.links.len() as u64 + state.admitted,
+                };
+                open + u64::from(point == Point::Connect) > limit
+            })
+    }
+}
+
+fn following_until(loaded: &Loaded, state: &mut State) -> Option<Duration> {
+    let within = loaded.rule.trigger.follows.as_ref()?.within;
+    Some(state.memories[loaded.leader?].rare().fired_at?.saturating_add(within))
+}

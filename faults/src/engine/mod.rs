@@ -1,0 +1,225 @@
+//! Decides which rules fire, and remembers which operations they touched. Nothing here does I/O.
+
+mod admission;
+mod decide;
+mod host;
+mod memory;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub use self::admission::{Admission, Answer, Door};
+pub(crate) use self::decide::Chance;
+pub(crate) use self::host::Lingering;
+use self::host::Slot;
+pub use self::host::{Host, Touches};
+use self::memory::RateLog;
+use crate::address::{self, Via};
+use crate::draw::Key;
+use crate::fault::{Family, Point};
+use crate::rule::{Hosts, Rule, glob_matches};
+
+/// A rule's position in the list that the engine was given.
+pub type RuleId = usize;
+
+#[derive(Clone, Debug)]
+pub struct HostSpec {
+    pub name: String,
+    pub port: u16,
+    pub addresses: Vec<Family>,
+    pub ttl: Duration,
+}
+
+impl HostSpec {
+    /// A host with one IPv4 address.
+    pub fn new(name: impl Into<String>, port: u16) -> Self {
+        Self { name: name.into(), port, addresses: vec![Family::Ipv4], ttl: Duration::from_secs(30) }
+    }
+
+    pub fn vias(&self, moved: bool) -> impl Iterator<Item = Via> {
+        self.addresses.iter().zip(0..).map(move |(&family, slot)| Via { family, slot, moved })
+    }
+}
+
+/// What an opportunity's draw is keyed by, besides the seed, the rule and the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keying {
+    /// The operation and the count within it. Needs one operation at a time on each host.
+    Operation,
+    /// The host's own count.
+    Host,
+}
+
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// Sent before the client can see the effect.
+    Fired {
+        rule: &'a str,
+        host: &'a str,
+        op: Option<u64>,
+    },
+    StrayLookup {
+        name: &'a str,
+    },
+    StrayConnection {
+        target: SocketAddr,
+    },
+    /// A real server did not take the connection, so the client got a reset that no rule asked for.
+    ServerUnreachable {
+        host: &'a str,
+        error: &'a std::io::Error,
+    },
+    /// The harness could not do its job, so the run's figures cannot be trusted.
+    Trouble {
+        what: &'a str,
+    },
+}
+
+type Observer = Box<dyn Fn(Duration, Event<'_>) + Send + Sync>;
+
+pub struct Engine {
+    rules: Vec<Loaded>,
+    by_point: [Vec<RuleId>; Point::COUNT],
+    hosts: Vec<Slot>,
+    by_name: HashMap<String, usize>,
+    keying: Keying,
+    has_actions: bool,
+    epoch: OnceLock<Instant>,
+    open: AtomicU64,
+    observer: Observer,
+}
+
+struct Loaded {
+    rule: Rule,
+    key: Key,
+    /// By host; `None` covers them all.
+    covers: Option<Vec<bool>>,
+    leader: Option<RuleId>,
+    is_followed: bool,
+    opportunities: AtomicU64,
+    fleet_rate: Mutex<RateLog>,
+}
+
+impl Engine {
+    /// `observer` gets each event with the time since [`Engine::start`].
+    pub fn new(
+        seed: u64,
+        rules: Vec<Rule>,
+        hosts: Vec<HostSpec>,
+        keying: Keying,
+        observer: impl Fn(Duration, Event<'_>) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let mut by_point: [Vec<RuleId>; Point::COUNT] = Default::default();
+        let leader_of = |rule: &Rule| {
+            let follows = rule.trigger.follows.as_ref()?;
+            rules.iter().position(|other| other.name == follows.rule)
+        };
+        let leaders: Vec<_> = rules.iter().map(leader_of).collect();
+        let mut loaded = Vec::new();
+        for (id, rule) in rules.into_iter().enumerate() {
+            by_point[rule.fault.point() as usize].push(id);
+            let key = Key::new(seed).named(&rule.name);
+            loaded.push(Loaded {
+                covers: covered_hosts(&rule.trigger.hosts, key, &hosts),
+                key,
+                rule,
+                leader: leaders[id],
+                is_followed: leaders.contains(&Some(id)),
+                opportunities: AtomicU64::new(0),
+                fleet_rate: Mutex::default(),
+            });
+        }
+        Arc::new(Self {
+            by_name: hosts.iter().enumerate().map(|(index, host)| (host.name.clone(), index)).collect(),
+            hosts: hosts.into_iter().map(|spec| Slot::new(spec, loaded.len())).collect(),
+            has_actions: loaded.iter().any(|loaded| loaded.rule.trigger.action.is_some()),
+            rules: loaded,
+            by_point,
+            keying,
+            epoch: OnceLock::new(),
+            open: AtomicU64::new(0),
+            observer: Box::new(observer),
+        })
+    }
+
+    /// Starts the clock that windows count from. Until then it stands at zero.
+    pub fn start(&self) {
+        self.epoch.get_or_init(Instant::now);
+    }
+
+    pub fn now(&self) -> Duration {
+        self.epoch.get().map_or(Duration::ZERO, Instant::elapsed)
+    }
+
+    pub fn host(self: &Arc<Self>, index: usize) -> Host {
+        Host { engine: Arc::clone(self), index }
+    }
+
+    pub fn hosts(self: &Arc<Self>) -> impl ExactSizeIterator<Item = Host> {
+        (0..self.hosts.len()).map(|index| self.host(index))
+    }
+
+    pub fn host_named(self: &Arc<Self>, name: &str) -> Option<Host> {
+        self.by_name.get(name).map(|&index| self.host(index))
+    }
+
+    /// The host that listens at a sandbox address.
+    pub fn locate(self: &Arc<Self>, target: SocketAddr) -> Option<(Host, Via)> {
+        let (index, via) = address::decode(target.ip())?;
+        let spec = &self.hosts.get(index)?.spec;
+        let listens =
+            spec.port == target.port() && spec.addresses.get(usize::from(via.slot)) == Some(&via.family);
+        listens.then(|| (self.host(index), via))
+    }
+
+    pub fn rule(&self, id: RuleId) -> &Rule {
+        &self.rules[id].rule
+    }
+
+    /// How many opportunities each rule has had so far.
+    pub fn opportunities(&self) -> impl Iterator<Item = (&Rule, u64)> {
+        self.rules.iter().map(|loaded| (&loaded.rule, loaded.opportunities.load(Relaxed)))
+    }
+
+    /// Whether any rule acts before a connection is accepted.
+    pub fn guards_connects(&self) -> bool {
+        self.has(Point::Connect) || self.has(Point::Outage)
+    }
+
+    pub(crate) fn has_actions(&self) -> bool {
+        self.has_actions
+    }
+
+    pub(crate) fn has(&self, point: Point) -> bool {
+        !self.by_point[point as usize].is_empty()
+    }
+
+    pub fn report(&self, event: Event<'_>) {
+        (self.observer)(self.now(), event);
+    }
+}
+
+fn covered_hosts(selector: &Hosts, key: Key, hosts: &[HostSpec]) -> Option<Vec<bool>> {
+    match selector {
+        Hosts::All => None,
+        Hosts::Globs(globs) => {
+            Some(hosts.iter().map(|host| globs.iter().any(|glob| glob_matches(glob, &host.name))).collect())
+        }
+        Hosts::Share(share) => {
+            let key = key.named("hosts");
+            let mut order: Vec<usize> = (0..hosts.len()).collect();
+            order.sort_by_cached_key(|&index| key.named(&hosts[index].name));
+            let wanted = ((share * hosts.len() as f64).round() as usize).max(1);
+            let mut covers = vec![false; hosts.len()];
+            order.into_iter().take(wanted).for_each(|index| covers[index] = true);
+            Some(covers)
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The SYN gate: decides each connection attempt before the kernel answers it.
+//!
+//! A filter on each listener drops every SYN that lacks our mark. A packet socket shows us the dropped SYN, and
+//! we send it again with the mark, forge a refusal or an ICMP error, or stay silent. Payload never passes
+//! through here. The same socket sees the kernel refuse connections to places where nothing listens: strays.
+
+pub mod packet;
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, Protocol, SockRef, Socket, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::net::TcpListener;
+use tokio::time::{Instant, sleep_until};
+
+use self::packet::Segment;
+use crate::engine::{Admission, Answer, Engine, Event, Host};
+use crate::fault::Family;
+use crate::sys::{filter, ready};
+
+/// Linux ignores an ICMP error that arrives while `connect()` holds the socket's lock, so it is sent twice.
+const ICMP_REPEAT: Duration = Duration::from_millis(10);
+
+/// Puts `listener` behind the gate.
+pub fn guard(listener: &TcpListener) -> io::Result<()> {
+    SockRef::from(listener).attach_filter(&filter::ONLY_MARKED_SYNS)
+}
+
+/// The gate of one address family. Needs `CAP_NET_RAW` and `CAP_NET_ADMIN` in the network namespace.
+pub struct Gate {
+    engine: Arc<Engine>,
+    tap: AsyncFd<Arc<Socket>>,
+    sender: Arc<Sender>,
+    guarded_ports: Vec<u16>,
+    own: Vec<SocketAddr>,
+    /// Kept apart from `admitted`, whose turnover would push out a SYN that is repeated a minute later.
+    held: Recent,
+    admitted: Recent,
+}
+
+impl Gate {
+    /// `guarded_ports` are those of the listeners given to [`guard`]; with none, the gate only reports strays.
+    /// Refused connections to the `own` addresses are the harness's and are not strays.
+    pub fn open(
+        engine: Arc<Engine>,
+        family: Family,
+        guarded_ports: Vec<u16>,
+        own: Vec<SocketAddr>,
+    ) -> io::Result<Self> {
+        let (domain, ether_type) = match family {
+            Family::Ipv4 => (Domain::IPV4, libc::ETH_P_IP),
+            Family::Ipv6 => (Domain::IPV6, libc::ETH_P_IPV6),
+        };
+        let protocol = Protocol::from(i32::from((ether_type as u16).to_be()));
+        let tap = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(protocol))?;
+        tap.attach_filter(&filter::attempts(family, !guarded_ports.is_empty()))?;
+        tap.set_recv_buffer_size(8 << 20)?;
+        let socket = Socket::new(domain, Type::RAW, Some(libc::IPPROTO_RAW.into()))?;
+        socket.set_mark(filter::MARK)?;
+        Ok(Self {
+            sender: Arc::new(Sender { socket, engine: Arc::clone(&engine) }),
+            engine,
+            tap: ready::watch(Arc::new(tap))?,
+            guarded_ports,
+            own,
+            held: Recent::default(),
+            admitted: Recent::default(),
+        })
+    }
+
+    pub async fn run(mut self) {
+        let mut buffer = vec![0; 1 << 16];
+        loop {
+            match self.tap.async_io(Interest::READABLE, |tap| (&**tap).read(&mut buffer)).await {
+                Ok(length) => self.handle(&buffer[..length]),
+                Err(error) => {
+                    let what = format!("the SYN gate cannot read packets: {error}");
+                    return self.engine.report(Event::Trouble { what: &what });
+                }
+            }
+        }
+    }
+
+    fn handle(&mut self, packet: &[u8]) {
+        let Some(segment) = Segment::parse(packet) else { return };
+        if !segment.is_syn {
+            if !self.own.contains(&segment.from) {
+                self.engine.report(Event::StrayConnection { target: segment.from });
+            }
+        } else if self.guarded_ports.contains(&segment.to.port()) {
+            match self.engine.locate(segment.to) {
+                Some((host, via)) => self.answer(&segment, &host, || host.connect(via)),
+                None => {
+                    self.engine.report(Event::StrayConnection { target: segment.to });
+                    self.sender.send(&segment.refusal(), segment.from.ip());
+                }
+            }
+        }
+    }
+
+    fn answer(&mut self, syn: &Segment<'_>, host: &Host, decide: impl FnOnce() -> Admission) {
+        let attempt = (syn.from, syn.to, syn.sequence);
+        let now = Instant::now();
+        // A retransmitted SYN is the same opportunity, and gets the same answer.
+        let (answer, due) = match self.held.get(&attempt).or_else(|| self.admitted.get(&attempt)) {
+            Some((_, due)) if now < due => return,
+            Some((Answer::Silence(rule), due)) if !host.still_holds(rule) => (Answer::Admit, due),
+            Some(earlier) => earlier,
+            None => {
+                let Admission { answer, delay } = decide();
+                let is_plain = answer == Answer::Admit && delay.is_zero();
+                if is_plain { &mut self.admitted } else { &mut self.held }
+                    .insert(attempt, (answer, now + delay));
+                (answer, now + delay)
+            }
+        };
+        let (packet, to) = match answer {
+            Answer::Admit => (syn.copy(), syn.to.ip()),
+            Answer::Refuse => (syn.refusal(), syn.from.ip()),
+            Answer::Unreachable => (syn.host_unreachable(), syn.from.ip()),
+            Answer::Silence(_) => return,
+        };
+        if answer == Answer::Unreachable {
+            self.sender.send_at(packet.clone(), to, due.max(now) + ICMP_REPEAT);
+        }
+        if due > now { self.sender.send_at(packet, to, due) } else { self.sender.send(&packet, to) }
+    }
+}
+
+struct Sender {
+    socket: Socket,
+    engine: Arc<Engine>,
+}
+
+impl Sender {
+    fn send(&self, packet: &[u8], to: IpAddr) {
+        if let Err(error) = self.socket.send_to(packet, &SocketAddr::new(to, 0).into()) {
+            self.engine
+                .report(Event::Trouble { what: &format!("the SYN gate cannot send to {to}: {error}") });
+        }
+    }
+
+    fn send_at(self: &Arc<Self>, packet: Vec<u8>, to: IpAddr, due: Instant) {
+        let sender = Arc::clone(self);
+        tokio::spawn(async move {
+            sleep_until(due).await;
+            sender.send(&packet, to);
+        });
+    }
+}
+
+/// Source, destination and initial sequence number.
+type Attempt = (SocketAddr, SocketAddr, u32);
+
+/// The latest answers and when they were due, in bounded memory: a full generation replaces the one before.
+#[derive(Default)]
+struct Recent([HashMap<Attempt, (Answer, Instant)>; 2]);
+
+impl Recent {
+    const GENERATION: usize = 14_000;
+
+    fn get(&self, attempt: &Attempt) -> Option<(Answer, Instant)> {
+        self.0.iter().find_map(|generation| generation.get(attempt)).copied()
+    }
+
+    fn insert(&mut self, attempt: Attempt, answer: (Answer, Instant)) {
+        if self.0[0].len() >= Self::GENERATION {
+            self.0.swap(0, 1);
+            self.0[0].clear();
+        }
+        self.0[0].insert(attempt, answer);
+    }
+}

@@ -1,0 +1,111 @@
+//! Listening sockets.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+
+use crate::engine::{Door, Engine, Event};
+use crate::sys::ready;
+
+/// The kernel lowers this to `somaxconn`.
+const BACKLOG: i32 = 65_535;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+
+fn bound(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit it, which saves a system call on each.
+    socket.set_tcp_nodelay(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = bound(address)?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}
+
+/// The next connection. Errors, such as running out of descriptors, are reported and do not end the listener.
+pub async fn accept(listener: &TcpListener, engine: &Engine) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) => recover(error, engine).await,
+        }
+    }
+}
+
+async fn recover(error: io::Error, engine: &Engine) {
+    if error.kind() != io::ErrorKind::ConnectionAborted {
+        engine.report(Event::Trouble { what: &format!("cannot accept a connection: {error}") });
+        tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+    }
+}
+
+/// A loopback port that stays ours whether or not it listens. It starts shut, so that connecting is refused.
+#[derive(Clone)]
+pub struct Port {
+    socket: Arc<Socket>,
+    reopened: Arc<Notify>,
+    number: u16,
+}
+
+impl Port {
+    pub fn reserve() -> io::Result<Self> {
+        // Linux takes back a port that it chose when its socket stops listening, but not one asked for by number.
+        let chooser = bound((Ipv4Addr::LOCALHOST, 0).into())?;
+        let number = chooser.local_addr()?.as_socket().map_or(0, |address| address.port());
+        let socket = Arc::new(bound((Ipv4Addr::LOCALHOST, number).into())?);
+        Ok(Self { socket, reopened: Arc::default(), number })
+    }
+
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// Hands each connection to `serve`, for ever.
+    pub async fn serve(self, engine: Arc<Engine>, mut serve: impl FnMut(TcpStream)) {
+        loop {
+            match self.serve_until_shut(&mut serve).await {
+                Ok(()) => self.reopened.notified().await,
+                Err(error) => recover(error, &engine).await,
+            }
+        }
+    }
+
+    async fn serve_until_shut(&self, serve: &mut impl FnMut(TcpStream)) -> io::Result<()> {
+        // Registered anew after each closure, because the runtime remembers a hang-up for good.
+        let socket = ready::watch(Arc::clone(&self.socket))?;
+        loop {
+            let mut guard = socket.readable().await?;
+            let was_shut = guard.ready().is_read_closed();
+            match self.socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+                Ok((stream, _)) => serve(TcpStream::from_std(stream.into())?),
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && was_shut => return Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => guard.clear_ready(),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+impl Door for Port {
+    fn set_open(&self, open: bool) -> io::Result<()> {
+        if !open {
+            return self.socket.shutdown(std::net::Shutdown::Read);
+        }
+        self.socket.listen(BACKLOG)?;
+        self.reopened.notify_one();
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! Turns the traffic of a connection into opportunities, and selected rules into settings of its lanes.
+
+use std::io;
+use std::time::Duration;
+
+use socket2::SockRef;
+use tokio::time::Instant;
+
+use super::ending::Ending;
+use super::idle::Idle;
+use super::lane::Stall;
+use super::{DOWN, Framing, Relay, UP};
+use crate::engine::{Chance, Event, RuleId};
+use crate::fault::{Cut, Direction, Expiry, Fault, Point, Shape};
+use crate::sys::{diag, filter};
+
+/// What the relay has seen of the conversation.
+#[derive(Default)]
+pub(super) struct Turns {
+    /// The host's serial number and operation when the client last spoke.
+    serial: u64,
+    op: Option<u64>,
+    /// When the clock alone makes the shaping rules due to be drawn again.
+    edge: Duration,
+    client_spoke: bool,
+    client_spoke_last: bool,
+    was_answered: bool,
+    /// Loss in force, by lane.
+    loss: [f64; 2],
+}
+
+impl Relay {
+    fn decide(&self, point: Point) -> Vec<RuleId> {
+        self.host.decide(Chance::at(point, Some(self.via)), |_| true)
+    }
+
+    /// The rules that act as the connection is accepted.
+    pub(super) fn on_accept(&mut self) -> Result<(), Ending> {
+        self.turns.op = self.host.scope();
+        for rule in self.decide(Point::Accept) {
+            self.cut(rule, &[UP, DOWN])?;
+        }
+        self.draw_shaping();
+        Ok(())
+    }
+
+    /// Called before the lane is given bytes that have just arrived on `side`.
+    pub(super) fn on_bytes(&mut self, side: usize) -> Result<(), Ending> {
+        if side == UP {
+            self.lose_race()?;
+        }
+        let is_stale = self.turns.serial != self.host.serial();
+        if side == UP && is_stale {
+            let op = self.host.scope();
+            if std::mem::replace(&mut self.turns.op, op) != op {
+                self.turns.client_spoke_last = false;
+                self.lanes.iter_mut().for_each(|lane| lane.disarm());
+            }
+        }
+        let is_past_edge = self.turns.edge != Duration::MAX && self.host.engine().now() >= self.turns.edge;
+        if (side == UP && is_stale) || is_past_edge {
+            self.draw_shaping();
+        }
+        if std::mem::replace(&mut self.turns.client_spoke_last, side == UP) == (side == UP) {
+            return Ok(());
+        }
+        if side == DOWN {
+            self.turns.was_answered = true;
+            if self.framing == Framing::Turns {
+                self.decide(Point::Response).into_iter().for_each(|rule| self.arm(rule, DOWN));
+            }
+            return Ok(());
+        }
+        self.host.note_traffic();
+        if !std::mem::replace(&mut self.turns.client_spoke, true) {
+            self.decide(Point::Handshake).into_iter().for_each(|rule| self.arm(rule, UP));
+        }
+        let is_ours = |fault: &Fault| {
+            self.framing == Framing::Turns || !matches!(fault, Fault::Cut { after_bytes: 0, .. })
+        };
+        let selected =
+            self.host.decide(Chance::at(Point::Request, Some(self.via)), |rule| is_ours(&rule.fault));
+        selected.into_iter().for_each(|rule| self.arm(rule, UP));
+        Ok(())
+    }
+
+    /// The server's FIN and the client's next request cross on the wire.
+    fn lose_race(&mut self) -> Result<(), Ending> {
+        let Some(idle) = self.idle.as_ref().filter(|idle| idle.then == Expiry::Race) else { return Ok(()) };
+        let has_served = match self.framing {
+            Framing::Turns => self.turns.was_answered,
+            Framing::Announced => self.mailbox.has_served(),
+        };
+        // Only a request can lose the race. Bytes between operations, such as a TLS goodbye, are none.
+        if has_served
+            && self.server_is_idle()
+            && Instant::now() >= idle.deadline()
+            && self.host.expects_requests()
+        {
+            self.host.fire(idle.rule);
+            return Err(Ending::Close(Some(Instant::now() + self.lanes[DOWN].transit())));
+        }
+        Ok(())
+    }
+
+    pub(super) fn arm(&mut self, rule: RuleId, side: usize) {
+        if let Fault::Cut { after_bytes, .. } = *self.host.fault(rule) {
+            self.lanes[side].arm(rule, after_bytes);
+        }
+    }
+
+    /// Fires a cut. A stall holds up the lanes of `sides`; any other cut ends the connection.
+    pub(super) fn cut(&mut self, rule: RuleId, sides: &[usize]) -> Result<(), Ending> {
+        let Fault::Cut { how, .. } = *self.host.fault(rule) else { return Ok(()) };
+        self.host.fire(rule);
+        let pause = match how {
+            Cut::Reset => return Err(Ending::Reset(None)),
+            Cut::Close => return Err(Ending::Close(None)),
+            Cut::Vanish => return Err(Ending::Vanish(rule)),
+            Cut::Stall(pause) => pause,
+        };
+        for &side in sides {
+            let stall = &mut self.lanes[side].stall;
+            *stall = Some(match (*stall, pause) {
+                (Some(Stall::ForEver), _) | (_, None) => Stall::ForEver,
+                (Some(Stall::Until(until)), Some(pause)) => Stall::Until(until.max(Instant::now()) + pause),
+                (None, Some(pause)) => Stall::Until(Instant::now() + pause),
+            });
+        }
+        self.stalled_by = Some(self.host.linger(rule));
+        Ok(())
+    }
+
+    fn draw_shaping(&mut self) {
+        self.turns.serial = self.host.serial();
+        self.turns.edge = self.host.next_edge(Point::Use);
+        self.lanes.iter_mut().for_each(|lane| lane.pace = None);
+        self.idle = None;
+        let mut loss = [0.0; 2];
+        for rule in self.decide(Point::Use) {
+            match *self.host.fault(rule) {
+                Fault::Idle { after, then } => {
+                    let idle = Idle::new(rule, after, then);
+                    if self.idle.as_ref().is_none_or(|other| idle.deadline() < other.deadline()) {
+                        self.idle = Some(Box::new(idle));
+                    }
+                }
+                Fault::Shape { shape, direction } => {
+                    self.host.fire(rule);
+                    let sides: &[usize] = match direction {
+                        Direction::Upstream => &[UP],
+                        Direction::Downstream => &[DOWN],
+                        Direction::Both => &[UP, DOWN],
+                    };
+                    for &side in sides {
+                        match shape {
+                            Shape::Loss { share } => loss[side] += share * (1.0 - loss[side]),
+                            _ => self.lanes[side]
+                                .pace
+                                .get_or_insert_default()
+                                .add(shape, self.host.side_key(rule).at(side as u64)),
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        for side in [UP, DOWN] {
+            if std::mem::replace(&mut self.turns.loss[side], loss[side]) != loss[side]
+                && let Err(error) = self.set_loss(side, loss[side])
+            {
+                self.host.engine().report(Event::Trouble {
+                    what: &format!("cannot make a connection lose packets: {error}"),
+                });
+            }
+        }
+    }
+
+    /// A socket filter drops only what arrives, so downstream loss is set on the client's own socket.
+    fn set_loss(&self, side: usize, share: f64) -> io::Result<()> {
+        let client = self.client.tcp().ok_or(io::ErrorKind::Unsupported)?;
+        let set = |socket: SockRef<'_>| socket.attach_filter(&filter::drop_share(share));
+        if side == UP {
+            return set(client.into());
+        }
+        let (Ok(theirs), Ok(ours)) = (client.peer_addr(), client.local_addr()) else { return Ok(()) };
+        diag::borrow(theirs, ours)?.map_or(Ok(()), |socket| set((&socket).into()))
+    }
+}

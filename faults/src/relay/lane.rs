@@ -1,0 +1,188 @@
+//! One direction of a connection: the bytes on their way, and what holds them up.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use tokio::time::Instant;
+
+use super::pace::Pace;
+use super::peer::Peer;
+use super::pipe::Pipe;
+use crate::engine::RuleId;
+
+/// The lane stops reading when it holds this much, so back-pressure reaches the sender.
+const CAPACITY: usize = 64 << 10;
+/// A slow wire holds more, or latency would also act as a tight throttle.
+const CAPACITY_WITH_LATENCY: usize = 1 << 20;
+/// Charged for each chunk besides its bytes, so that tiny chunks cannot outgrow the capacity.
+const CHUNK_COST: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    Fin,
+    Reset,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Stall {
+    Until(Instant),
+    ForEver,
+}
+
+/// Why a lane stopped sending.
+pub(super) enum Halt {
+    /// There is nothing to send.
+    Empty,
+    Until(Instant),
+    /// The receiver takes nothing, or the lane is stalled for ever.
+    Blocked,
+    /// The next byte is where this rule cuts.
+    Cut(RuleId),
+    Ended(End),
+    ReceiverGone,
+}
+
+#[derive(Default)]
+pub(super) struct Lane {
+    /// Each chunk with the time when it has crossed the wire.
+    queue: VecDeque<(Instant, Bytes)>,
+    held: usize,
+    received: u64,
+    pub sent: u64,
+    /// Stream positions and the rules that cut there, nearest first.
+    cuts: Vec<(u64, RuleId)>,
+    pub stall: Option<Stall>,
+    pub pace: Option<Box<Pace>>,
+    /// Set while the stream is bulk, in place of the queue.
+    pub pipe: Option<Pipe>,
+    /// How the sender ended the stream, and when that has crossed the wire.
+    pub end: Option<(Instant, End)>,
+    pub is_done: bool,
+}
+
+impl Lane {
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.pipe.as_ref().is_none_or(|pipe| pipe.held == 0)
+    }
+
+    pub fn wants_more(&self) -> bool {
+        let has_latency = self.pace.as_ref().is_some_and(|pace| pace.has_latency());
+        let capacity = if has_latency { CAPACITY_WITH_LATENCY } else { CAPACITY };
+        !self.is_done
+            && self.end.is_none()
+            && self.held < capacity
+            && (self.pipe.is_none() || self.is_empty())
+    }
+
+    /// Whether new bytes may go straight to the receiver.
+    pub fn is_clear(&self) -> bool {
+        self.queue.is_empty() && self.cuts.is_empty() && self.stall.is_none() && self.pace.is_none()
+    }
+
+    pub fn transit(&mut self) -> Duration {
+        self.pace.as_mut().map_or(Duration::ZERO, |pace| pace.transit())
+    }
+
+    /// Makes `rule` cut the stream after `after_bytes` more have arrived, unless it is armed already.
+    pub fn arm(&mut self, rule: RuleId, after_bytes: u64) {
+        if self.cuts.iter().all(|&(_, armed)| armed != rule) {
+            self.cuts.push((self.received.saturating_add(after_bytes), rule));
+            self.cuts.sort_unstable();
+        }
+    }
+
+    /// Forgets the cuts that the bytes received so far do not reach.
+    pub fn disarm(&mut self) {
+        self.cuts.retain(|&(position, _)| position < self.received);
+    }
+
+    pub fn push(&mut self, cx: &mut Context<'_>, mut bytes: &[u8], to: &mut Peer) {
+        self.received += bytes.len() as u64;
+        // An error shows itself again when the queue is sent.
+        if self.is_clear()
+            && let Poll::Ready(Ok(written)) = to.poll_write(cx, bytes)
+        {
+            self.sent += written as u64;
+            bytes = &bytes[written..];
+        }
+        if !bytes.is_empty() {
+            self.held += bytes.len() + CHUNK_COST;
+            let due = Instant::now() + self.transit();
+            self.queue.push_back((due, Bytes::copy_from_slice(bytes)));
+        }
+    }
+
+    pub fn push_end(&mut self, end: End) {
+        self.end = Some((Instant::now() + self.transit(), end));
+    }
+
+    /// Sends all that may go now.
+    pub fn send(&mut self, cx: &mut Context<'_>, to: &mut Peer) -> Halt {
+        if let (Some(pipe), Some(to)) = (&mut self.pipe, to.tcp()) {
+            while pipe.held > 0 {
+                match pipe.poll_drain(cx, to) {
+                    Poll::Ready(Ok(_)) => {}
+                    Poll::Ready(Err(_)) => return Halt::ReceiverGone,
+                    Poll::Pending => return Halt::Blocked,
+                }
+            }
+        }
+        if self.queue.is_empty() && self.end.is_none() && self.stall.is_none() {
+            return Halt::Empty;
+        }
+        let now = Instant::now();
+        match self.stall {
+            Some(Stall::ForEver) => return Halt::Blocked,
+            Some(Stall::Until(until)) if now < until => return Halt::Until(until),
+            _ => self.stall = None,
+        }
+        while !self.queue.is_empty() {
+            if let Err(halt) = self.send_some(cx, to, now) {
+                return halt;
+            }
+        }
+        // An idle connection owns no buffer.
+        self.queue = VecDeque::new();
+        match self.end {
+            None => Halt::Empty,
+            Some((due, _)) if now < due => Halt::Until(due),
+            Some((_, End::Reset)) => Halt::Ended(End::Reset),
+            Some((_, End::Fin)) => match to.poll_shutdown(cx) {
+                Poll::Ready(Ok(())) => Halt::Ended(End::Fin),
+                Poll::Ready(Err(_)) => Halt::ReceiverGone,
+                Poll::Pending => Halt::Blocked,
+            },
+        }
+    }
+
+    fn send_some(&mut self, cx: &mut Context<'_>, to: &mut Peer, now: Instant) -> Result<(), Halt> {
+        let (due, bytes) = self.queue.front_mut().ok_or(Halt::Empty)?;
+        if now < *due {
+            return Err(Halt::Until(*due));
+        }
+        let mut length = bytes.len();
+        match self.cuts.first() {
+            Some(&(position, _)) if position <= self.sent => return Err(Halt::Cut(self.cuts.remove(0).1)),
+            Some(&(position, _)) => length = (position - self.sent).min(length as u64) as usize,
+            None => {}
+        }
+        if let Some(pace) = &mut self.pace {
+            length = pace.allowance(length, *due, now).map_err(Halt::Until)?;
+        }
+        let Poll::Ready(written) = to.poll_write(cx, &bytes[..length]) else { return Err(Halt::Blocked) };
+        let written = written.map_err(|_| Halt::ReceiverGone)?;
+        bytes.advance(written);
+        self.sent += written as u64;
+        self.held -= written;
+        if let Some(pace) = &mut self.pace {
+            pace.spend(written);
+        }
+        if bytes.is_empty() {
+            self.queue.pop_front();
+            self.held -= CHUNK_COST;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! How a simulated host and the engine talk to the relay of one connection.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::task::Waker;
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use crate::address::Via;
+use crate::engine::{Chance, Host, RuleId};
+use crate::fault::{Cut, Fault, Point, Protocol};
+
+pub(crate) enum Order {
+    /// Reset the connection. The rule behind it has fired already.
+    Abort,
+    /// The rule cuts the request that the host has just read.
+    CutRequest(RuleId),
+    /// The rule cuts the response that the host is about to write.
+    CutResponse(RuleId),
+}
+
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    orders: Mutex<Vec<Order>>,
+    has_orders: AtomicBool,
+    relay: AtomicWaker,
+    /// Requests that the host is working on.
+    busy: AtomicU32,
+    has_served: AtomicBool,
+    is_closed: AtomicBool,
+    closed: Notify,
+}
+
+impl Mailbox {
+    pub fn post(&self, order: Order) {
+        self.orders.lock().push(order);
+        self.has_orders.store(true, Ordering::Release);
+        self.relay.wake();
+    }
+
+    pub(super) fn listen(&self, waker: &Waker) {
+        self.relay.register(waker);
+    }
+
+    pub(super) fn take(&self) -> Vec<Order> {
+        if self.has_orders.load(Ordering::Relaxed) && self.has_orders.swap(false, Ordering::Acquire) {
+            return std::mem::take(&mut self.orders.lock());
+        }
+        Vec::new()
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.busy.load(Ordering::Relaxed) > 0
+    }
+
+    pub(super) fn has_served(&self) -> bool {
+        self.has_served.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+        self.closed.notify_waiters();
+    }
+}
+
+/// A simulated host's handle on its connection.
+#[derive(Clone)]
+pub struct Link {
+    pub(super) host: Host,
+    pub(super) via: Via,
+    pub(super) mailbox: Arc<Mailbox>,
+}
+
+/// A request that the host is working on. While it lives, the connection is not idle.
+pub struct Exchange {
+    link: Link,
+    action: Option<String>,
+}
+
+impl Link {
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// Announces a request before the host acts on it. Nothing comes back if a fault kept it from arriving.
+    pub async fn request(&self, action: Option<&str>) -> Option<Exchange> {
+        self.mailbox.busy.fetch_add(1, Ordering::Relaxed);
+        let action = action.filter(|_| self.host.engine().has_actions()).map(str::to_owned);
+        let exchange = Exchange { link: self.clone(), action };
+        // A cut inside a request needs the bytes, so the relay draws those.
+        for rule in
+            exchange.decide(Point::Request, |fault| matches!(fault, Fault::Cut { after_bytes: 0, .. }))
+        {
+            self.mailbox.post(Order::CutRequest(rule));
+            match *self.host.fault(rule) {
+                Fault::Cut { how: Cut::Stall(Some(pause)), .. } => sleep(pause).await,
+                _ => {
+                    self.closed().await;
+                    return None;
+                }
+            }
+        }
+        Some(exchange)
+    }
+
+    /// Waits until the relay has let go of the connection.
+    pub async fn closed(&self) {
+        let notified = pin!(self.mailbox.closed.notified());
+        if !self.mailbox.is_closed.load(Ordering::SeqCst) {
+            notified.await;
+        }
+    }
+}
+
+impl Exchange {
+    /// The first protocol fault that selects this request, among those that the host can produce for it.
+    pub fn protocol_fault(&self, can_produce: impl Fn(&Protocol) -> bool) -> Option<Protocol> {
+        let selected = self
+            .decide(Point::Protocol, |fault| matches!(fault, Fault::Protocol(fault) if can_produce(fault)));
+        let rule = *selected.first()?;
+        self.link.host.fire(rule);
+        match self.link.host.fault(rule) {
+            Fault::Protocol(fault) => Some(fault.clone()),
+            _ => None,
+        }
+    }
+
+    /// Announces that the host has acted and is about to answer.
+    pub fn respond(self) {
+        for rule in self.decide(Point::Response, |_| true) {
+            self.link.mailbox.post(Order::CutResponse(rule));
+        }
+    }
+
+    fn decide(&self, point: Point, applies: impl Fn(&Fault) -> bool) -> Vec<RuleId> {
+        let chance = Chance { point, via: Some(self.link.via), action: self.action.as_deref() };
+        self.link.host.decide(chance, |rule| applies(&rule.fault))
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.link.mailbox.has_served.store(true, Ordering::Relaxed);
+        self.link.mailbox.busy.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,343 @@
+//! The relay between a client and its server. With no fault it passes on bytes, half-closes, resets and
+//! back-pressure unchanged.
+//!
+//! ```text
+//! client -> [ lane UP:   wire, stall, cut, pace ] -> server
+//! client <- [ lane DOWN: pace, cut, stall, wire ] <- server
+//! ```
+//!
+//! One task drives both lanes and one timer. Small messages pass through a buffer that the thread owns, so an
+//! idle connection holds none.
+
+mod draws;
+mod ending;
+mod idle;
+mod lane;
+mod link;
+mod pace;
+mod peer;
+mod pipe;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use self::draws::Turns;
+use self::ending::Ending;
+use self::idle::Idle;
+use self::lane::{End, Halt, Lane, Stall};
+pub use self::link::{Exchange, Link};
+pub(crate) use self::link::{Mailbox, Order};
+pub use self::peer::Peer;
+use self::pipe::Pipe;
+use crate::address::Via;
+use crate::engine::{Event, Host, Lingering};
+use crate::fault::{Expiry, Point};
+use crate::sys::diag;
+
+const UP: usize = 0;
+const DOWN: usize = 1;
+const BUFFER_SIZE: usize = 64 << 10;
+/// How often a blocked connection checks whether anyone still waits for it.
+const WATCH: Duration = Duration::from_millis(100);
+
+thread_local! {
+    static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; BUFFER_SIZE].into());
+}
+
+/// How the relay knows where requests and responses begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// A request begins when the client speaks after the server, or first speaks in an operation.
+    Turns,
+    /// The host says so through its [`Link`].
+    Announced,
+}
+
+/// Serves one accepted connection to its end. `dial` connects to the server, unless a fault comes first.
+pub async fn relay<F>(host: Host, via: Via, client: Peer, framing: Framing, dial: impl FnOnce(Link) -> F)
+where
+    F: Future<Output = io::Result<Peer>>,
+{
+    let mailbox = Arc::new(Mailbox::default());
+    host.opened(via, &mailbox);
+    let mut relay = Relay {
+        host,
+        via,
+        client,
+        framing,
+        mailbox,
+        lanes: Default::default(),
+        turns: Turns::default(),
+        idle: None,
+        stalled_by: None,
+        server_owes: false,
+        lost_peer: false,
+        watch_at: None,
+        timer: None,
+    };
+    let (ending, server) = match relay.on_accept() {
+        Err(ending) => (ending, None),
+        Ok(()) => {
+            match dial(Link { host: relay.host.clone(), via, mailbox: Arc::clone(&relay.mailbox) }).await {
+                Ok(mut server) => (poll_fn(|cx| relay.poll(cx, &mut server)).await, Some(server)),
+                Err(error) => {
+                    relay
+                        .host
+                        .engine()
+                        .report(Event::ServerUnreachable { host: &relay.host.spec().name, error: &error });
+                    (Ending::Reset(None), None)
+                }
+            }
+        }
+    };
+    let Relay { host, client, mailbox, stalled_by, .. } = relay;
+    drop(stalled_by);
+    host.closed(&mailbox);
+    if !matches!(ending, Ending::Orderly) {
+        // Boxed, so that the tasks of open connections do not carry its size.
+        Box::pin(ending.carry_out(&host, client, server)).await;
+    }
+    mailbox.close();
+}
+
+struct Relay {
+    host: Host,
+    via: Via,
+    client: Peer,
+    framing: Framing,
+    mailbox: Arc<Mailbox>,
+    lanes: [Lane; 2],
+    turns: Turns,
+    idle: Option<Box<Idle>>,
+    stalled_by: Option<Lingering>,
+    /// The last bytes that the server's side saw were the client's.
+    server_owes: bool,
+    /// A write failed, so the other peer is due a reset once it has what was already sent to it.
+    lost_peer: bool,
+    watch_at: Option<Instant>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+/// The earliest time at which the relay has something to do.
+#[derive(Default)]
+struct Wake(Option<Instant>);
+
+impl Wake {
+    fn by(&mut self, due: Instant) {
+        self.0 = Some(self.0.map_or(due, |other| other.min(due)));
+    }
+}
+
+impl Relay {
+    fn poll(&mut self, cx: &mut Context<'_>, server: &mut Peer) -> Poll<Ending> {
+        self.mailbox.listen(cx.waker());
+        loop {
+            let due = match self.advance(cx, server) {
+                Err(ending) => return Poll::Ready(ending),
+                Ok(Wake(None)) => return Poll::Pending,
+                Ok(Wake(Some(due))) => due,
+            };
+            let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(due)));
+            if timer.deadline() != due {
+                timer.as_mut().reset(due);
+            }
+            std::task::ready!(timer.as_mut().poll(cx));
+        }
+    }
+
+    /// Does all that can be done now.
+    fn advance(&mut self, cx: &mut Context<'_>, server: &mut Peer) -> Result<Wake, Ending> {
+        for order in self.mailbox.take() {
+            match order {
+                Order::Abort => return Err(Ending::Reset(None)),
+                Order::CutRequest(rule) => self.cut(rule, &[UP])?,
+                Order::CutResponse(rule) => self.arm(rule, DOWN),
+            }
+        }
+        // First, so that a request which arrives after the server's timer ran out cannot save the connection.
+        self.expire_at_server()?;
+        let mut wake = Wake::default();
+        let is_blocked = [self.drive(cx, UP, server, &mut wake)?, self.drive(cx, DOWN, server, &mut wake)?];
+        if self.lanes.iter().all(|lane| lane.is_done) {
+            return Err(if self.lost_peer { Ending::Reset(None) } else { Ending::Orderly });
+        }
+        if self.lanes.iter().all(|lane| lane.stall.is_none()) {
+            self.stalled_by = None;
+        }
+        self.watch(is_blocked, server, &mut wake)?;
+        self.time_idleness(&mut wake)?;
+        Ok(wake)
+    }
+
+    /// Moves bytes along one lane, and says whether it is blocked.
+    fn drive(
+        &mut self,
+        cx: &mut Context<'_>,
+        side: usize,
+        server: &mut Peer,
+        wake: &mut Wake,
+    ) -> Result<bool, Ending> {
+        while !self.lanes[side].is_done {
+            let sent_before = self.lanes[side].sent;
+            let halt = self.lanes[side].send(cx, if side == UP { server } else { &mut self.client });
+            if self.lanes[side].sent != sent_before {
+                self.note_activity((side == UP).then_some(true));
+            }
+            match halt {
+                Halt::Cut(rule) => self.cut(rule, &[side])?,
+                Halt::Ended(End::Reset) => return Err(Ending::Reset(None)),
+                Halt::Ended(End::Fin) => self.lanes[side].is_done = true,
+                Halt::ReceiverGone => {
+                    self.lanes[side].is_done = true;
+                    self.lost_peer = true;
+                    // The other lane may have been driven already.
+                    cx.waker().wake_by_ref();
+                }
+                _ if self.lanes[side].wants_more() && self.receive(cx, side, server)? => {}
+                Halt::Until(due) => {
+                    wake.by(due);
+                    break;
+                }
+                Halt::Blocked => return Ok(true),
+                Halt::Empty => break,
+            }
+        }
+        Ok(false)
+    }
+
+    /// Reads once, and says whether anything came.
+    fn receive(&mut self, cx: &mut Context<'_>, side: usize, server: &mut Peer) -> Result<bool, Ending> {
+        let from = if side == UP { &self.client } else { &*server };
+        let read = match (&mut self.lanes[side].pipe, from.tcp()) {
+            (Some(pipe), Some(from)) => pipe.poll_fill(cx, from),
+            _ => BUFFER.with_borrow_mut(|buffer| self.copy(cx, side, server, buffer))?,
+        };
+        let lane = &mut self.lanes[side];
+        match read {
+            Poll::Pending => lane.pipe.take().into_iter().for_each(Pipe::give_back),
+            Poll::Ready(Ok(0)) => lane.push_end(if self.lost_peer { End::Reset } else { End::Fin }),
+            Poll::Ready(Ok(_)) => {}
+            Poll::Ready(Err(_)) => lane.push_end(End::Reset),
+        }
+        Ok(read.is_ready())
+    }
+
+    fn copy(
+        &mut self,
+        cx: &mut Context<'_>,
+        side: usize,
+        server: &mut Peer,
+        buffer: &mut [u8],
+    ) -> Result<Poll<io::Result<usize>>, Ending> {
+        let read = if side == UP { &mut self.client } else { &mut *server }.poll_read(cx, buffer);
+        let Poll::Ready(Ok(length @ 1..)) = read else { return Ok(read) };
+        self.on_bytes(side)?;
+        let is_bulk = length == BUFFER_SIZE && self.may_splice(server);
+        let lane = &mut self.lanes[side];
+        let sent_before = lane.sent;
+        lane.push(cx, &buffer[..length], if side == UP { server } else { &mut self.client });
+        if is_bulk && lane.is_clear() {
+            lane.pipe = Pipe::borrow();
+        }
+        if side == DOWN || lane.sent != sent_before {
+            self.note_activity(Some(side == UP));
+        }
+        Ok(read)
+    }
+
+    /// Spliced bytes are never seen, so no rule may depend on them.
+    fn may_splice(&self, server: &Peer) -> bool {
+        let points = [Point::Request, Point::Response, Point::Use];
+        self.client.tcp().is_some()
+            && server.tcp().is_some()
+            && !points.into_iter().any(|point| self.host.engine().has(point))
+    }
+
+    fn note_activity(&mut self, server_owes: Option<bool>) {
+        self.server_owes = server_owes.unwrap_or(self.server_owes);
+        if let Some(idle) = self.idle.as_mut().filter(|idle| server_owes.is_some() || idle.then.is_nat()) {
+            idle.refresh(Instant::now());
+        }
+    }
+
+    fn server_is_idle(&self) -> bool {
+        let is_working = match self.framing {
+            Framing::Turns => self.server_owes,
+            Framing::Announced => self.mailbox.is_busy(),
+        };
+        !is_working && self.lanes[DOWN].is_empty() && self.lanes[DOWN].end.is_none()
+    }
+
+    fn expire_at_server(&mut self) -> Result<(), Ending> {
+        let Some(idle) = self.idle.as_ref().filter(|idle| matches!(idle.then, Expiry::Close | Expiry::Reset))
+        else {
+            return Ok(());
+        };
+        if !self.server_is_idle() || Instant::now() < idle.deadline() {
+            return Ok(());
+        }
+        self.host.fire(idle.rule);
+        let arrives = Some(idle.deadline() + self.lanes[DOWN].transit());
+        Err(if idle.then == Expiry::Close { Ending::Close(arrives) } else { Ending::Reset(arrives) })
+    }
+
+    fn time_idleness(&mut self, wake: &mut Wake) -> Result<(), Ending> {
+        let server_is_idle = self.idle.is_some() && self.server_is_idle();
+        let Some(idle) = &mut self.idle else { return Ok(()) };
+        match idle.then {
+            Expiry::Close | Expiry::Reset if server_is_idle => wake.by(idle.deadline()),
+            Expiry::Close | Expiry::Reset | Expiry::Race => {}
+            Expiry::Forget | Expiry::Vanish => match idle.next_look(&self.client, Instant::now()) {
+                Some(due) => wake.by(due),
+                None => {
+                    self.host.fire(idle.rule);
+                    return Err(if idle.then == Expiry::Forget {
+                        Ending::Forget(idle.rule)
+                    } else {
+                        Ending::Vanish(idle.rule)
+                    });
+                }
+            },
+        }
+        Ok(())
+    }
+
+    /// A blocked lane reads no more, so it would never learn that its sender has gone.
+    fn watch(&mut self, is_blocked: [bool; 2], server: &Peer, wake: &mut Wake) -> Result<(), Ending> {
+        if is_blocked == [false; 2] {
+            self.watch_at = None;
+            return Ok(());
+        }
+        let now = Instant::now();
+        if self.watch_at.take_if(|&mut due| due <= now).is_some() {
+            let was_reset = |side: usize, sender: &Peer| {
+                matches!(self.lanes[side].end, Some((_, End::Reset))) || sender.has_failed()
+            };
+            let is_stalled = |side: usize| matches!(self.lanes[side].stall, Some(Stall::ForEver));
+            let server_failed = is_blocked[DOWN] && !is_stalled(DOWN) && was_reset(DOWN, server);
+            let client_left = (is_stalled(UP) || is_stalled(DOWN)) && self.client_has_closed();
+            if server_failed || client_left || (is_blocked[UP] && was_reset(UP, &self.client)) {
+                return Err(Ending::Reset(None));
+            }
+        }
+        wake.by(*self.watch_at.get_or_insert(now + WATCH));
+        Ok(())
+    }
+
+    /// A FIN alone may be a half-close, after which the client still waits.
+    fn client_has_closed(&self) -> bool {
+        let has_stopped_sending = !self.lanes[UP].wants_more();
+        has_stopped_sending
+            && self.client.tcp().is_none_or(|client| match (client.peer_addr(), client.local_addr()) {
+                (Ok(theirs), Ok(ours)) => matches!(diag::inode(theirs, ours), Ok(None)),
+                _ => true,
+            })
+    }
+}

@@ -1,0 +1,75 @@
+//! Classic BPF programs. On a TCP socket offset 0 is the TCP header; on a packet socket it is the IP header.
+
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH,
+    BPF_RET, BPF_W, SKF_AD_MARK, SKF_AD_OFF, SKF_AD_RANDOM,
+};
+use socket2::SockFilter;
+
+use crate::fault::Family;
+
+/// The mark on the packets that the gate sends.
+pub const MARK: u32 = 0xf1a;
+
+const FLAGS_OFFSET: u32 = 13;
+const SYN: u32 = 0x02;
+const RST: u32 = 0x04;
+const ACK: u32 = 0x10;
+const DROP: SockFilter = step(BPF_RET, 0);
+const KEEP: SockFilter = step(BPF_RET, u32::MAX);
+const LOAD_MARK: SockFilter = step(BPF_LD | BPF_W | BPF_ABS, (SKF_AD_OFF + SKF_AD_MARK) as u32);
+
+const fn step(code: u32, k: u32) -> SockFilter {
+    SockFilter::new(code as u16, 0, 0, k)
+}
+
+/// Skips `yes` instructions if the accumulator equals `k`, and otherwise `no`.
+const fn if_equal(k: u32, yes: u8, no: u8) -> SockFilter {
+    SockFilter::new((BPF_JMP | BPF_JEQ) as u16, yes, no, k)
+}
+
+pub const DROP_ALL: [SockFilter; 1] = [DROP];
+
+/// For a listener: drops every SYN that the gate did not send.
+pub const ONLY_MARKED_SYNS: [SockFilter; 7] = [
+    step(BPF_LD | BPF_B | BPF_ABS, FLAGS_OFFSET),
+    step(BPF_ALU | BPF_AND, SYN | ACK),
+    if_equal(SYN, 0, 2),
+    LOAD_MARK,
+    if_equal(MARK, 0, 1),
+    KEEP,
+    DROP,
+];
+
+pub fn drop_share(share: f64) -> [SockFilter; 4] {
+    [
+        step(BPF_LD | BPF_W | BPF_ABS, (SKF_AD_OFF + SKF_AD_RANDOM) as u32),
+        SockFilter::new((BPF_JMP | BPF_JGE) as u16, 0, 1, (share * f64::from(u32::MAX)) as u32),
+        KEEP,
+        DROP,
+    ]
+}
+
+/// For a packet socket: keeps the kernel's refusals (RST+ACK with sequence number 0) and, if asked, SYNs.
+/// The gate's own packets are left out.
+pub fn attempts(family: Family, with_syns: bool) -> [SockFilter; 13] {
+    let (protocol_offset, load_header_length) = match family {
+        Family::Ipv4 => (9, step(BPF_LDX | BPF_B | BPF_MSH, 0)),
+        Family::Ipv6 => (6, step(BPF_LDX | BPF_IMM, 40)),
+    };
+    [
+        step(BPF_LD | BPF_B | BPF_ABS, protocol_offset),
+        if_equal(libc::IPPROTO_TCP as u32, 0, 10),
+        load_header_length,
+        step(BPF_LD | BPF_B | BPF_IND, FLAGS_OFFSET),
+        step(BPF_ALU | BPF_AND, SYN | RST | ACK),
+        if_equal(SYN, if with_syns { 3 } else { 6 }, 0),
+        if_equal(RST | ACK, 0, 5),
+        step(BPF_LD | BPF_W | BPF_IND, 4),
+        if_equal(0, 0, 3),
+        LOAD_MARK,
+        if_equal(MARK, 1, 0),
+        KEEP,
+        DROP,
+    ]
+}
