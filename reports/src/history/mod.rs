@@ -1,0 +1,252 @@
+//! `history.jsonl`: one JSON object a line, only ever appended to.
+//!
+//! A `run` line comes first. Then each variant, seed and shard has a segment from `start` to `end`. Times count
+//! in milliseconds from the start of the segment's load. Readers skip events and fields that they do not know.
+
+mod read;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::read::{Error, Reader};
+use crate::gate::{Gate, Verdict};
+
+pub const VERSION: u32 = 1;
+pub const FILE: &str = "history.jsonl";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event<'a> {
+    Run(Box<Header>),
+    Start(Start),
+    #[serde(borrow)]
+    Operation(Operation<'a>),
+    /// A rule took effect.
+    Fault {
+        rule: Cow<'a, str>,
+        host: Cow<'a, str>,
+        op: Option<u64>,
+        at_ms: f64,
+    },
+    Stray {
+        kind: StrayKind,
+        target: Cow<'a, str>,
+        at_ms: f64,
+    },
+    /// A host executed the same work for the second time.
+    Duplicate {
+        host: Cow<'a, str>,
+        work: Cow<'a, str>,
+        at_ms: f64,
+    },
+    /// Work or a session was still open on a host when its client had finished.
+    Orphan {
+        host: Cow<'a, str>,
+        what: Cow<'a, str>,
+    },
+    /// Each rule's opportunities since the segment began.
+    Tally {
+        opportunities: BTreeMap<String, u64>,
+    },
+    /// The software behind the client, and its versions.
+    Client {
+        versions: BTreeMap<String, String>,
+    },
+    /// Something that the reader of the figures should know.
+    Notice {
+        what: Cow<'a, str>,
+    },
+    /// The harness could not do its job.
+    Trouble {
+        what: Cow<'a, str>,
+    },
+    End(End),
+    #[serde(other)]
+    Unknown,
+}
+
+impl Event<'_> {
+    pub fn write_to(&self, buffer: &mut Vec<u8>) {
+        serde_json::to_writer(&mut *buffer, self)
+            .expect("events have only string keys, and a Vec takes every byte");
+        buffer.push(b'\n');
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub version: u32,
+    /// The release that wrote it.
+    pub flakeline: String,
+    pub scenario: String,
+    pub about: String,
+    pub seed: u64,
+    /// How many seeds, counting up from `seed`, each variant runs with.
+    pub repeat: u64,
+    pub mode: Mode,
+    pub mode_reason: String,
+    /// The command line that repeats the run, quoted for a shell.
+    pub command: String,
+    /// Where the client ran, and what the scenario's relative paths are relative to.
+    pub directory: String,
+    pub started: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    pub variants: Vec<VariantHeader>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Sandbox,
+    Portable,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sandbox => "sandbox",
+            Self::Portable => "portable",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    /// Counts from 1.
+    pub index: u64,
+    pub of: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VariantHeader {
+    pub name: String,
+    pub expect: Option<Verdict>,
+    pub hosts: u64,
+    /// For each seed. A batch client decides for itself.
+    pub operations: Option<u64>,
+    pub timeout_ms: Option<f64>,
+    pub gate: Gate,
+    pub faults: Vec<FaultHeader>,
+    /// The scenario with this variant and the params applied: itself a valid scenario.
+    pub scenario: serde_json::Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FaultHeader {
+    pub name: String,
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
+    /// The rule makes a race happen whenever it could, so its failures give no natural rate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forces_race: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    pub start_ms: f64,
+    pub end_ms: Option<f64>,
+    pub period_ms: Option<f64>,
+}
+
+impl Window {
+    /// The start and end of the latest time that the window opened, as of `at_ms`.
+    pub fn latest(&self, at_ms: f64) -> Option<(f64, f64)> {
+        let since = Some(at_ms - self.start_ms).filter(|&since| since >= 0.0)?;
+        let shift = self
+            .period_ms
+            .filter(|&period| period > 0.0)
+            .map_or(0.0, |period| (since / period).floor() * period);
+        Some((self.start_ms + shift, self.end_ms.map_or(f64::INFINITY, |end| end + shift)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub variant: String,
+    pub seed: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// How long the fleet took to come up.
+    pub ready_ms: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Operation<'a> {
+    #[serde(borrow)]
+    pub variant: Cow<'a, str>,
+    pub op: u64,
+    #[serde(borrow)]
+    pub host: Cow<'a, str>,
+    pub ok: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    /// The rules that touched the operation, whatever its outcome.
+    #[serde(default)]
+    pub causes: Vec<String>,
+    /// The client's own words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The class of a warning that came with a success.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    #[serde(default)]
+    pub start_ms: f64,
+    #[serde(default)]
+    pub duration_ms: f64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub connections: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lookups: u32,
+    /// How often the host's ledger saw it executed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub executed: u32,
+    /// None of the client's traffic reached the host or its name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bypassed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StrayKind {
+    Lookup,
+    Connection,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    /// False if the load was stopped: by a signal, by trouble, or because the gate had decided.
+    pub finished: bool,
+    pub elapsed_ms: f64,
+    #[serde(default)]
+    pub usage: Usage,
+}
+
+/// What a segment cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// The hosts, the relay and the load driver, with the built-in client if it is in use.
+    pub harness_cpu_ms: f64,
+    pub harness_peak_bytes: u64,
+    /// The busy share of all the processors that the run could use.
+    pub machine_busy: f64,
+    /// The share of the time that the busiest of the harness's threads was working.
+    pub harness_busy: f64,
+    /// How late the relay's event loop was at worst.
+    pub worst_lag_ms: f64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A duration as the history writes it: in milliseconds, to the microsecond.
+pub fn millis(duration: std::time::Duration) -> f64 {
+    duration.as_micros() as f64 / 1000.0
+}

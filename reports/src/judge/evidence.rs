@@ -1,0 +1,163 @@
+//! How far the figures can be trusted.
+
+use std::collections::BTreeSet;
+
+use crate::gate::Unit;
+use crate::report::Rate;
+use crate::stats::rate::looks_clustered;
+use crate::tally::{RunTally, Tally, VariantTally};
+use crate::text::{count, counted, duration, percent, some_of};
+
+const FEW_AFFECTED: u64 = 5;
+const FEW_RUNS: u64 = 30;
+const NOTABLE_LAG_MS: f64 = 250.0;
+
+/// What is missing from the variant's history, if anything is.
+pub(super) fn gap(variant: &VariantTally, tally: &Tally) -> Option<String> {
+    let header = &tally.header;
+    if tally.is_cut_off {
+        return Some("The history is cut off in the middle of a line, so the run is incomplete.".to_owned());
+    }
+    let missing = variant.runs.iter().flat_map(missing_shards).collect::<BTreeSet<_>>();
+    if header.shard.is_none() && !missing.is_empty() {
+        return Some(format!(
+            "The run is incomplete: it lacks shard {}.",
+            some_of(missing.iter().map(u64::to_string), 20)
+        ));
+    }
+    let finished =
+        variant.runs.iter().filter(|run| run.segments.iter().all(|&(_, finished)| finished)).count() as u64;
+    (finished < header.repeat).then(|| match (variant.header.operations, header.shard) {
+        (Some(planned), None) => {
+            let (done, planned) =
+                (count(variant.counts.operations), count(planned.saturating_mul(header.repeat)));
+            format!("The run is incomplete: it ended after {done} of {planned} operations.")
+        }
+        _ => "The run is incomplete: it ended before its client did.".to_owned(),
+    })
+}
+
+fn missing_shards(run: &RunTally) -> Vec<u64> {
+    let shards: Vec<_> = run.segments.iter().filter_map(|&(shard, _)| shard).collect();
+    let all = 1..=shards.first().map_or(0, |shard| shard.of);
+    all.filter(|&index| shards.iter().all(|shard| shard.index != index)).take(1000).collect()
+}
+
+pub(super) fn made_contact(variant: &VariantTally) -> bool {
+    variant.hosts().any(|(_, host)| host.was_contacted)
+}
+
+pub(super) fn never_contacted(variant: &VariantTally) -> Vec<&str> {
+    let mut hosts: Vec<&str> =
+        variant.hosts().filter(|(_, host)| !host.was_contacted).map(|(name, _)| name.as_str()).collect();
+    hosts.sort_by_key(|name| (name.len(), *name));
+    hosts.dedup();
+    hosts
+}
+
+/// Reasons why the variant cannot pass, whatever its gate says.
+pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
+    let counts = &variant.counts;
+    if tally.troubles.total > 0 {
+        return vec![
+            "The harness had trouble of its own, so these figures say nothing about the client.".to_owned(),
+        ];
+    }
+    if counts.operations == 0 {
+        return Vec::from_iter((!variant.runs.is_empty()).then(|| "No operation ran to its end.".to_owned()));
+    }
+    let advice = "The client must connect to the {host} and {port} that each operation gives it, and through no proxy.";
+    if !made_contact(variant) {
+        return vec![format!(
+            "None of the client's traffic reached the host that it was meant for, so no fault was tested. {advice}"
+        )];
+    }
+    let mut doubts = Vec::new();
+    let successes = counts.operations - counts.classes.total;
+    if counts.bypassed_successes * 2 > successes {
+        let (bypassed, successes) = (count(counts.bypassed_successes), count(successes));
+        doubts.push(format!(
+            "{bypassed} of {successes} successful operations sent nothing to their own host. {advice}"
+        ));
+    }
+    for (fault, _) in
+        variant.header.faults.iter().zip(&variant.faults).filter(|(_, fault)| fault.opportunities == 0)
+    {
+        let why = match fault.kind.as_str() {
+            _ if fault.window.is_some() => "Check that the load lasts into its window.",
+            "dns" => "The client looked up no host that the rule covers: give it {host}, not {address}.",
+            _ => "Check that the rule's conditions match what the client does.",
+        };
+        doubts.push(format!(
+            "The fault `{}` had no opportunity to fire, so the traffic bypassed it. {why}",
+            fault.name
+        ));
+    }
+    doubts
+}
+
+pub(super) fn notes(variant: &VariantTally, rate: &Rate, stopped_early: bool) -> Vec<String> {
+    let counts = &variant.counts;
+    let mut notes: Vec<String> = (counts.notices.ranked().into_iter().take(10))
+        .map(
+            |(notice, times)| {
+                if times > 1 { format!("{notice} ({} times)", count(times)) } else { notice.to_owned() }
+            },
+        )
+        .collect();
+    for (header, fault) in variant.header.faults.iter().zip(&variant.faults) {
+        if fault.opportunities > 0 && fault.fired == 0 {
+            let opportunities = if fault.opportunities == 1 { "opportunity" } else { "opportunities" };
+            notes.push(format!(
+                "The fault `{}` never fired in {} {opportunities}.",
+                header.name,
+                count(fault.opportunities)
+            ));
+        } else if header.forces_race && !fault.classes.is_empty() {
+            notes.push(format!(
+                "The fault `{}` forces a race, so the rate is conditional: it is how often the client fails when the race \
+                 happens, not how often that is in the field.",
+                header.name
+            ));
+        }
+    }
+    if stopped_early {
+        notes.push(
+            "The run stopped as soon as the gate had decided, so the interval is only descriptive."
+                .to_owned(),
+        );
+    }
+    if counts.usage.worst_lag_ms > NOTABLE_LAG_MS {
+        let lag = duration(counts.usage.worst_lag_ms);
+        notes.push(format!("The harness's event loop was starved for up to {lag}, which adds to latencies and can cause time-outs."));
+    }
+    if counts.operations > 0 {
+        notes.extend(clustering_notes(variant, rate));
+    }
+    notes
+}
+
+fn clustering_notes(variant: &VariantTally, rate: &Rate) -> Vec<String> {
+    let unit = variant.header.gate.unit;
+    let mut notes = Vec::new();
+    if rate.unit != unit {
+        notes.push(match unit {
+            Unit::Run => "The faults hit the whole fleet at once, so the interval holds for this run only. --repeat runs more seeds.".to_owned(),
+            _ => "The operations of one host are not independent, so the interval is too narrow. Add hosts, or use --repeat.".to_owned(),
+        });
+    } else if let Some(found) = &rate.clusters {
+        let clusters = counted(found.clusters, unit.noun());
+        if unit == Unit::Run && found.clusters < FEW_RUNS {
+            notes.push(format!(
+                "With only {clusters}, a rare kind of bad run may have been missed; 30 or more are safer."
+            ));
+        }
+        if (1..FEW_AFFECTED).contains(&found.affected) {
+            let (affected, upper) = (found.affected, percent(found.affected_upper));
+            notes.push(format!("Only {affected} of {clusters} had a failure, so the interval is rough. Up to {upper} of them may be affected."));
+        }
+    } else if looks_clustered(&variant.clusters(Unit::Host, None)) {
+        notes.push("Failures gather on some hosts more than chance explains, so the interval is too narrow. Set gate.unit = \"host\".".to_owned());
+    }
+    notes
+}

@@ -1,0 +1,240 @@
+//! The report for a terminal. It always has colour codes; the writer strips them where they do not belong.
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::{findings, interval, method, verdict_phrase};
+use crate::gate::Verdict;
+use crate::report::{Report, VariantReport};
+use crate::tally::ranked;
+use crate::text::{self, count, counted, duration, one_line, percent, printable, significant};
+
+const WIDTH: usize = 110;
+const LABEL_WIDTH: usize = 16;
+const MESSAGES_SHOWN: usize = 6;
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+
+pub fn style(verdict: Verdict) -> Style {
+    let colour = match verdict {
+        Verdict::Pass => AnsiColor::Green,
+        Verdict::Inconclusive => AnsiColor::Yellow,
+        Verdict::Fail => AnsiColor::Red,
+    };
+    colour.on_default().bold()
+}
+
+/// Text under construction. Whatever goes through `wrapped`, `field` or `table` is made printable.
+#[derive(Default)]
+pub struct Page(pub String);
+
+impl Page {
+    /// `text` must be ours, or printable already.
+    pub fn line(&mut self, text: impl std::fmt::Display) {
+        let _ = writeln!(self.0, "{text}");
+    }
+
+    pub fn blank(&mut self) {
+        if !self.0.is_empty() && !self.0.ends_with("\n\n") {
+            self.0.push('\n');
+        }
+    }
+
+    pub fn wrapped(&mut self, lead: &str, text: &str) {
+        let indent = " ".repeat(textwrap::core::display_width(lead));
+        let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
+        self.line(textwrap::fill(
+            &one_line(text, 4000),
+            options.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false),
+        ));
+    }
+
+    pub fn field(&mut self, label: &str, text: &str) {
+        self.wrapped(&format!("  {DIM}{label:LABEL_WIDTH$}{DIM:#}"), text);
+    }
+
+    /// A heading that begins with `>` makes its column right-aligned.
+    pub fn table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+        let mut table = Table::new();
+        table
+            .load_style(presets::NOTHING)
+            .set_header(headings.iter().map(|heading| one_line(heading.trim_start_matches('>'), 60)));
+        table.add_rows(
+            rows.into_iter().map(|row| row.iter().map(|cell| one_line(cell, 200)).collect::<Vec<_>>()),
+        );
+        for (column, heading) in table.column_iter_mut().zip(headings) {
+            column.set_padding((2, 0));
+            column.set_cell_alignment(if heading.starts_with('>') {
+                CellAlignment::Right
+            } else {
+                CellAlignment::Left
+            });
+        }
+        if table.row_count() > 0 {
+            self.blank();
+            for (number, line) in table.trim_fmt().lines().enumerate() {
+                if number == 0 { self.line(format_args!("{DIM}{line}{DIM:#}")) } else { self.line(line) }
+            }
+            self.blank();
+        }
+    }
+}
+
+pub fn render(report: &Report) -> String {
+    let mut page = Page::default();
+    let seeds = if report.repeat > 1 {
+        format!("{} from {}", counted(report.repeat, "seed"), report.seed)
+    } else {
+        format!("seed {}", report.seed)
+    };
+    let shard = report.shard.map(|shard| format!(", shard {}/{}", shard.index, shard.of)).unwrap_or_default();
+    page.line(format_args!(
+        "{BOLD}{}{BOLD:#} ({seeds}{shard}, {} mode)",
+        one_line(&report.scenario, 80),
+        report.mode.name()
+    ));
+    for variant in &report.variants {
+        page.blank();
+        render_variant(&mut page, variant);
+    }
+    page.blank();
+    for trouble in &report.troubles {
+        let lead = style(Verdict::Fail);
+        page.wrapped(&format!("{lead}harness trouble:{lead:#} "), trouble);
+    }
+    let verdict = style(report.verdict);
+    let as_expected = report.verdict == Verdict::Pass
+        && report.variants.iter().any(|variant| variant.verdict != Verdict::Pass);
+    let remark = match (report.complete, as_expected) {
+        (false, _) => " (the run is incomplete)",
+        (_, true) => " (every variant did as expected)",
+        _ => "",
+    };
+    page.line(format_args!("Verdict: {verdict}{}{verdict:#}{remark}", report.verdict));
+    page.line(format_args!("Repeat:  {}", printable(&report.command)));
+    page.0
+}
+
+fn render_variant(page: &mut Page, variant: &VariantReport) {
+    let verdict = style(variant.verdict);
+    page.line(format_args!(
+        "{BOLD}{}{BOLD:#}: {verdict}{}{verdict:#}",
+        one_line(&variant.name, 80),
+        verdict_phrase(variant)
+    ));
+    page.wrapped("  ", &variant.summary);
+    if variant.operations > 0 {
+        page.blank();
+        render_figures(page, variant);
+        render_tables(page, variant);
+    }
+    for (label, text) in findings(variant) {
+        page.field(label, &text);
+    }
+    for check in &variant.gates {
+        let verdict = style(check.verdict);
+        let lead = format!("  {DIM}{:LABEL_WIDTH$}{DIM:#}{verdict}{}{verdict:#} ", "gate", check.verdict);
+        page.wrapped(&lead, &format!("{} = {}: {}", check.key, check.limit, check.detail));
+    }
+    let doubt = style(Verdict::Inconclusive);
+    variant
+        .doubts
+        .iter()
+        .for_each(|text| page.wrapped(&format!("  {doubt}{:LABEL_WIDTH$}{doubt:#}", "cannot pass"), text));
+    variant.notes.iter().for_each(|text| page.field("note", text));
+}
+
+fn render_figures(page: &mut Page, variant: &VariantReport) {
+    let (rate, hosts) = (&variant.rate, &variant.host_rate);
+    let (failures, operations) = (count(variant.failures), count(variant.operations));
+    page.field(
+        "failure rate",
+        &format!(
+            "{} ({failures} of {operations}); 95% interval {} ({})",
+            percent(rate.estimate),
+            interval(rate),
+            method(rate)
+        ),
+    );
+    if variant.failures > 0 && hosts.hosts > 1 {
+        let (share, lower, upper) = (percent(hosts.estimate), percent(hosts.lower), percent(hosts.upper));
+        page.field(
+            "hosts affected",
+            &format!(
+                "{share} ({} of {}); 95% interval {lower} to {upper}",
+                count(hosts.affected),
+                count(hosts.hosts)
+            ),
+        );
+    }
+    let quantiles = variant.latency.iter().take(3).map(|found| {
+        format!(
+            "{} {}",
+            text::quantile(found.quantile),
+            found.estimate_ms.map_or("failed".to_owned(), duration)
+        )
+    });
+    page.field("latency", &quantiles.collect::<Vec<_>>().join(", "));
+    let pace = match variant.elapsed_ms > 0.0 {
+        true => format!(
+            "{} operations/s for {}; ",
+            significant(variant.operations_per_second, 3),
+            duration(variant.elapsed_ms)
+        ),
+        false => String::new(),
+    };
+    let (connections, lookups) =
+        (significant(variant.connections_per_operation, 3), significant(variant.lookups_per_operation, 3));
+    page.field(
+        "load",
+        &format!(
+            "{}; {pace}per operation: connections {connections}, look-ups {lookups}",
+            counted(variant.hosts, "host")
+        ),
+    );
+    if !variant.client_versions.is_empty() {
+        let versions: Vec<_> =
+            variant.client_versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
+        page.field("client", &versions.join(", "));
+    }
+}
+
+fn render_tables(page: &mut Page, variant: &VariantReport) {
+    let share = |failures: u64| percent(failures as f64 / variant.operations as f64);
+    let classes = ranked(&variant.classes)
+        .into_iter()
+        .map(|(class, failures)| vec![class.to_owned(), count(failures), share(failures)]);
+    page.table(&["class", ">failures", ">rate"], classes);
+
+    let faults = variant.faults.iter().map(|fault| {
+        let classes: Vec<_> = ranked(&fault.classes)
+            .into_iter()
+            .map(|(class, failures)| format!("{class} {}", count(failures)))
+            .collect();
+        let numbers = [fault.opportunities, fault.fired, fault.survived, fault.failed].map(count);
+        [vec![fault.name.clone()], numbers.into(), vec![classes.join(", ")]].concat()
+    });
+    let unexplained =
+        ["(unexplained)", "", "", "", &count(variant.unexplained), "no injected fault touched these"];
+    let unexplained = (variant.unexplained > 0).then(|| unexplained.map(str::to_owned).into());
+    page.table(
+        &["fault", ">opportunities", ">fired", ">survived", ">failed", "as"],
+        faults.chain(unexplained),
+    );
+
+    let failing =
+        variant.tasks.iter().filter(|task| task.failures > 0 && variant.tasks.len() > 1).take(MESSAGES_SHOWN);
+    page.table(
+        &["task", ">operations", ">failures"],
+        failing.map(|task| vec![task.name.clone(), count(task.operations), count(task.failures)]),
+    );
+
+    let messages = variant.messages.iter().take(MESSAGES_SHOWN).map(|message| {
+        let mark = if message.unexplained { "(unexplained) " } else { "" };
+        vec![count(message.count), message.op.to_string(), format!("{mark}{}", one_line(&message.error, 110))]
+    });
+    page.table(&[">times", ">first op", "the client said"], messages);
+    page.blank();
+}

@@ -1,0 +1,50 @@
+//! Feeds the sequential tests in the order in which operations were due, which no outcome can influence.
+//! The order of completion would hide slow failures behind quick successes.
+
+use std::collections::BTreeMap;
+
+use crate::gate::{Gate, Limit};
+use crate::stats::ALPHA;
+use crate::stats::sequential::Sequential;
+
+#[derive(Default)]
+pub(super) struct InOrder {
+    /// One for each rate limit, with its class.
+    pub tests: Vec<(Option<String>, Sequential)>,
+    next: u64,
+    /// The class of each failure that is ahead of its turn, and nothing for a success.
+    waiting: BTreeMap<u64, Option<String>>,
+}
+
+impl InOrder {
+    pub fn new(gate: &Gate) -> Self {
+        let tests = gate.limits.iter().filter_map(|limit| match limit {
+            Limit::Rate { max, class } if gate.stop_early => {
+                Some((class.clone(), Sequential::new(*max, ALPHA)))
+            }
+            _ => None,
+        });
+        Self { tests: tests.collect(), ..Self::default() }
+    }
+
+    pub fn restart(&mut self) {
+        self.next = 0;
+        self.waiting.clear();
+    }
+
+    pub fn add_operation(&mut self, op: u64, class: Option<&str>) {
+        if self.tests.iter().all(|(_, test)| test.verdict.is_some()) {
+            return;
+        }
+        self.waiting.insert(op, class.map(str::to_owned));
+        while let Some(class) = self.waiting.remove(&self.next) {
+            self.next += 1;
+            self.add_trial(|wanted| class.is_some() && (wanted.is_none() || wanted == class.as_deref()));
+        }
+    }
+
+    /// `failed` says whether the trial had a failure of the given class, or of any.
+    pub fn add_trial(&mut self, failed: impl Fn(Option<&str>) -> bool) {
+        self.tests.iter_mut().for_each(|(class, test)| test.add(failed(class.as_deref())));
+    }
+}
