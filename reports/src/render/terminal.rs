@@ -110,6 +110,11 @@ pub fn render(report: &Report) -> String {
     let remark = match (report.complete, as_expected) {
         (false, _) => " (the run is incomplete)",
         (_, true) => " (every variant did as expected)",
+        _ if report.verdict == Verdict::Pass
+            && report.variants.iter().all(|variant| variant.gates.is_empty()) =>
+        {
+            " (no gate is set)"
+        }
         _ => "",
     };
     page.line(format_args!("Verdict: {verdict}{}{verdict:#}{remark}", report.verdict));

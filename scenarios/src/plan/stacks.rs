@@ -1,0 +1,152 @@
+//! The bundled client adapters and their options.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value as Json};
+
+use super::Plan;
+use super::client::Kind;
+use crate::diagnostic::Result;
+use crate::read::{self, Table};
+use crate::tree::Node;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// Runs inside the harness.
+    BuiltIn,
+    Exec,
+    Worker,
+    Batch,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Type {
+    Text,
+    Flag,
+    Count,
+    /// Handed to the adapter in seconds.
+    Duration,
+    Choice(&'static [&'static str]),
+    Words,
+    /// Handed on as written.
+    Table,
+}
+
+#[derive(Debug)]
+pub struct Info {
+    pub name: &'static str,
+    pub style: Style,
+    /// The kinds of simulated host that it can talk to, the usual one first.
+    pub speaks: &'static [&'static str],
+    /// In groups, so that stacks can share them.
+    pub options: &'static [&'static [(&'static str, Type)]],
+}
+
+const HTTP: &[(&str, Type)] = &[
+    ("method", Type::Choice(&["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"])),
+    ("path", Type::Text),
+    ("scheme", Type::Choice(&["http", "https"])),
+    ("timeout", Type::Duration),
+    ("connect_timeout", Type::Duration),
+    ("retries", Type::Count),
+    ("pool", Type::Flag),
+];
+const POOL_IDLE: &[(&str, Type)] = &[("pool_idle", Type::Duration)];
+const KEEPALIVE: &[(&str, Type)] = &[("keepalive", Type::Duration)];
+const HTTP_VERSION: &[(&str, Type)] = &[("http", Type::Choice(&["1.1", "2"]))];
+
+pub const STACKS: &[Info] = &[Info {
+    name: "hyper",
+    style: Style::BuiltIn,
+    speaks: &["http", "https"],
+    options: &[
+        HTTP,
+        POOL_IDLE,
+        KEEPALIVE,
+        HTTP_VERSION,
+        &[
+            ("backoff", Type::Duration),
+            ("retry", Type::Choice(&["any", "unprocessed"])),
+            ("ping", Type::Duration),
+        ],
+    ],
+}];
+
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub info: &'static Info,
+    /// Only those that the scenario sets: the rest stay at the library's own defaults.
+    pub options: Map<String, Json>,
+}
+
+impl Stack {
+    pub fn text(&self, option: &str) -> Option<&str> {
+        self.options.get(option)?.as_str()
+    }
+
+    pub fn flag(&self, option: &str) -> Option<bool> {
+        self.options.get(option)?.as_bool()
+    }
+
+    pub fn count(&self, option: &str) -> Option<u64> {
+        self.options.get(option)?.as_u64()
+    }
+
+    pub fn duration(&self, option: &str) -> Option<Duration> {
+        self.options.get(option)?.as_f64().map(Duration::from_secs_f64)
+    }
+
+    pub fn words(&self, option: &str) -> impl Iterator<Item = &str> {
+        self.options.get(option).and_then(Json::as_array).into_iter().flatten().filter_map(Json::as_str)
+    }
+}
+
+pub(super) fn read(name: &Node, options: Option<&Node>) -> Result<Stack> {
+    let info = read::choice(&STACKS.iter().map(|info| (info.name, info)).collect::<Vec<_>>())(name)?;
+    let mut stack = Stack { info, options: Map::new() };
+    let Some(options) = options else { return Ok(stack) };
+    let known = info.options.concat();
+    let title = format!("the options of `{}`", info.name);
+    let table = Table::with_keys(options, &title, &known.iter().map(|(key, _)| *key).collect::<Vec<_>>())?;
+    for (key, kind) in known {
+        let Some(node) = table.node(key) else { continue };
+        let value: Json = match kind {
+            Type::Text => read::text(node)?.into(),
+            Type::Flag => read::boolean(node)?.into(),
+            Type::Count => read::count(0..=1_000_000)(node)?.into(),
+            Type::Duration => read::duration(node)?.as_secs_f64().into(),
+            Type::Choice(names) => {
+                read::choice(&names.iter().map(|&name| (name, name)).collect::<Vec<_>>())(node)?.into()
+            }
+            Type::Words => read::list(read::text)(node)?.into(),
+            Type::Table => Table::open(node, "this option").map(|_| node.to_json())?,
+        };
+        stack.options.insert(key.to_owned(), value);
+    }
+    if stack.text("path").is_some_and(|path| {
+        !path.starts_with('/') || path.contains(|c: char| !c.is_ascii_graphic() || "\"<>#`".contains(c))
+    }) {
+        return Err(table
+            .origin_of("path")
+            .problem("a path starts with `/` and has its spaces and special characters percent-encoded"));
+    }
+    Ok(stack)
+}
+
+pub(super) fn check_servers(plan: &Plan) -> Result<()> {
+    let Kind::Stack(Stack { info, .. }) = &plan.client.kind else { return Ok(()) };
+    let simulated = plan.groups.iter().filter(|group| group.is_target && group.server.is_simulated());
+    match simulated.map(|group| group.server.kind()).find(|kind| !info.speaks.contains(kind)) {
+        None => Ok(()),
+        Some(kind) => {
+            let help = info.speaks.first().map_or("give the hosts a real server".to_owned(), |usual| {
+                format!("give the hosts serve = \"{usual}\"")
+            });
+            Err(plan
+                .client
+                .origin
+                .problem(format!("the `{}` stack cannot talk to {kind} hosts", info.name))
+                .help(help))
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Values that remember where they were written. serde's derives would lose that in flattened and tagged types.
+
+use serde_json::Value as Json;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::diagnostic::{Origin, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub value: Value,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    Text(String),
+    Array(Vec<Node>),
+    /// In the order written.
+    Table(Vec<Entry>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub key: String,
+    pub origin: Origin,
+    pub node: Node,
+}
+
+impl Node {
+    pub fn parse(text: &str) -> Result<Self> {
+        let table = DeTable::parse(text).map_err(|error| {
+            let origin = error.span().map_or(Origin::Nowhere, Origin::Text);
+            let problem = origin.problem(format!("this is not valid TOML: {}", error.message()));
+            let line = error.span().and_then(|span| {
+                text[text.get(..span.start)?.rfind('\n').map_or(0, |at| at + 1)..].lines().next()
+            });
+            match line.and_then(|line| line.split_once('=')).map(|(_, value)| value.trim()) {
+                Some(value) if value.starts_with(['“', '‘', '„']) => {
+                    problem.help("use straight quotes: \"")
+                }
+                Some(value) if value.starts_with(char::is_alphanumeric) => {
+                    problem.help("words, and numbers with a unit, go in quotes: \"refuse\", \"10s\", \"1%\"")
+                }
+                _ => problem,
+            }
+        })?;
+        Ok(Self { value: convert_table(table.into_inner())?, origin: Origin::Nowhere })
+    }
+
+    /// Every value gets the same origin. A null becomes an empty table.
+    pub fn from_json(json: &Json, origin: &Origin) -> Self {
+        let entry = |(key, value): (&String, _)| Entry {
+            key: key.clone(),
+            origin: origin.clone(),
+            node: Self::from_json(value, origin),
+        };
+        let value = match json {
+            Json::Null => Value::Table(Vec::new()),
+            Json::Bool(value) => Value::Bool(*value),
+            Json::Number(number) => {
+                number.as_i64().map_or(Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Integer)
+            }
+            Json::String(text) => Value::Text(text.clone()),
+            Json::Array(items) => {
+                Value::Array(items.iter().map(|item| Self::from_json(item, origin)).collect())
+            }
+            Json::Object(entries) => Value::Table(entries.iter().map(entry).collect()),
+        };
+        Self { value, origin: origin.clone() }
+    }
+
+    pub fn to_json(&self) -> Json {
+        match &self.value {
+            Value::Bool(value) => (*value).into(),
+            Value::Integer(number) => (*number).into(),
+            Value::Float(number) => (*number).into(),
+            Value::Text(text) => text.as_str().into(),
+            Value::Array(items) => items.iter().map(Self::to_json).collect(),
+            Value::Table(entries) => {
+                Json::Object(entries.iter().map(|entry| (entry.key.clone(), entry.node.to_json())).collect())
+            }
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Value::Table(entries) = &self.value else { return None };
+        entries.iter().find(|entry| entry.key == key).map(|entry| &entry.node)
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Self> {
+        let Value::Table(entries) = &mut self.value else { return None };
+        Some(entries.remove(entries.iter().position(|entry| entry.key == key)?).node)
+    }
+
+    /// The text of a string, a number or a boolean.
+    pub fn scalar(&self) -> Option<String> {
+        match &self.value {
+            Value::Bool(value) => Some(value.to_string()),
+            Value::Integer(number) => Some(number.to_string()),
+            Value::Float(number) => Some(number.to_string()),
+            Value::Text(text) => Some(text.clone()),
+            Value::Array(_) | Value::Table(_) => None,
+        }
+    }
+}
+
+fn convert_table(table: DeTable<'_>) -> Result<Value> {
+    let entries = table.into_iter().map(|(key, value)| {
+        Ok(Entry {
+            origin: Origin::Text(key.span()),
+            key: key.into_inner().into_owned(),
+            node: convert(value)?,
+        })
+    });
+    entries.collect::<Result<_>>().map(Value::Table)
+}
+
+fn convert(spanned: Spanned<DeValue<'_>>) -> Result<Node> {
+    let origin = Origin::Text(spanned.span());
+    let value = match spanned.into_inner() {
+        DeValue::Boolean(value) => Value::Bool(value),
+        DeValue::String(text) => Value::Text(text.into_owned()),
+        DeValue::Datetime(time) => Value::Text(time.to_string()),
+        DeValue::Integer(number) => Value::Integer(
+            i64::from_str_radix(number.as_str(), number.radix())
+                .map_err(|_| origin.problem("this number is too large"))?,
+        ),
+        DeValue::Float(number) => {
+            let finite = number.as_str().parse().ok().filter(|number: &f64| number.is_finite());
+            Value::Float(finite.ok_or_else(|| origin.problem("expected a finite number"))?)
+        }
+        DeValue::Array(items) => Value::Array(items.into_iter().map(convert).collect::<Result<_>>()?),
+        DeValue::Table(table) => convert_table(table)?,
+    };
+    Ok(Node { value, origin })
+}
+
+/// A resolved scenario as the text of a file.
+pub fn to_toml(scenario: &Json) -> std::result::Result<String, toml::ser::Error> {
+    toml::to_string(scenario)
+}

@@ -1,0 +1,211 @@
+//! Scenario files, right and wrong.
+
+use std::time::Duration;
+
+use flakeline_faults::fault::{Cut, Fault, Stage};
+use flakeline_reports::gate::{Unit, Verdict};
+use flakeline_scenarios::diagnostic::{Diagnostic, Origin, Severity};
+use flakeline_scenarios::document::{Document, Overrides, Scenario};
+use flakeline_scenarios::plan::portable;
+use flakeline_scenarios::source::Source;
+use flakeline_scenarios::{catalogue, inline};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const BASE: &str = r#"
+version = 1
+[params]
+size = 20
+path = "/"
+[[hosts]]
+name = "web-{n}.fleet.test"
+count = "{size}"
+serve = "http"
+[client]
+exec = ["curl", "http://{host}:{port}{path}"]
+"#;
+
+fn source(text: &str) -> Source {
+    Source { name: "test.toml".into(), text: text.into(), directory: None }
+}
+
+fn resolve_with(text: &str, overrides: &Overrides) -> Result<Scenario, Diagnostic> {
+    Document::parse(&source(text))?.resolve(overrides)
+}
+
+fn resolve(extra: &str) -> Result<Scenario, Diagnostic> {
+    resolve_with(&format!("{BASE}{extra}"), &Overrides::default())
+}
+
+#[test]
+fn the_catalogue_and_the_starter_resolve_with_no_warning() {
+    for (name, text) in catalogue::ENTRIES.iter().chain(&[("my-client", catalogue::STARTER)]) {
+        let scenario = resolve_with(text, &Overrides::default())
+            .unwrap_or_else(|error| panic!("{}", error.render(&source(text), Severity::Error)));
+        assert_eq!((scenario.name.as_str(), scenario.warnings), (*name, vec![]));
+        assert!(scenario.variants.iter().all(|variant| variant.expect.is_some()), "{name}");
+        for variant in scenario.variants {
+            let text = flakeline_scenarios::tree::to_toml(&variant.resolved).unwrap();
+            let again = resolve_with(&text, &Overrides::default()).unwrap().variants.remove(0);
+            assert_eq!(
+                (again.plan.rules, again.plan.gate),
+                (variant.plan.rules, variant.plan.gate),
+                "{name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn variants_override_keys_params_and_named_faults() {
+    let text = format!(
+        r#"{BASE}
+        [[faults]]
+        kind = "reset"
+        probability = "1%"
+        [variants.plain]
+        [variants.other]
+        expect = "FAIL"
+        params.path = "/x"
+        faults.reset.at = "response"
+        [variants.built-in]
+        client.stack = "hyper"
+        faults = []
+        "#
+    );
+    let set = |name: &str, value: &str| (name.to_owned(), value.to_owned(), Origin::Nowhere);
+    let overrides = Overrides {
+        params: vec![set("size", "3"), set("path", "/set")],
+        operations: Some(7),
+        variants: vec![],
+    };
+    let [plain, other, built_in] = resolve_with(&text, &overrides).unwrap().variants.try_into().unwrap();
+    assert_eq!(plain.plan.groups[0].names, ["web-1.fleet.test", "web-2.fleet.test", "web-3.fleet.test"]);
+    assert_eq!(plain.plan.client.command().unwrap().words[1], "http://{host}:{port}/set");
+    assert_eq!(other.plan.client.command().unwrap().words[1], "http://{host}:{port}/x");
+    assert_eq!((other.expect, other.plan.load.operations), (Some(Verdict::Fail), Some(7)));
+    assert_eq!(
+        other.plan.rules[0].fault,
+        Fault::Cut { how: Cut::Reset, at: Stage::Response, after_bytes: 0 }
+    );
+    assert_eq!(other.plan.rules[0].trigger.probability, 0.01);
+    assert!(built_in.plan.client.is_built_in() && built_in.plan.rules.is_empty());
+}
+
+#[test]
+fn each_mistake_is_pointed_at_with_its_remedy() {
+    let fault = |keys: &str| format!("[[faults]]\n{}", keys.replace("; ", "\n"));
+    for (extra, marked, says) in [
+        (fault("kind = 'reset'; probabilty = 0.1"), "probabilty", "did you mean `probability`?"),
+        (fault("kind = 'reset'; probability = 1.5"), "1.5", "\"1.5%\""),
+        (fault("kind = 'rest'"), "'rest'", "did you mean `reset`?"),
+        (fault("knd = 'reset'"), "knd", "did you mean `kind`?"),
+        (fault("kind = 'idle'; after = 5"), "5", "\"5s\""),
+        (fault("kind = 'idle'; after = 5s"), "5s", "in quotes"),
+        (fault("kind = 'latency'"), "[[faults]]", "delay = \"50ms\""),
+        (fault("kind = 'reset'; hosts = 'db-*'"), "'db-*'", "`web-1.fleet.test`"),
+        (fault("kind = 'refuse'; family = 'ipv6'"), "'ipv6'", "addresses = "),
+        (fault("kind = 'no_close_notify'"), "'no_close_notify'", "https hosts"),
+        (fault("kind = 'refuse'; follows = 'crash'; within = '1s'"), "'crash'", "none to choose"),
+        (fault("kind = 'reset'; [[faults]]; kind = \"reset\""), "\"reset\"", "give each a `name`"),
+        ("[gate]\nmax_failure_rate = 0".into(), "0", "max_failures = 0"),
+        ("[lod]".into(), "lod", "did you mean `load`?"),
+        ("[variants.a]\nparams.pth = '/'".into(), "pth", "did you mean `path`?"),
+        ("[variants.a]\nclient.exec = 'curl x'".into(), "'curl x'", "a list of words"),
+    ] {
+        let text = format!("{BASE}{extra}");
+        let error = resolve(&extra).unwrap_err();
+        let Origin::Text(span) = error.origin.clone() else { panic!("{extra}: {error:?}") };
+        assert_eq!(&text[span], marked, "{error:?}");
+        assert!(error.help.as_ref().is_some_and(|help| help.contains(says)), "{error:?}");
+    }
+}
+
+#[test]
+fn a_newer_version_is_refused_before_its_keys_are_judged() {
+    let error = resolve_with("version = 2\nnovelty = 1", &Overrides::default()).unwrap_err();
+    assert_eq!(error.help.unwrap(), "upgrade Flakeline");
+}
+
+#[test]
+fn a_near_miss_of_a_placeholder_gets_a_warning() {
+    let warnings =
+        resolve("[variants.a]\nclient.exec = ['curl', '{hots}', '%{http_code}']").unwrap().warnings;
+    assert_eq!(
+        warnings.iter().map(|warning| warning.help.as_deref().unwrap()).collect::<Vec<_>>(),
+        ["did you mean `{host}`?"]
+    );
+}
+
+#[test]
+fn the_triggers_choose_the_unit() {
+    for (keys, unit) in [
+        ("probability = '1%'", Unit::Operation),
+        ("burst = { good = 100, bad = 5 }", Unit::Host),
+        ("hosts = '10%'", Unit::Host),
+        ("when_open_over = 3", Unit::Host),
+        ("between = '1s..2s'", Unit::Run),
+        ("between = '1s..2s'\n[gate]\nunit = 'host'", Unit::Host),
+    ] {
+        assert_eq!(
+            resolve(&format!("[[faults]]\nkind = 'reset'\n{keys}")).unwrap().variants[0].plan.gate.unit,
+            unit,
+            "{keys}"
+        );
+    }
+}
+
+#[test]
+fn portable_mode_names_the_fault_that_it_lacks() {
+    let obstacle = |keys: &str| {
+        portable::obstacle(&resolve(&format!("[[faults]]\nname = 'mine'\n{keys}")).unwrap().variants[0].plan)
+    };
+    for keys in [
+        "kind = 'blackhole'",
+        "kind = 'vanish'",
+        "kind = 'dns'",
+        "kind = 'idle'\nafter = '1s'\nthen = 'forget'",
+        "kind = 'refuse'\nfirst = 1",
+    ] {
+        assert!(obstacle(keys).unwrap().message.contains("`mine`"), "{keys}");
+    }
+    assert_eq!(obstacle("kind = 'refuse'\nprobability = 0.1"), None);
+}
+
+#[test]
+fn faults_on_the_command_line_mean_the_same_as_in_a_file() {
+    let mut document = Document::parse(&source(BASE)).unwrap();
+    let mut root = inline::Inline(document.root);
+    root.set_list(
+        "faults",
+        inline::faults(&["stall:1/50,at=response,for=2s".into(), "Stall,burst.good=9,burst.bad=2".into()])
+            .unwrap(),
+    );
+    document = Document::new(root.0);
+    let rules = document.resolve(&Overrides::default()).unwrap().variants.remove(0).plan.rules;
+    assert_eq!(
+        rules[0].fault,
+        Fault::Cut { how: Cut::Stall(Some(Duration::from_secs(2))), at: Stage::Response, after_bytes: 0 }
+    );
+    assert_eq!(
+        (rules[0].trigger.probability, rules[1].name.as_str(), rules[1].trigger.burst.is_some()),
+        (0.02, "stall-2", true)
+    );
+    assert!(inline::faults(&["reset:0,5%".into()]).unwrap_err().help.unwrap().contains("with a point"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1500, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_file_resolves_or_gets_a_message(entry: prop::sample::Index, at: prop::sample::Index, cut in 0..6usize, patch in "[\\[\\]{}\"=.,0-9a-z\né-]{0,4}") {
+        let mut text: Vec<char> = entry.get(catalogue::ENTRIES).1.chars().collect();
+        let at = at.index(text.len() - cut);
+        text.splice(at..at + cut, patch.chars());
+        let text: String = text.into_iter().collect();
+        match resolve_with(&text, &Overrides::default()) {
+            Ok(scenario) => prop_assert!(!scenario.variants.is_empty()),
+            Err(error) => prop_assert!(error.render(&source(&text), Severity::Error).contains("test.toml")),
+        }
+    }
+}
