@@ -1,0 +1,119 @@
+//! Decides when each operation starts.
+//!
+//! Each host has a task for each operation that it may have in flight. The tasks queue, first come first served,
+//! for the client's capacity.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use flakeline_faults::draw::Key;
+use flakeline_scenarios::plan::load::Pacing;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use crate::clients::{Client, Outcome, Surroundings, Target};
+
+struct Load {
+    surroundings: Rc<Surroundings>,
+    client: Rc<Client>,
+    /// One for each worker process, or one for all.
+    capacities: Vec<Semaphore>,
+    targets: u64,
+    operations: u64,
+    started: Instant,
+}
+
+/// One host's share of the load.
+struct Lane {
+    host: usize,
+    /// Among the hosts that get operations.
+    position: u64,
+    /// Which of the capacities, and so which worker, it uses.
+    group: usize,
+    next_round: Cell<u64>,
+}
+
+pub(super) async fn run(surroundings: &Rc<Surroundings>, client: &Rc<Client>) -> Result<()> {
+    let setting = surroundings.setting;
+    let Some(operations) = setting.plan.load.operations else { return client.run_batch().await };
+    let groups = client.groups() as u64;
+    let concurrency = setting.plan.load.concurrency;
+    let share = |group: u64| (concurrency / groups + u64::from(group < concurrency % groups)).max(1);
+    let load = Rc::new(Load {
+        surroundings: Rc::clone(surroundings),
+        client: Rc::clone(client),
+        capacities: (0..groups).map(|group| Semaphore::new(share(group) as usize)).collect(),
+        targets: setting.plan.targets().len() as u64,
+        operations,
+        started: Instant::now(),
+    });
+    let lanes = surroundings.targets.iter().enumerate().map(|(nth, &(position, host))| {
+        Rc::new(Lane { host, position, group: nth % groups as usize, next_round: Cell::new(0) })
+    });
+    let lanes: Vec<_> = lanes.collect();
+    let mut tasks = JoinSet::new();
+    for _ in 0..setting.plan.load.per_host.min(concurrency).min(operations.div_ceil(load.targets)) {
+        lanes.iter().for_each(|lane| drop(tasks.spawn_local(Rc::clone(&load).drive(Rc::clone(lane)))));
+    }
+    while let Some(driven) = tasks.join_next().await {
+        driven??;
+    }
+    Ok(())
+}
+
+impl Load {
+    async fn drive(self: Rc<Self>, lane: Rc<Lane>) -> Result<()> {
+        let setting = self.surroundings.setting;
+        let gaps = Key::new(setting.job.seed).named("\0gap");
+        let mut is_first = true;
+        loop {
+            let round = lane.next_round.replace(lane.next_round.get() + 1);
+            let op = round * self.targets + lane.position;
+            if op >= self.operations {
+                return Ok(());
+            }
+            let (due, scheduled) = match &setting.plan.load.pacing {
+                Pacing::Rate(rate) => {
+                    let due = self.started + Duration::from_secs_f64(op as f64 / rate);
+                    (Some(due), Some(due))
+                }
+                Pacing::Gap(gap) if is_first || gap.end().is_zero() => (None, None),
+                Pacing::Gap(gap) => (
+                    Some(
+                        Instant::now()
+                            + *gap.start()
+                            + (*gap.end() - *gap.start()).mul_f64(gaps.at(op).unit()),
+                    ),
+                    None,
+                ),
+            };
+            is_first = false;
+            if let Some(due) = due.filter(|&due| due > Instant::now()) {
+                sleep_until(due).await;
+            }
+            let _capacity = self.capacities[lane.group].acquire().await?;
+            // Boxed, so that ten thousand waiting hosts do not each carry a client's state.
+            Box::pin(self.perform(Target { op, host: lane.host, group: lane.group }, round, scheduled))
+                .await?;
+        }
+    }
+
+    /// On a fixed schedule, latency and the deadline count from when the operation was due. Otherwise a stall
+    /// would hide all the operations that it kept from starting.
+    async fn perform(&self, target: Target, round: u64, scheduled: Option<Instant>) -> Result<()> {
+        self.client.make_ready(target).await?;
+        let now = Instant::now();
+        let start = scheduled.unwrap_or(now);
+        let deadline = start + self.surroundings.setting.plan.client.timeout;
+        self.surroundings.begin(target.host, target.op, round);
+        let outcome = match now < deadline {
+            true => self.client.perform(target, deadline).await?,
+            false => Outcome::failed("timeout", "never sent: the operations before it took up all its time"),
+        };
+        self.surroundings.end(target.host, target.op, start.elapsed(), outcome);
+        Ok(())
+    }
+}

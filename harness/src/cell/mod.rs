@@ -1,0 +1,98 @@
+//! A cell runs one variant with one seed. It reads its job from standard input, writes history to standard
+//! output, and stops when its input closes.
+//!
+//! ```text
+//! keeper        makes and removes the scratch folder; stays in the machine's network, and hands out sockets there
+//!   reaper      process 1 of the sandbox: when it goes, so does everything below
+//!     stage     the fleet on one thread, the load and the built-in client on another
+//!       clients and servers
+//! ```
+
+pub mod broker;
+mod load;
+mod reaper;
+pub mod recorder;
+mod stage;
+mod usage;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use flakeline_reports::history::{Mode, Shard};
+use flakeline_scenarios::document::{Document, Overrides};
+use flakeline_scenarios::plan::Plan;
+use rustix::process::{WaitOptions, waitpid};
+use serde::{Deserialize, Serialize};
+
+use self::broker::Broker;
+use self::recorder::Recorder;
+use crate::exit::Exit;
+use crate::{sandbox, sys};
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub scenario: serde_json::Value,
+    pub variant: String,
+    pub seed: u64,
+    pub mode: Mode,
+    pub shard: Option<Shard>,
+    pub directory: OsString,
+    /// Where the upstreams and containers are, by the position of their hosts' group.
+    pub outside: BTreeMap<usize, SocketAddr>,
+}
+
+/// What every part of a running cell may need.
+pub struct Setting {
+    pub job: Job,
+    pub plan: Plan,
+    /// Private, and removed when the run ends.
+    pub scratch: PathBuf,
+    pub recorder: Recorder,
+    /// Set in the sandbox.
+    pub broker: Option<Broker>,
+}
+
+impl Setting {
+    pub fn is_sandboxed(&self) -> bool {
+        self.job.mode == Mode::Sandbox
+    }
+}
+
+pub fn main() -> Result<Exit> {
+    let mut line = String::new();
+    std::io::stdin().read_line(&mut line)?;
+    let job = serde_json::from_str(&line).context("this command is for Flakeline's own use")?;
+    Ok(recorder::or_trouble(keep(job)))
+}
+
+fn keep(job: Job) -> Result<Exit> {
+    let resolved = Document::from_json(&job.scenario).resolve(&Overrides::default());
+    let plan = resolved.map_err(|problem| anyhow!(problem.message))?.variants.remove(0).plan;
+    let scratch = tempfile::Builder::new()
+        .prefix("flakeline-")
+        .tempdir()
+        .context("cannot make a temporary folder; set TMPDIR")?;
+    std::env::set_current_dir(&job.directory)
+        .with_context(|| format!("cannot enter {}", Path::new(&job.directory).display()))?;
+    if job.mode == Mode::Sandbox {
+        sandbox::enter_user_namespace()?;
+    }
+    let (desk, broker) = broker::pair()?;
+    let Some(reaper) = sys::fork()? else {
+        drop(desk);
+        let broker = (job.mode == Mode::Sandbox).then_some(broker);
+        let setting = Setting { job, plan, scratch: scratch.keep(), recorder: Recorder::default(), broker };
+        return reaper::main(setting);
+    };
+    drop(broker);
+    broker::serve(&desk);
+    let status = waitpid(Some(reaper), WaitOptions::empty())?;
+    Ok(if status.is_some_and(|(_, status)| status.exit_status() == Some(0)) {
+        Exit::Pass
+    } else {
+        Exit::Broke
+    })
+}

@@ -1,0 +1,100 @@
+//! Sends the cell's events to the controller.
+
+use std::io::Write;
+use std::time::Duration;
+
+use flakeline_faults::engine;
+use flakeline_reports::history::{Event, StrayKind, millis};
+use parking_lot::Mutex;
+
+use crate::clients::is_exhaustion;
+use crate::exit::Exit;
+
+const FLUSH_SIZE: usize = 128 << 10;
+
+#[derive(Default)]
+pub struct Recorder(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    unsent: Vec<u8>,
+    /// Events of the set-up wait here for the segment's `start`, which must come first.
+    early: Vec<u8>,
+    is_open: bool,
+    has_ended: bool,
+}
+
+impl Recorder {
+    pub fn record(&self, event: &Event<'_>) {
+        let state = &mut *self.0.lock();
+        match event {
+            _ if state.has_ended => {}
+            Event::Start(_) => {
+                event.write_to(&mut state.unsent);
+                state.unsent.append(&mut state.early);
+                state.is_open = true;
+            }
+            Event::Trouble { .. } => event.write_to(&mut state.unsent),
+            _ if state.is_open => event.write_to(&mut state.unsent),
+            _ => event.write_to(&mut state.early),
+        }
+        state.has_ended |= matches!(event, Event::End(_));
+        if state.unsent.len() > FLUSH_SIZE || matches!(event, Event::Trouble { .. } | Event::End(_)) {
+            state.flush();
+        }
+    }
+
+    pub fn flush(&self) {
+        self.0.lock().flush();
+    }
+
+    pub fn notice(&self, what: &str) {
+        self.record(&Event::Notice { what: what.into() });
+    }
+
+    pub fn trouble(&self, what: &str) {
+        self.record(&Event::Trouble { what: what.into() });
+    }
+
+    pub fn observe(&self, at: Duration, event: engine::Event<'_>) {
+        let at_ms = millis(at);
+        match event {
+            engine::Event::Fired { rule, host, op } => {
+                self.record(&Event::Fault { rule: rule.into(), host: host.into(), op, at_ms })
+            }
+            engine::Event::StrayLookup { name } => {
+                self.record(&Event::Stray { kind: StrayKind::Lookup, target: name.into(), at_ms })
+            }
+            engine::Event::StrayConnection { target } => {
+                self.record(&Event::Stray {
+                    kind: StrayKind::Connection,
+                    target: target.to_string().into(),
+                    at_ms,
+                });
+            }
+            engine::Event::ServerUnreachable { error, .. } if is_exhaustion(error) => {
+                self.trouble(&format!("the relay cannot connect to a real server: {error}"));
+            }
+            engine::Event::ServerUnreachable { error, .. } => {
+                self.notice(&format!("A real server did not take a connection, so the client got a reset that no fault explains: {error}."));
+            }
+            engine::Event::Trouble { what } => self.trouble(what),
+        }
+    }
+}
+
+impl State {
+    fn flush(&mut self) {
+        // An error means that the controller has gone, and then the cell is about to stop.
+        let _ = std::io::stdout().write_all(&self.unsent);
+        self.unsent.clear();
+    }
+}
+
+/// Reports an error as the harness's trouble.
+pub(super) fn or_trouble(result: anyhow::Result<Exit>) -> Exit {
+    result.unwrap_or_else(|error| {
+        Recorder::default().trouble(&format!("{error:#}"));
+        Exit::Broke
+    })
+}

@@ -1,0 +1,118 @@
+//! Brings up the fleet, runs the load against it, and records the segment.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use flakeline_reports::history::{End, Event, Start, millis};
+use tokio::sync::oneshot;
+use tokio::task::LocalSet;
+use tokio::time::sleep;
+
+use super::usage::{Meter, Pulse};
+use super::{Setting, load};
+use crate::clients::{Client, Surroundings};
+use crate::exit::Exit;
+use crate::fleet::Fleet;
+use crate::fleet::real::Servers;
+use crate::{sandbox, sys};
+
+const FLUSH_EVERY: Duration = Duration::from_millis(50);
+const FLUSHES_PER_TALLY: u32 = 10;
+
+pub(super) fn main(setting: Setting) -> Result<Exit> {
+    let began = Instant::now();
+    // Both threads use it until the process ends.
+    let setting: &'static Setting = Box::leak(Box::new(setting));
+    let runtime = sys::runtime()?;
+    let local = LocalSet::new();
+    let ran = local.block_on(&runtime, perform(setting, began));
+    // Dropping them would wait for look-ups that are stuck; the reaper ends all that is left.
+    std::mem::forget((local, runtime));
+    ran.map(|()| Exit::Pass)
+}
+
+async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
+    let mut stop = stop_signal();
+    if setting.is_sandboxed() {
+        sandbox::set_up_network(setting).await?;
+    }
+    let pulse = Arc::new(Pulse::default());
+    let fleet = start_fleet(setting, Arc::clone(&pulse)).await?;
+    if setting.is_sandboxed() {
+        sandbox::prove_resolver()?;
+    }
+    let surroundings = Rc::new(Surroundings::new(setting, Arc::clone(&fleet))?);
+    let start = async {
+        anyhow::Ok((Servers::start(&surroundings).await?, Rc::new(Client::start(&surroundings).await?)))
+    };
+    let (servers, client) = tokio::select! {
+        started = start => started?,
+        _ = &mut stop => return Ok(()),
+    };
+
+    let Setting { job, recorder, .. } = setting;
+    recorder.record(&Event::Start(Start {
+        variant: job.variant.clone(),
+        seed: job.seed,
+        shard: job.shard,
+        ready_ms: millis(began.elapsed()),
+    }));
+    let meter = Meter::start(&pulse);
+    fleet.engine.start();
+    let finished = tokio::select! {
+        ran = load::run(&surroundings, &client) => ran.inspect_err(|error| recorder.trouble(&format!("{error:#}"))).is_ok(),
+        () = keep_recording(&fleet) => false,
+        _ = &mut stop => false,
+    };
+    let (elapsed_ms, usage) = (millis(fleet.engine.now()), meter.read(&pulse));
+    if finished {
+        client.finish().await;
+    }
+    fleet.settle().await;
+    record_tally(&fleet);
+    recorder.record(&Event::End(End { finished, elapsed_ms, usage }));
+    servers.stop().await;
+    Ok(())
+}
+
+/// Completes when the controller closes our input.
+fn stop_signal() -> oneshot::Receiver<()> {
+    let (sender, receiver) = oneshot::channel();
+    std::thread::spawn(move || (std::io::stdin().lines().take_while(Result::is_ok).count(), drop(sender)));
+    receiver
+}
+
+/// The fleet has a thread of its own, so that starting a process never delays a packet.
+async fn start_fleet(setting: &'static Setting, pulse: Arc<Pulse>) -> Result<Arc<Fleet>> {
+    let (sender, receiver) = oneshot::channel();
+    let runtime = sys::runtime()?;
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        super::recorder::or_trouble(Err(anyhow::anyhow!("a bug in Flakeline, please report it: {panic}")));
+    }));
+    let serve = async move {
+        let _ = sender.send(Fleet::start(setting));
+        pulse.beat().await;
+    };
+    std::thread::Builder::new().name("fleet".to_owned()).spawn(move || runtime.block_on(serve))?;
+    receiver.await.context("the fleet's thread died")?
+}
+
+async fn keep_recording(fleet: &Fleet) {
+    loop {
+        for _ in 0..FLUSHES_PER_TALLY {
+            fleet.setting.recorder.flush();
+            sleep(FLUSH_EVERY).await;
+        }
+        record_tally(fleet);
+    }
+}
+
+fn record_tally(fleet: &Fleet) {
+    let opportunities =
+        fleet.engine.opportunities().map(|(rule, count)| (rule.name.clone(), count)).collect();
+    fleet.setting.recorder.record(&Event::Tally { opportunities });
+}

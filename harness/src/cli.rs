@@ -1,0 +1,41 @@
+//! The command line. Each command's own arguments are beside its code.
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{check, exec, init, run};
+
+const AFTER: &str = "\
+Examples:
+  flakeline run quickstart
+  flakeline exec --hosts 200 --fault refuse:1% --fault reset:1% -- curl -fsS 'http://{host}:{port}/'
+
+Exit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 the harness could not run or broke, 130 interrupted.";
+
+/// Measures how often a real client fails when the network misbehaves, and why
+#[derive(Parser)]
+#[command(name = "flakeline", version, after_help = AFTER, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a scenario file, or a scenario from the catalogue
+    Run(run::Args),
+    /// Run a command against a faulty fleet, with no scenario file
+    Exec(Box<exec::Args>),
+    /// Show the catalogue of bundled scenarios
+    List,
+    /// Write a scenario file to start from
+    Init(init::Args),
+    /// Check a scenario without running it
+    Check(check::Args),
+    /// Try the sandbox on this machine, and say how to fix what is missing
+    Doctor,
+    #[command(name = "__cell", hide = true)]
+    Cell,
+    #[cfg(feature = "containers")]
+    #[command(name = "__container", hide = true)]
+    Container,
+}

@@ -1,0 +1,70 @@
+//! A process's output, up to a limit: its start and its end, where the error usually is.
+
+use std::collections::VecDeque;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+const HEAD: usize = 8 << 10;
+const TAIL: usize = 24 << 10;
+/// Of a message in the history, in characters.
+const MESSAGE: usize = 2000;
+const READ_SIZE: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Capture {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    left_out: u64,
+}
+
+impl Capture {
+    pub fn add(&mut self, bytes: &[u8]) {
+        let (head, rest) = bytes.split_at(bytes.len().min(HEAD - self.head.len()));
+        self.head.extend_from_slice(head);
+        self.tail.extend(rest);
+        let excess = self.tail.len().saturating_sub(TAIL);
+        self.tail.drain(..excess);
+        self.left_out += excess as u64;
+    }
+
+    /// Reads `pipe` to its end.
+    pub async fn follow(this: Arc<Mutex<Self>>, mut pipe: impl AsyncRead + Unpin) {
+        let mut buffer = Vec::with_capacity(READ_SIZE);
+        while pipe.read_buf(&mut buffer).await.is_ok_and(|length| length > 0) {
+            this.lock().add(&buffer);
+            buffer.clear();
+        }
+    }
+
+    /// Takes what a non-blocking pipe holds now. Its end may never come, if a daemon has inherited it.
+    pub fn drain(&mut self, pipe: &impl AsFd) {
+        let mut buffer = [0; READ_SIZE];
+        for _ in 0..64 {
+            let Ok(length @ 1..) = rustix::io::read(pipe, &mut buffer[..]) else { return };
+            self.add(&buffer[..length]);
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let gap =
+            if self.left_out > 0 { format!("\n[{} bytes left out]\n", self.left_out) } else { String::new() };
+        let bytes: Vec<u8> = self.head.iter().chain(gap.as_bytes()).chain(&self.tail).copied().collect();
+        String::from_utf8_lossy(&bytes).trim().to_owned()
+    }
+}
+
+pub fn shortened(message: &str) -> String {
+    let message = message.trim();
+    let starts: Vec<usize> = message.char_indices().map(|(at, _)| at).collect();
+    if starts.len() <= MESSAGE {
+        return message.to_owned();
+    }
+    format!(
+        "{}\n[…]\n{}",
+        &message[..starts[MESSAGE / 4]],
+        &message[starts[starts.len() - MESSAGE * 3 / 4]..]
+    )
+}

@@ -1,0 +1,56 @@
+//! The JSON lines that workers and batch clients write. `docs/clients.md` is the reference.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde::Deserialize;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+
+use super::{Outcome, Surroundings};
+
+pub(super) const LONGEST: u64 = 1 << 20;
+
+#[derive(Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub(super) struct Line {
+    pub op: Option<u64>,
+    pub ok: Option<bool>,
+    pub error: Option<String>,
+    pub class: Option<String>,
+    pub warning: Option<String>,
+    pub ready: bool,
+    pub versions: BTreeMap<String, String>,
+}
+
+impl Line {
+    /// Nothing for junk.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let text = String::from_utf8_lossy(bytes);
+        text.trim_start().starts_with('{').then(|| serde_json::from_str(&text).ok())?
+    }
+
+    pub fn outcome(&self, surroundings: &Surroundings) -> Outcome {
+        let error = self.error.as_deref().unwrap_or("the client gave no reason");
+        match (self.ok, &self.class, &self.warning) {
+            (Some(true), _, None) => Outcome::default(),
+            (Some(true), _, Some(warning)) => {
+                let outcome = surroundings.success(warning);
+                Outcome {
+                    warning: outcome.warning.or(Some("other".to_owned())),
+                    message: Some(super::capture::shortened(warning)),
+                    ..outcome
+                }
+            }
+            (_, Some(class), _) if !class.trim().is_empty() => {
+                Outcome::failed(&flakeline_reports::text::one_line(class, 60), error)
+            }
+            _ => surroundings.failure(error),
+        }
+    }
+}
+
+/// Reads a line, or the first [`LONGEST`] bytes of a longer one. False at the end.
+pub(super) async fn read(input: &mut (impl AsyncBufRead + Unpin), line: &mut Vec<u8>) -> io::Result<bool> {
+    line.clear();
+    Ok(input.take(LONGEST).read_until(b'\n', line).await? > 0)
+}

@@ -1,0 +1,114 @@
+//! Drives the user's client, and turns what it says into outcomes.
+
+mod built_in;
+pub mod capture;
+mod classify;
+mod exec;
+mod lines;
+pub mod process;
+mod surroundings;
+mod worker;
+
+use std::io;
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+use flakeline_scenarios::plan::client::Kind;
+use tokio::time::Instant;
+
+use self::built_in::BuiltIn;
+use self::exec::Exec;
+pub use self::surroundings::Surroundings;
+use self::worker::Workers;
+
+/// One operation and where it goes.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub op: u64,
+    pub host: usize,
+    /// The worker that the host stays with.
+    pub group: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// Unset for a success.
+    pub class: Option<String>,
+    /// The client's words, for a failure or a warning.
+    pub message: Option<String>,
+    pub warning: Option<String>,
+    pub task: Option<String>,
+}
+
+impl Outcome {
+    pub fn failed(class: &str, message: impl AsRef<str>) -> Self {
+        Self {
+            class: Some(class.to_owned()),
+            message: Some(capture::shortened(message.as_ref())),
+            ..Self::default()
+        }
+    }
+}
+
+pub enum Client {
+    Exec(Exec),
+    Workers(Workers),
+    BuiltIn(Box<BuiltIn>),
+}
+
+impl Client {
+    pub async fn start(surroundings: &Rc<Surroundings>) -> Result<Self> {
+        let surroundings = Rc::clone(surroundings);
+        Ok(match &surroundings.setting.plan.client.kind {
+            Kind::Exec(command) => Self::Exec(Exec { words: command.words.clone(), surroundings }),
+            Kind::Worker(command) => {
+                Self::Workers(Workers::start(surroundings, command.words.clone(), false).await?)
+            }
+            Kind::Stack(stack) => Self::BuiltIn(BuiltIn::new(surroundings, stack)?.into()),
+            Kind::Batch(_) => bail!("no batch"),
+        })
+    }
+
+    /// How many groups the hosts are split into, each with its own share of the concurrency.
+    pub fn groups(&self) -> usize {
+        match self {
+            Self::Workers(workers) => workers.count(),
+            _ => 1,
+        }
+    }
+
+    /// Does what must not count as the operation's time.
+    pub async fn make_ready(&self, target: Target) -> Result<()> {
+        match self {
+            Self::Workers(workers) => workers.ready(target.group).await.map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// An error is the harness's trouble, never the client's failure.
+    pub async fn perform(&self, target: Target, deadline: Instant) -> Result<Outcome> {
+        match self {
+            Self::Exec(exec) => Box::pin(exec.perform(target, deadline)).await,
+            Self::Workers(workers) => Box::pin(workers.perform(target, deadline)).await,
+            Self::BuiltIn(built_in) => built_in.perform(target, deadline).await,
+        }
+    }
+
+    pub async fn run_batch(&self) -> Result<()> {
+        bail!("no batch")
+    }
+
+    /// Lets long-lived processes end in their own way.
+    pub async fn finish(&self) {
+        if let Self::Workers(workers) = self {
+            workers.finish().await;
+        }
+    }
+}
+
+/// Whether the machine has run out of something.
+pub fn is_exhaustion(error: &io::Error) -> bool {
+    [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::ENOBUFS, libc::EADDRNOTAVAIL]
+        .map(Some)
+        .contains(&error.raw_os_error())
+}

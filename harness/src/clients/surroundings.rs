@@ -1,0 +1,164 @@
+//! What every kind of client shares: its environment, its placeholders, and the record of its operations.
+
+use std::cell::Cell;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use flakeline_reports::history::{Event, Operation, millis};
+use flakeline_scenarios::template;
+use tokio::process::Command;
+
+use super::Outcome;
+use super::classify::classify;
+use super::process::find_program;
+use crate::cell::Setting;
+use crate::fleet::{Fleet, tls};
+use crate::sys;
+
+/// They would send the traffic, or the look-ups, somewhere else.
+const DIVERTING: [&str; 9] = [
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "ftp_proxy",
+    "socks_proxy",
+    "grpc_proxy",
+    "res_options",
+    "localdomain",
+    "hostaliases",
+];
+
+pub struct Surroundings {
+    pub setting: &'static Setting,
+    pub fleet: Arc<Fleet>,
+    /// The hosts that this cell gives operations, each after its position among all that get any.
+    pub targets: Vec<(u64, usize)>,
+    /// The placeholders that are the same throughout the run.
+    values: Vec<(&'static str, String)>,
+    env: Vec<(String, String)>,
+    removed: Vec<String>,
+    run_tag: u64,
+    processes: Cell<u64>,
+}
+
+impl Surroundings {
+    pub fn new(setting: &'static Setting, fleet: Arc<Fleet>) -> Result<Self> {
+        let in_shard =
+            |position: u64| setting.job.shard.is_none_or(|shard| position % shard.of + 1 == shard.index);
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let mut this = Self {
+            setting,
+            fleet,
+            targets: (0..).zip(setting.plan.targets()).filter(|&(position, _)| in_shard(position)).collect(),
+            values: Vec::new(),
+            // Classes come from English messages.
+            env: vec![("LANGUAGE".to_owned(), "en".to_owned())],
+            removed: names.filter(|name| DIVERTING.contains(&name.to_lowercase().as_str())).collect(),
+            run_tag: sys::random_number(),
+            processes: Cell::new(0),
+        };
+        for (name, folder) in [("dir", "client"), ("files", "files")] {
+            fs::create_dir(setting.scratch.join(folder))?;
+            this.define(name, &setting.scratch.join(folder));
+        }
+        if let Some(authority) = &this.fleet.authority {
+            let path = this.write("ca.pem", &authority.pem())?;
+            this.define("ca", &path);
+            this.env
+                .extend(tls::VARIABLES.map(|name| (name.to_owned(), path.to_string_lossy().into_owned())));
+        }
+        for (name, text) in &setting.plan.files {
+            this.write(&format!("files/{name}"), &this.fill(text, &[]))?;
+        }
+        Ok(this)
+    }
+
+    fn define(&mut self, name: &'static str, path: &Path) {
+        self.values.push((name, path.to_string_lossy().into_owned()));
+    }
+
+    /// Writes a file that only this user can read into the scratch folder. One that begins with `#!` can be run.
+    pub fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let path = self.setting.scratch.join(name);
+        let mode = fs::Permissions::from_mode(if text.starts_with("#!") { 0o700 } else { 0o600 });
+        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text));
+        written
+            .and_then(|()| fs::set_permissions(&path, mode))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    pub fn fill(&self, text: &str, values: &[(&'static str, String)]) -> String {
+        template::fill(text, |name| {
+            values.iter().chain(&self.values).find(|(other, _)| *other == name).map(|(_, value)| value)
+        })
+    }
+
+    /// A command in a process group of its own, with its output piped.
+    pub fn command(
+        &self,
+        words: &[String],
+        env: &[(String, String)],
+        values: &[(&'static str, String)],
+    ) -> Command {
+        let program = self.fill(&words[0], values);
+        let env: Vec<_> = env.iter().map(|(name, value)| (name.clone(), self.fill(value, values))).collect();
+        let mut command =
+            Command::new(find_program(&program, &env, Path::new(".")).unwrap_or(program.into()));
+        command.args(words[1..].iter().map(|word| self.fill(word, values)));
+        self.removed.iter().for_each(|name| _ = command.env_remove(name));
+        command.envs(self.env.iter().cloned()).envs(env);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        command
+    }
+
+    /// A mark for a new process, which no process of another run has.
+    pub fn new_tag(&self) -> String {
+        format!("{}-{}", self.run_tag, self.processes.replace(self.processes.get() + 1))
+    }
+
+    pub fn failure(&self, message: &str) -> Outcome {
+        Outcome::failed(classify(message, &self.setting.plan.client.classes), message)
+    }
+
+    /// `said` is what the client printed besides its result.
+    pub fn success(&self, said: &str) -> Outcome {
+        let warning = self.setting.plan.client.warnings.iter().find(|(_, pattern)| pattern.is_match(said));
+        let message = warning.map(|_| super::capture::shortened(said));
+        Outcome { warning: warning.map(|(class, _)| class.clone()), message, ..Outcome::default() }
+    }
+
+    pub fn begin(&self, host: usize, op: u64, round: u64) {
+        self.fleet.engine.host(host).begin(op, round);
+    }
+
+    pub fn end(&self, host: usize, op: u64, duration: Duration, outcome: Outcome) {
+        let engine = &self.fleet.engine;
+        let touches = engine.host(host).end(op);
+        let ok = outcome.class.is_none();
+        // A connection that a fault killed earlier explains a failure that nothing else does.
+        let causes = if ok || !touches.causes.is_empty() { &touches.causes } else { &touches.suspects };
+        self.setting.recorder.record(&Event::Operation(Operation {
+            variant: self.setting.job.variant.as_str().into(),
+            op,
+            host: self.fleet.name(host).into(),
+            ok,
+            class: outcome.class,
+            causes: causes.iter().map(|&rule| engine.rule(rule).name.clone()).collect(),
+            error: outcome.message,
+            warning: outcome.warning,
+            task: outcome.task,
+            start_ms: millis(engine.now().saturating_sub(duration)),
+            duration_ms: millis(duration),
+            connections: touches.connections,
+            lookups: touches.lookups,
+            executed: self.fleet.ledger.executed(host, op),
+            bypassed: !touches.contacted && causes.is_empty(),
+        }));
+    }
+}

@@ -1,0 +1,198 @@
+//! Long-lived client processes, which keep their pools and caches from one operation to the next.
+//!
+//! A worker that breaks the protocol can no longer be believed: its operations in flight count as `crashed`, and
+//! a new one takes its place.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::process::Stdio;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use flakeline_reports::history::Event;
+use flakeline_reports::text::one_line;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::{self, Notify, oneshot};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::capture::Capture;
+use super::exec::hung;
+use super::lines::{self, Line};
+use super::process::Process;
+use super::{Outcome, Surroundings, Target};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
+/// For a dying worker's stack trace to arrive.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+pub struct Workers {
+    surroundings: Rc<Surroundings>,
+    words: Vec<String>,
+    /// Whether the program says when it is ready, as the bundled adapters do.
+    says_ready: bool,
+    slots: Vec<sync::Mutex<Option<Rc<Worker>>>>,
+}
+
+/// Killed, with all that it started, when its slot and its last operation have let go of it.
+pub(super) struct Worker {
+    process: RefCell<Process>,
+    input: sync::Mutex<Option<ChildStdin>>,
+    state: Rc<State>,
+    listener: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// An operation that timed out keeps its entry, so that a late answer is no junk.
+    waiting: RefCell<HashMap<u64, oneshot::Sender<Outcome>>>,
+    is_retired: Cell<bool>,
+    is_finishing: Cell<bool>,
+    /// What its operations get once it is broken.
+    fate: RefCell<Option<Outcome>>,
+    /// It has become ready, or has ended.
+    news: Notify,
+    errors: Arc<Mutex<Capture>>,
+}
+
+impl Workers {
+    pub(super) async fn start(
+        surroundings: Rc<Surroundings>,
+        words: Vec<String>,
+        says_ready: bool,
+    ) -> Result<Self> {
+        let plan = &surroundings.setting.plan;
+        let most = plan
+            .load
+            .concurrency
+            .min(surroundings.targets.len() as u64)
+            .min(plan.load.operations.unwrap_or(1))
+            .max(1);
+        let slots =
+            (0..plan.client.workers.unwrap_or(most).min(most)).map(|_| sync::Mutex::default()).collect();
+        let workers = Self { surroundings, words, says_ready, slots };
+        futures_util::future::try_join_all((0..workers.count()).map(|slot| workers.ready(slot))).await?;
+        Ok(workers)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) async fn ready(&self, slot: usize) -> Result<Rc<Worker>> {
+        let mut slot = self.slots[slot].lock().await;
+        if let Some(worker) = slot.as_ref().filter(|worker| !worker.state.is_retired.get()) {
+            return Ok(Rc::clone(worker));
+        }
+        *slot = None;
+        Ok(Rc::clone(slot.insert(Rc::new(Box::pin(self.spawn()).await?))))
+    }
+
+    async fn spawn(&self) -> Result<Worker> {
+        let mut command =
+            self.surroundings.command(&self.words, &self.surroundings.setting.plan.client.env, &[]);
+        command.stdin(Stdio::piped());
+        let mut process = Process::spawn(command, self.surroundings.new_tag())?;
+        let child = &mut process.child;
+        let (output, errors) =
+            child.stdout.take().zip(child.stderr.take()).context("the worker has no output")?;
+        let state = Rc::new(State::default());
+        let errors = spawn_local(Capture::follow(Arc::clone(&state.errors), errors));
+        let listener = spawn_local(listen(Rc::clone(&self.surroundings), Rc::clone(&state), output, errors));
+        let worker = Worker { input: child.stdin.take().into(), process: process.into(), state, listener };
+        if self.says_ready
+            && (timeout(START_TIMEOUT, worker.state.news.notified()).await.is_err()
+                || worker.state.is_retired.get())
+        {
+            bail!("the client's adapter did not start: {}", worker.state.errors.lock().text());
+        }
+        Ok(worker)
+    }
+
+    pub(super) async fn perform(&self, target: Target, deadline: Instant) -> Result<Outcome> {
+        let worker = self.ready(target.group).await?;
+        let fleet = &self.surroundings.fleet;
+        let request = json!({"op": target.op, "host": fleet.dial_name(target.host), "address": fleet.address(target.host), "port": fleet.port(target.host)});
+        let (sender, answer) = oneshot::channel();
+        worker.state.waiting.borrow_mut().insert(target.op, sender);
+        let exchange = async {
+            if let Some(input) = &mut *worker.input.lock().await {
+                // A worker that has died is noticed by its listener.
+                let _ = input.write_all(format!("{request}\n").as_bytes()).await;
+            }
+            answer.await.ok().or_else(|| worker.state.fate.borrow().clone())
+        };
+        if let Ok(Some(outcome)) = timeout_at(deadline, exchange).await {
+            return Ok(outcome);
+        }
+        // Its other operations may still finish, but it gets no new ones.
+        worker.state.is_retired.set(true);
+        self.slots[target.group].lock().await.take_if(|current| Rc::ptr_eq(current, &worker));
+        Ok(hung(&self.surroundings, ""))
+    }
+
+    /// Closes the workers' input, and gives them a moment to close their sessions.
+    pub(super) async fn finish(&self) {
+        let finish = async |slot: &sync::Mutex<Option<Rc<Worker>>>| {
+            let worker = slot.lock().await.clone()?;
+            worker.state.is_finishing.set(true);
+            worker.input.lock().await.take();
+            while !worker.state.is_retired.get() {
+                worker.state.news.notified().await;
+            }
+            Some(())
+        };
+        let _ = timeout(FINISH_TIMEOUT, futures_util::future::join_all(self.slots.iter().map(finish))).await;
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.listener.abort();
+        self.process.borrow_mut().kill_all();
+    }
+}
+
+async fn listen(
+    surroundings: Rc<Surroundings>,
+    state: Rc<State>,
+    output: ChildStdout,
+    errors: JoinHandle<()>,
+) {
+    let recorder = &surroundings.setting.recorder;
+    let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
+    let (offence, evidence) = loop {
+        if !lines::read(&mut output, &mut bytes).await.unwrap_or(false) {
+            let _ = timeout(LAST_WORDS, errors).await;
+            break ("ended", state.errors.lock().text());
+        }
+        let quoted = || one_line(&String::from_utf8_lossy(&bytes), 200);
+        match Line::parse(&bytes) {
+            _ if bytes.trim_ascii().is_empty() => {}
+            Some(Line { ready: true, versions, .. }) => {
+                recorder.record(&Event::Client { versions });
+                state.news.notify_one();
+            }
+            Some(line @ Line { op: Some(op), ok: Some(_), .. }) => {
+                match state.waiting.borrow_mut().remove(&op) {
+                    Some(sender) => drop(sender.send(line.outcome(&surroundings))),
+                    None => break ("answered for an operation that it was not running", quoted()),
+                }
+            }
+            _ => break ("printed a line that is no result (send logs to standard error)", quoted()),
+        }
+    };
+    if !state.is_finishing.get() {
+        recorder.notice(&format!("A worker {offence}, and was restarted."));
+    }
+    state.is_retired.set(true);
+    *state.fate.borrow_mut() = Some(Outcome::failed("crashed", format!("the worker {offence}\n{evidence}")));
+    state.waiting.borrow_mut().clear();
+    state.news.notify_one();
+}

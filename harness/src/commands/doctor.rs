@@ -1,0 +1,55 @@
+//! `flakeline doctor`.
+
+use anyhow::Result;
+use flakeline_reports::gate::Verdict;
+use flakeline_reports::history::Mode;
+use flakeline_reports::render::terminal::{Page, style};
+use flakeline_reports::text::{count, printable};
+
+use crate::controller::mode;
+use crate::exit::{Exit, say};
+use crate::{sandbox, sys};
+
+pub async fn main() -> Result<Exit> {
+    let mut page = Page::default();
+    let mut row = |is_ok: bool, what: &str, text: &str| {
+        let (mark, colour) = if is_ok { ("ok", style(Verdict::Pass)) } else { ("no", style(Verdict::Fail)) };
+        page.wrapped(&format!("{colour}{mark}{colour:#}  {what:15}"), text);
+    };
+    let sandbox = mode::probe(Mode::Sandbox).await;
+    match &sandbox {
+        Ok(notices) => {
+            row(true, "sandbox", "namespaces, the fleet's DNS and the SYN gate all work, with no root");
+            notices.iter().for_each(|notice| row(false, "", notice));
+        }
+        Err(why) => row(false, "sandbox", why),
+    }
+    let portable = mode::probe(Mode::Portable).await;
+    row(
+        portable.is_ok(),
+        "portable mode",
+        portable.as_ref().map_or_else(String::as_str, |_| "a client reaches a host on a loopback port"),
+    );
+    let descriptors = sys::raise_descriptor_limit();
+    row(
+        descriptors >= 4096,
+        "descriptors",
+        &format!("{} may be open; each connection takes one or two", count(descriptors)),
+    );
+
+    page.blank();
+    match &sandbox {
+        Ok(_) => page.line("Every fault is available."),
+        Err(why) => {
+            page.line(printable(&sandbox::remedy(why)));
+            page.blank();
+            page.wrapped("", "Until then, runs fall back to portable mode, which has no packet-level faults, and DNS faults only for the built-in client.");
+        }
+    }
+    say(page.0);
+    Ok(match (sandbox, portable) {
+        (Ok(_), _) => Exit::Pass,
+        (_, Ok(_)) => Exit::Fail,
+        _ => Exit::Broke,
+    })
+}

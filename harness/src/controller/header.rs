@@ -1,0 +1,114 @@
+//! The first line of a history.
+
+use std::time::{Duration, SystemTime};
+
+use flakeline_faults::fault::{Expiry, Fault};
+use flakeline_faults::rule::Rule;
+use flakeline_reports::history::{FaultHeader, Header, VERSION, VariantHeader, Window, millis};
+use flakeline_scenarios::document::Variant;
+
+use super::Run;
+use super::out::quoted;
+
+pub(super) fn describe(run: &Run) -> Header {
+    Header {
+        version: VERSION,
+        flakeline: env!("CARGO_PKG_VERSION").to_owned(),
+        scenario: run.scenario.name.clone(),
+        about: run.scenario.about.clone(),
+        seed: run.seed,
+        repeat: run.repeat,
+        mode: run.mode,
+        mode_reason: run.mode_reason.clone(),
+        command: repeating(
+            std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
+            run.seed,
+        ),
+        directory: run.directory.to_string_lossy().into_owned(),
+        started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        shard: run.shard,
+        variants: run.scenario.variants.iter().map(describe_variant).collect(),
+    }
+}
+
+fn describe_variant(variant: &Variant) -> VariantHeader {
+    let plan = &variant.plan;
+    VariantHeader {
+        name: variant.name.clone(),
+        expect: variant.expect,
+        hosts: plan.targets().len() as u64,
+        operations: plan.load.operations,
+        timeout_ms: Some(millis(plan.client.timeout)),
+        gate: plan.gate.clone(),
+        faults: plan.rules.iter().map(describe_rule).collect(),
+        scenario: variant.resolved.clone(),
+    }
+}
+
+fn describe_rule(rule: &Rule) -> FaultHeader {
+    FaultHeader {
+        name: rule.name.clone(),
+        kind: rule.fault.kind().to_owned(),
+        window: rule.trigger.window.as_ref().map(|window| Window {
+            start_ms: millis(window.span.start),
+            end_ms: (window.span.end != Duration::MAX).then(|| millis(window.span.end)),
+            period_ms: window.period.map(millis),
+        }),
+        forces_race: matches!(rule.fault, Fault::Idle { then: Expiry::Race, .. }),
+    }
+}
+
+/// The command line with the seed made explicit, and without `--out`, whose folder is no longer empty.
+fn repeating(mut arguments: impl Iterator<Item = String>, seed: u64) -> String {
+    let mut words = vec!["flakeline".to_owned()];
+    let mut client = Vec::new();
+    while let Some(word) = arguments.next() {
+        match word.as_str() {
+            "--" => client.extend([word].into_iter().chain(&mut arguments)),
+            "--out" | "--seed" => drop(arguments.next()),
+            _ if word.starts_with("--out=") || word.starts_with("--seed=") => {}
+            _ => words.push(word),
+        }
+    }
+    if words.get(1).is_none_or(|command| command != "replay") {
+        words.extend(["--seed".to_owned(), seed.to_string()]);
+    }
+    words.iter().chain(&client).map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_repeating_command_has_the_seed_and_survives_a_shell() {
+        let arguments = [
+            "exec",
+            "--out",
+            "a b",
+            "--fault",
+            "refuse:1%",
+            "--seed=3",
+            "--",
+            "sh",
+            "-c",
+            "echo '$x'",
+            "--out",
+        ];
+        let command = repeating(arguments.map(str::to_owned).into_iter(), 3);
+        let expected = [
+            "flakeline",
+            "exec",
+            "--fault",
+            "refuse:1%",
+            "--seed",
+            "3",
+            "--",
+            "sh",
+            "-c",
+            "echo '$x'",
+            "--out",
+        ];
+        assert_eq!(shlex::split(&command).unwrap(), expected);
+    }
+}

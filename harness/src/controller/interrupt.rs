@@ -1,0 +1,38 @@
+//! Ctrl-C and SIGTERM: the first asks for a clean stop, and a second ends the process at once.
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use crate::exit::{Exit, log};
+
+#[derive(Clone)]
+pub struct Interrupt(watch::Sender<bool>);
+
+impl Interrupt {
+    pub fn listen() -> Result<Self> {
+        let (mut interrupts, mut terminations) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let this = Self(watch::Sender::new(false));
+        let sender = this.0.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::select! { _ = interrupts.recv() => {}, _ = terminations.recv() => {} }
+                // Cells and containers clean up after themselves when they see us go.
+                if sender.send_replace(true) {
+                    std::process::exit(Exit::Interrupted as i32);
+                }
+                log("\nStopping. A second Ctrl-C stops at once, with no report.");
+            }
+        });
+        Ok(this)
+    }
+
+    pub fn has_come(&self) -> bool {
+        *self.0.borrow()
+    }
+
+    pub async fn comes(&self) {
+        let _ = self.0.subscribe().wait_for(|&has_come| has_come).await;
+    }
+}

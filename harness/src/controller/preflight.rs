@@ -1,0 +1,130 @@
+//! What can be known to be wrong with a scenario on this machine before anything starts.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use flakeline_reports::history::Mode;
+use flakeline_reports::judge::budget_warning;
+use flakeline_scenarios::diagnostic::{self, Severity};
+use flakeline_scenarios::document::Scenario;
+use flakeline_scenarios::plan::hosts::Server;
+use flakeline_scenarios::plan::{Command, Plan};
+use flakeline_scenarios::source::Source;
+use flakeline_scenarios::template;
+
+use crate::clients::process::find_program;
+use crate::exit::{Located, log};
+use crate::sys;
+
+pub fn directory(source: &Source) -> Result<PathBuf> {
+    source
+        .directory
+        .clone()
+        .map_or_else(std::env::current_dir, Ok)
+        .context("cannot find the current directory")
+}
+
+pub fn check(scenario: &Scenario, source: &Source) -> Result<()> {
+    let directory = directory(source)?;
+    scenario.variants.iter().try_for_each(|variant| check_plan(&variant.plan, &directory)).within(source)
+}
+
+fn check_plan(plan: &Plan, directory: &Path) -> diagnostic::Result<()> {
+    plan.client.command().map_or(Ok(()), |command| check_program(command, &plan.client.env, directory))?;
+    for group in &plan.groups {
+        match &group.server {
+            Server::Command(server) => check_program(&server.command, &server.env, directory)?,
+            Server::Container(_) if !cfg!(feature = "containers") => {
+                return Err(group
+                    .origin
+                    .problem("this Flakeline was built without containers")
+                    .help("install it with its default features"));
+            }
+            _ => {}
+        }
+    }
+    match plan.network.sysctls.iter().find(|sysctl| !Path::new("/proc/sys").join(&sysctl.path).is_file()) {
+        None => Ok(()),
+        Some(sysctl) => {
+            let (folder, name) = sysctl.path.rsplit_once('/').unwrap_or_default();
+            let known =
+                std::fs::read_dir(Path::new("/proc/sys").join(folder)).into_iter().flatten().flatten();
+            let known: Vec<_> = known.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+            let problem = sysctl
+                .origin
+                .problem(format!("this kernel has no setting `{}`", sysctl.path.replace('/', ".")));
+            Err(problem.help(
+                diagnostic::nearest(name, &known)
+                    .map_or("`sysctl net` lists them".to_owned(), |meant| format!("did you mean `{meant}`?")),
+            ))
+        }
+    }
+}
+
+fn check_program(command: &Command, env: &[(String, String)], directory: &Path) -> diagnostic::Result<()> {
+    let program = &command.words[0];
+    if template::names(program).any(|name| template::RUN_TIME.contains(&name))
+        || find_program(program, env, directory).is_some()
+    {
+        return Ok(());
+    }
+    let help = match (program.contains('/'), directory.join(program).is_file()) {
+        (true, true) => format!(
+            "make it executable: chmod +x {}",
+            super::out::quoted(&directory.join(program).to_string_lossy())
+        ),
+        (false, true) => format!("a program in that folder is written `./{program}`"),
+        _ if program.contains(' ') => {
+            "give the program and each argument as words of their own; no shell splits them".to_owned()
+        }
+        (true, false) => format!("a relative path starts from {}", directory.display()),
+        (false, false) => "install it, or give its path".to_owned(),
+    };
+    Err(command.origin.problem(format!("cannot find the program `{program}`")).help(help))
+}
+
+pub fn warn(scenario: &Scenario, source: &Source, repeat: u64) {
+    let budgets = scenario.variants.iter().filter_map(|variant| {
+        let plan = &variant.plan;
+        let operations = plan.load.operations.map(|operations| operations.saturating_mul(repeat));
+        Some(plan.gate_origin.problem(budget_warning(
+            &plan.gate,
+            operations,
+            plan.targets().len() as u64 * repeat,
+            repeat,
+        )?))
+    });
+    let mut said = HashSet::new();
+    for warning in scenario
+        .warnings
+        .iter()
+        .cloned()
+        .chain(budgets)
+        .filter(|warning| said.insert(warning.message.clone()))
+    {
+        log(warning.render(source, Severity::Warning));
+    }
+}
+
+pub fn check_descriptors(scenario: &Scenario, mode: Mode) -> Result<()> {
+    let limit = sys::raise_descriptor_limit();
+    for plan in scenario.variants.iter().map(|variant| &variant.plan) {
+        let listeners = if mode == Mode::Portable { plan.hosts().count() as u64 } else { 0 };
+        let (in_flight, pooled) = (plan.load.concurrency, plan.targets().len() as u64 * plan.load.per_host);
+        let keeps_pool = plan.client.stack().is_some_and(|stack| stack.flag("pool") != Some(false));
+        let connections =
+            if keeps_pool { pooled.min(plan.load.operations.unwrap_or(in_flight)) } else { in_flight };
+        let ends = 1
+            + u64::from(plan.client.is_built_in())
+            + u64::from(plan.groups.iter().any(|group| !group.server.is_simulated()));
+        let pipes = if plan.client.is_built_in() { 0 } else { 4 * in_flight };
+        let needed = 64 + listeners + connections * ends + pipes;
+        ensure!(
+            needed <= limit,
+            "this run needs about {needed} descriptors and the limit is {limit}; raise it (`ulimit -Hn`, or `docker run --ulimit nofile={needed}`), \
+             or use fewer hosts or less concurrency"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! The bodies that an HTTP host sends, which a client can check: `/bytes/N` gives N bytes, byte i being
+//! i mod 251, and any other path gives "ok" and a line feed.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame};
+
+const OK: &[u8] = b"ok\n";
+/// A prime, so that a lost or repeated block of any usual size shows.
+const PERIOD: usize = 251;
+static PATTERN: [u8; PERIOD * 256] = {
+    let (mut pattern, mut at) = ([0; PERIOD * 256], 0);
+    while at < pattern.len() {
+        pattern[at] = (at % PERIOD) as u8;
+        at += 1;
+    }
+    pattern
+};
+
+pub struct Content {
+    /// Repeated as often as needed.
+    source: &'static [u8],
+    /// As promised.
+    pub length: u64,
+    stops_at: u64,
+    position: u64,
+    has_paused: bool,
+}
+
+impl Content {
+    fn new(source: &'static [u8], length: u64) -> Self {
+        Self { source, length, stops_at: length, position: 0, has_paused: false }
+    }
+
+    pub fn for_path(path: &str) -> Self {
+        match path.strip_prefix("/bytes/").and_then(|length| length.parse().ok()) {
+            Some(length) => Self::new(&PATTERN, length),
+            None => Self::new(OK, OK.len() as u64),
+        }
+    }
+
+    pub fn empty() -> Self {
+        Self::new(OK, 0)
+    }
+
+    pub(super) fn kind(&self) -> &'static str {
+        if self.source.len() == OK.len() { "text/plain" } else { "application/octet-stream" }
+    }
+
+    pub(super) fn cut_short(&mut self) {
+        self.stops_at = self.length / 2;
+    }
+
+    /// The next bytes, up to `limit`. Empty at the end.
+    pub fn take(&mut self, limit: usize) -> &'static [u8] {
+        let rest = &self.source[(self.position % self.source.len() as u64) as usize..];
+        let length = (self.stops_at - self.position).min(rest.len().min(limit) as u64);
+        self.position += length;
+        &rest[..length as usize]
+    }
+
+    /// Whether `received` is what comes next.
+    pub fn matches(&mut self, mut received: &[u8]) -> bool {
+        while !received.is_empty() {
+            match self.take(received.len()) {
+                expected if !expected.is_empty() && received.starts_with(expected) => {
+                    received = &received[expected.len()..]
+                }
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.position == self.stops_at
+    }
+}
+
+impl Body for Content {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self.take(usize::MAX) {
+            [] if self.position == self.length => Poll::Ready(None),
+            [] if self.has_paused => Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into()))),
+            // An error makes hyper drop what it has buffered, so it first gets a turn to send that.
+            [] => {
+                self.has_paused = true;
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            bytes => Poll::Ready(Some(Ok(Frame::data(Bytes::from_static(bytes))))),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.position == self.length
+    }
+}

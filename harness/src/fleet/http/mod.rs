@@ -1,0 +1,136 @@
+//! The `http` and `https` hosts.
+
+pub mod content;
+pub(super) mod v1;
+mod v2;
+mod wire;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Context, Result};
+use flakeline_faults::fault::Protocol;
+use flakeline_faults::relay::Link;
+use flakeline_scenarios::plan::hosts::Http;
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::http::request::Parts;
+use hyper::{Method, Response, StatusCode, Version};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+use tokio_rustls::TlsAcceptor;
+
+use self::content::Content;
+use self::wire::Wire;
+use super::Fleet;
+
+/// One connection to a host.
+struct Site {
+    fleet: Arc<Fleet>,
+    http: &'static Http,
+    link: Link,
+    skips_close_notify: AtomicBool,
+}
+
+enum Answer {
+    Response(Response<Content>),
+    /// The request was not processed, and no later one will be.
+    GoAway,
+    /// A fault kept the request from arriving.
+    Cut,
+}
+
+pub(super) async fn serve(
+    fleet: Arc<Fleet>,
+    http: &'static Http,
+    link: Link,
+    mut stream: DuplexStream,
+) -> Result<()> {
+    let site = Arc::new(Site { fleet, http, link, skips_close_notify: AtomicBool::new(false) });
+    if !http.is_tls {
+        return converse(&site, &mut stream).await;
+    }
+    // Boxed, so that plain connections do not carry the state of TLS.
+    Box::pin(async {
+        let config =
+            site.fleet.authority.as_ref().context("no CA")?.config(site.link.host(), http.offers_http2)?;
+        let mut stream = TlsAcceptor::from(config).accept(stream).await?;
+        let conversed = converse(&site, &mut stream).await;
+        if !site.skips_close_notify.load(Relaxed) {
+            stream.shutdown().await?;
+        }
+        conversed
+    })
+    .await
+}
+
+async fn converse(site: &Arc<Site>, stream: &mut (impl AsyncRead + AsyncWrite + Unpin + Send)) -> Result<()> {
+    let mut opening = [0; 3];
+    stream.read_exact(&mut opening).await?;
+    let wire = Wire::new(stream, opening);
+    if site.http.offers_http2 && opening == *b"PRI" {
+        return Box::pin(v2::serve(site, wire)).await;
+    }
+    v1::serve(wire, |request| {
+        let site = Arc::clone(site);
+        async move {
+            let (request, body) = request.into_parts();
+            v1::drain(body).await?;
+            match site.answer(&request, || true).await {
+                Answer::Response(response) => Ok(response),
+                Answer::GoAway | Answer::Cut => Err(std::io::ErrorKind::ConnectionAborted.into()),
+            }
+        }
+    })
+    .await
+}
+
+impl Site {
+    /// `may_begin` is asked just before the host acts.
+    async fn answer(&self, request: &Parts, may_begin: impl FnOnce() -> bool) -> Answer {
+        let Some(exchange) = self.link.request(Some(request.method.as_str())).await else {
+            return Answer::Cut;
+        };
+        let is_http2 = request.version == Version::HTTP_2;
+        let mut content = Content::for_path(request.uri.path());
+        let fault = exchange.protocol_fault(|fault| match fault {
+            Protocol::Status { .. } => true,
+            Protocol::GoAway => is_http2,
+            Protocol::ShortBody => request.method != Method::HEAD && content.length > 0,
+            Protocol::NoCloseNotify => self.http.is_tls && !is_http2,
+        });
+        if fault == Some(Protocol::GoAway) || !may_begin() {
+            return Answer::GoAway;
+        }
+        let mut response = Response::new(());
+        if let Some(Protocol::Status { code, retry_after }) = fault {
+            *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
+            response.headers_mut().extend(retry_after.map(|wait| (RETRY_AFTER, wait.as_secs().into())));
+            content = Content::empty();
+        } else {
+            let op = request
+                .uri
+                .query()
+                .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("op=")?.parse().ok()));
+            op.inspect(|&op| self.fleet.ledger.execute_numbered(self.link.host(), op));
+            if !self.http.takes.is_zero() {
+                tokio::time::sleep(self.http.takes).await;
+            }
+        }
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content.kind()));
+        match fault {
+            // Only where the close also ends the body does a client need close_notify to know that it has it all.
+            Some(Protocol::NoCloseNotify) => {
+                *response.version_mut() = Version::HTTP_10;
+                self.skips_close_notify.store(true, Relaxed);
+                response.headers_mut().insert(hyper::header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            _ => drop(response.headers_mut().insert(CONTENT_LENGTH, content.length.into())),
+        }
+        if fault == Some(Protocol::ShortBody) {
+            content.cut_short();
+        }
+        exchange.respond();
+        Answer::Response(
+            response.map(|()| if request.method == Method::HEAD { Content::empty() } else { content }),
+        )
+    }
+}

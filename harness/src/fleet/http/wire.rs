@@ -1,0 +1,109 @@
+//! The stream under an HTTP server. It gives back the bytes that were read to tell the version, leaves closing to
+//! its owner, and can slip a frame of our own in between those of HTTP/2.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+const FRAME_HEADER: usize = 9;
+
+pub(super) struct Wire<'a, S> {
+    stream: &'a mut S,
+    opening: Option<[u8; 3]>,
+    frames: Option<Frames>,
+}
+
+/// What is injected goes out just before the server's next frame.
+#[derive(Clone, Default)]
+pub(super) struct Injector(Arc<Mutex<Vec<u8>>>);
+
+impl Injector {
+    pub fn inject(&self, frame: Vec<u8>) {
+        self.0.lock().extend(frame);
+    }
+}
+
+#[derive(Default)]
+struct Frames {
+    injector: Injector,
+    header: Vec<u8>,
+    payload_left: usize,
+}
+
+impl Frames {
+    fn is_between(&self) -> bool {
+        self.header.is_empty() && self.payload_left == 0
+    }
+
+    fn pass(&mut self, mut written: &[u8]) {
+        while let Some((&byte, rest)) = written.split_first() {
+            if self.payload_left > 0 {
+                let skipped = self.payload_left.min(written.len());
+                self.payload_left -= skipped;
+                written = &written[skipped..];
+                continue;
+            }
+            self.header.push(byte);
+            written = rest;
+            if self.header.len() == FRAME_HEADER {
+                self.payload_left =
+                    self.header.drain(..).take(3).fold(0, |length, byte| length << 8 | usize::from(byte));
+            }
+        }
+    }
+}
+
+impl<'a, S> Wire<'a, S> {
+    pub fn new(stream: &'a mut S, opening: [u8; 3]) -> Self {
+        Self { stream, opening: Some(opening), frames: None }
+    }
+
+    pub fn follow_frames(&mut self) -> Injector {
+        self.frames.get_or_insert_default().injector.clone()
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Wire<'_, S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        // Both servers begin with a buffer far larger than this.
+        match self.opening.take_if(|opening| buffer.remaining() >= opening.len()) {
+            Some(opening) => {
+                buffer.put_slice(&opening);
+                Poll::Ready(Ok(()))
+            }
+            None => Pin::new(&mut *self.stream).poll_read(cx, buffer),
+        }
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<'_, S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let Self { stream, frames, .. } = &mut *self;
+        if let Some(frames) = frames.as_ref().filter(|frames| frames.is_between()) {
+            let mut injected = frames.injector.0.lock();
+            while !injected.is_empty() {
+                let written = ready!(Pin::new(&mut **stream).poll_write(cx, &injected))?;
+                injected.drain(..written);
+            }
+        }
+        let written = ready!(Pin::new(&mut **stream).poll_write(cx, bytes))?;
+        frames.iter_mut().for_each(|frames| frames.pass(&bytes[..written]));
+        Poll::Ready(Ok(written))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
+    }
+}

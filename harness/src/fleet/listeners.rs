@@ -1,0 +1,105 @@
+//! The fleet's sockets in each mode.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use flakeline_faults::address::{RESOLVER, Via};
+use flakeline_faults::dns::{self, Layout};
+use flakeline_faults::engine::{Door, Event};
+use flakeline_faults::fault::Family;
+use flakeline_faults::gate::{self, Gate};
+use flakeline_faults::listen::{self, Port};
+use tokio::net::{TcpListener, UdpSocket};
+
+use super::{Fleet, Portable};
+use crate::sandbox;
+
+/// Every address is local, so one listener for each port serves all hosts, and the address dialled names the host.
+pub(super) fn sandboxed(fleet: &Arc<Fleet>) -> Result<()> {
+    let ports: BTreeSet<u16> = fleet.setting.plan.groups.iter().map(|group| group.port).collect();
+    let is_gated = fleet.engine.guards_connects();
+    let ipv6 = sandbox::has_ipv6().then_some((Family::Ipv6, Ipv6Addr::UNSPECIFIED.into()));
+    for (family, any) in [(Family::Ipv4, IpAddr::from(Ipv4Addr::UNSPECIFIED))].into_iter().chain(ipv6) {
+        for &port in &ports {
+            let listener = listen::bind((any, port).into())
+                .with_context(|| format!("cannot listen on port {port} in the sandbox"))?;
+            if is_gated {
+                gate::guard(&listener).context("cannot filter a listener's packets")?;
+            }
+            tokio::spawn(accept(Arc::clone(fleet), listener));
+        }
+        let guarded = if is_gated { ports.iter().copied().collect() } else { Vec::new() };
+        let own = fleet.backends.iter().flatten().copied().collect();
+        tokio::spawn(
+            Gate::open(Arc::clone(&fleet.engine), family, guarded, own)
+                .context("cannot open the SYN gate's raw sockets")?
+                .run(),
+        );
+    }
+    let address = (RESOLVER, 53).into();
+    serve_dns(fleet, Layout::OwnAddresses, listen::bind(address)?, std::net::UdpSocket::bind(address)?)
+}
+
+async fn accept(fleet: Arc<Fleet>, listener: TcpListener) {
+    loop {
+        let stream = listen::accept(&listener, &fleet.engine).await;
+        let Ok(target) = stream.local_addr() else { continue };
+        match fleet.engine.locate(target) {
+            Some((host, via)) => fleet.serve(host, via, stream),
+            None => {
+                fleet.engine.report(Event::StrayConnection { target });
+                let _ = stream.set_zero_linger();
+            }
+        }
+    }
+}
+
+pub(super) fn portable(fleet: &Arc<Fleet>) -> Result<()> {
+    // The built-in client asks the engine about each attempt. For the others, a refusal shuts the listener.
+    let has_doors = !fleet.setting.plan.client.is_built_in() && fleet.engine.guards_connects();
+    let mut ports = Vec::new();
+    for host in fleet.engine.hosts() {
+        let port = Port::reserve().context("cannot get a loopback port for each host; use fewer hosts")?;
+        port.set_open(true)?;
+        ports.push(port.number());
+        if has_doors {
+            host.fit_door(port.clone());
+        }
+        let serving = Arc::clone(fleet);
+        tokio::spawn(port.serve(Arc::clone(&fleet.engine), move |stream| {
+            serving.serve(host.clone(), Via::FIRST_IPV4, stream)
+        }));
+    }
+    if has_doors
+        && fleet
+            .setting
+            .plan
+            .rules
+            .iter()
+            .any(|rule| rule.fault.kind() == "refuse" && !rule.trigger.is_certain())
+    {
+        fleet.setting.recorder.notice("In portable mode a refusal lasts for the whole operation, so a client's own retries are refused too.");
+    }
+
+    // The port that the kernel picks for TCP may be taken for UDP.
+    let pair = || {
+        let tcp = listen::bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        std::io::Result::Ok((std::net::UdpSocket::bind(tcp.local_addr()?)?, tcp))
+    };
+    let (udp, tcp) = (0..20).find_map(|_| pair().ok()).context("cannot get a loopback port for DNS")?;
+    let dns: SocketAddr = tcp.local_addr()?;
+    let shut = Port::reserve()?;
+    fleet.portable.get_or_init(|| Portable { ports, dns, shut });
+    serve_dns(fleet, Layout::Localhost, tcp, udp)
+}
+
+fn serve_dns(fleet: &Fleet, layout: Layout, tcp: TcpListener, udp: std::net::UdpSocket) -> Result<()> {
+    udp.set_nonblocking(true)?;
+    let server =
+        dns::Server::new(Arc::clone(&fleet.engine), layout, fleet.setting.plan.network.search.clone());
+    tokio::spawn(Arc::clone(&server).serve_udp(UdpSocket::from_std(udp)?));
+    tokio::spawn(server.serve_tcp(tcp));
+    Ok(())
+}

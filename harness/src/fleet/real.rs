@@ -1,0 +1,163 @@
+//! Real servers behind the fleet's names.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use flakeline_faults::relay::Peer;
+use flakeline_scenarios::plan::hosts::{Process, Ready, Server};
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use super::Fleet;
+use crate::cell::Setting;
+use crate::clients::Surroundings;
+use crate::clients::capture::Capture;
+
+/// In the sandbox, below the ephemeral range.
+const FIRST_PORT: u16 = 20_001;
+const PROBE_EVERY: Duration = Duration::from_millis(20);
+/// A container's port forwarder accepts connections even when nothing is behind it, and then drops them.
+const STAYS_OPEN: Duration = Duration::from_millis(50);
+const STOP_GRACE: Duration = Duration::from_secs(2);
+
+/// Where each group's real server listens, or will.
+pub(super) fn addresses(setting: &Setting) -> Result<Vec<Option<SocketAddr>>> {
+    let groups = &setting.plan.groups;
+    let mut free = (FIRST_PORT..=u16::MAX).filter(|port| groups.iter().all(|group| group.port != *port));
+    let mut address = |(position, server): (usize, &Server)| match server {
+        Server::Command(_) if setting.is_sandboxed() => {
+            Ok(free.next().map(|port| (Ipv4Addr::LOCALHOST, port).into()))
+        }
+        Server::Command(_) => Ok(Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)),
+        _ => Ok(setting.job.outside.get(&position).copied()),
+    };
+    groups.iter().map(|group| &group.server).enumerate().map(&mut address).collect()
+}
+
+pub(super) async fn dial(fleet: &Fleet, group: usize) -> io::Result<Peer> {
+    let address = fleet.backends[group].ok_or(io::ErrorKind::NotFound)?;
+    let stream =
+        match fleet.setting.broker.as_ref().filter(|_| fleet.setting.job.outside.contains_key(&group)) {
+            Some(broker) => broker.socket_for(address)?.connect(address).await?,
+            None => TcpStream::connect(address).await?,
+        };
+    stream.set_nodelay(true)?;
+    Ok(Peer::Tcp(stream))
+}
+
+/// The `command` servers.
+pub struct Servers(Vec<(oneshot::Sender<()>, JoinHandle<()>)>);
+
+impl Servers {
+    pub async fn start(surroundings: &Surroundings) -> Result<Self> {
+        let mut servers = Vec::new();
+        for (position, group) in surroundings.setting.plan.groups.iter().enumerate() {
+            if let (Server::Command(process), Some(address)) =
+                (&group.server, surroundings.fleet.backends[position])
+            {
+                servers.push(start(surroundings, process, address).await?);
+            }
+        }
+        Ok(Self(servers))
+    }
+
+    pub async fn stop(self) {
+        let (stops, tasks): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
+        drop(stops);
+        futures_util::future::join_all(tasks).await;
+    }
+}
+
+async fn start(
+    surroundings: &Surroundings,
+    process: &Process,
+    address: SocketAddr,
+) -> Result<(oneshot::Sender<()>, JoinHandle<()>)> {
+    let what = format!("the server `{}`", process.command.words[0]);
+    let setting = surroundings.setting;
+    let folder = setting.scratch.join(format!("server-{}", address.port()));
+    std::fs::create_dir(&folder)?;
+    let values = [("port", address.port().to_string()), ("dir", folder.to_string_lossy().into_owned())];
+    let mut command = surroundings.command(&process.command.words, &process.env, &values);
+    let mut child = command.stdin(Stdio::null()).spawn().with_context(|| format!("cannot start {what}"))?;
+    let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+    let output = Arc::new(Mutex::new(Capture::default()));
+    child.stdout.take().map(|pipe| spawn_local(Capture::follow(Arc::clone(&output), pipe)));
+    child.stderr.take().map(|pipe| spawn_local(Capture::follow(Arc::clone(&output), pipe)));
+
+    tokio::select! {
+        waited = wait_until_ready(&what, address, &process.ready, &output) => waited?,
+        status = child.wait() => {
+            sleep(PROBE_EVERY).await;
+            bail!("{what} ended before it was ready ({}); it must stay in the foreground and listen on {{port}}{}", status?, last_words(&output));
+        }
+    }
+    let (stop, stopped) = oneshot::channel();
+    let watch = async move {
+        tokio::select! {
+            Ok(status) = child.wait() => {
+                sleep(PROBE_EVERY).await;
+                setting.recorder.trouble(&format!("{what} ended during the run ({status}){}", last_words(&output)));
+            }
+            _ = stopped => {
+                group.map(|group| kill_process_group(group, Signal::TERM));
+                let _ = timeout(STOP_GRACE, child.wait()).await;
+            }
+        }
+    };
+    Ok((stop, spawn_local(watch)))
+}
+
+pub async fn wait_until_ready(
+    what: &str,
+    address: SocketAddr,
+    ready: &Ready,
+    output: &Mutex<Capture>,
+) -> Result<()> {
+    let has_logged = || ready.log.as_ref().is_none_or(|log| log.is_match(&output.lock().text()));
+    let wait = async {
+        while !has_logged() {
+            sleep(PROBE_EVERY).await;
+        }
+        while !is_listening(address).await {
+            sleep(PROBE_EVERY).await;
+        }
+    };
+    timeout(ready.timeout, wait).await.map_err(|_| {
+        let lack = if has_logged() {
+            "it takes no connection on its port"
+        } else {
+            "its output does not match `ready_log`"
+        };
+        anyhow!(
+            "{what} was not ready after {} (`ready_timeout`): {lack}{}",
+            humantime::format_duration(ready.timeout),
+            last_words(output)
+        )
+    })
+}
+
+async fn is_listening(address: SocketAddr) -> bool {
+    let Ok(stream) = TcpStream::connect(address).await else { return false };
+    // A socket can connect to itself, if the kernel happens to pick the very port that nothing listens on yet.
+    stream.local_addr().ok() != Some(address)
+        && matches!(timeout(STAYS_OPEN, stream.peek(&mut [0])).await, Err(_) | Ok(Ok(1..)))
+}
+
+/// To end an error message with.
+pub fn last_words(output: &Mutex<Capture>) -> String {
+    let text = output.lock().text();
+    let lines: Vec<&str> = text.lines().collect();
+    match lines.len() {
+        0 => ". It printed nothing".to_owned(),
+        count => format!(". Its last output:\n{}", lines[count.saturating_sub(15)..].join("\n")),
+    }
+}

@@ -1,0 +1,72 @@
+//! The sandbox's network: one loopback interface, on which every address is local.
+
+use std::fs;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use flakeline_faults::address::{CLIENT_IPV6, RESOLVER};
+use flakeline_faults::fault::Family;
+use rtnetlink::packet_route::route::{RouteScope, RouteType};
+use rtnetlink::{LinkUnspec, RouteMessageBuilder};
+
+use crate::cell::Setting;
+
+const LOOPBACK: u32 = 1;
+
+pub fn has_ipv6() -> bool {
+    fs::read_to_string("/proc/sys/net/ipv6/conf/lo/disable_ipv6").is_ok_and(|flag| flag.trim() == "0")
+}
+
+pub async fn set_up_network(setting: &Setting) -> Result<()> {
+    let (connection, netlink, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;
+    let connection = tokio::spawn(connection);
+    netlink
+        .link()
+        .set(LinkUnspec::new_with_index(LOOPBACK).up().build())
+        .execute()
+        .await
+        .context("cannot bring up the loopback interface")?;
+    // With 127.0.0.1 alone, getaddrinfo's AI_ADDRCONFIG takes the machine to have no IPv4.
+    netlink.address().add(LOOPBACK, RESOLVER.into(), 32).execute().await.context("cannot add an address")?;
+    // Strays are then answered here, and none can leave.
+    let everything = RouteMessageBuilder::<Ipv4Addr>::new()
+        .kind(RouteType::Local)
+        .scope(RouteScope::Host)
+        .output_interface(LOOPBACK);
+    netlink.route().add(everything.build()).execute().await.context("cannot add the catch-all route")?;
+    if has_ipv6() {
+        netlink
+            .address()
+            .add(LOOPBACK, CLIENT_IPV6.into(), 128)
+            .execute()
+            .await
+            .context("cannot add an IPv6 address")?;
+        let everything =
+            RouteMessageBuilder::<Ipv6Addr>::new().kind(RouteType::Local).output_interface(LOOPBACK);
+        netlink
+            .route()
+            .add(everything.build())
+            .execute()
+            .await
+            .context("cannot add the IPv6 catch-all route")?;
+        // The gate sends from the hosts' addresses, which no interface has.
+        let _ = fs::write("/proc/sys/net/ipv6/ip_nonlocal_bind", "1");
+    } else {
+        let wants_ipv6 = setting.plan.groups.iter().any(|group| group.addresses.contains(&Family::Ipv6));
+        ensure!(!wants_ipv6, "this kernel has IPv6 turned off, so hosts cannot have IPv6 addresses");
+    }
+    connection.abort();
+
+    for sysctl in &setting.plan.network.sysctls {
+        let name = sysctl.path.replace('/', ".");
+        let written = fs::write(Path::new("/proc/sys").join(&sysctl.path), &sysctl.value);
+        written.with_context(|| {
+            format!(
+                "the kernel does not let the sandbox set {name} to `{}`; change it in [kernel]",
+                sysctl.value
+            )
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! The `http` and `https` hosts and their own faults, as curl, Python and hyper see them.
+
+use serde_json::json;
+
+use crate::support::{Folder, Ran, faults};
+
+crate::tests! {
+    curl_trusts_the_throwaway_ca_in_both_modes: [SANDBOX, CURL],
+    bodies_are_whole_over_every_version: [],
+    a_status_comes_with_retry_after: [CURL],
+    a_short_body_is_an_error: [CURL],
+    a_close_can_lack_close_notify: [SANDBOX, PYTHON],
+    a_reset_can_follow_the_client_hello: [CURL],
+    goaway_refuses_the_streams_in_flight: [CURL],
+}
+
+fn curl(flags: &str, arguments: &str) -> Ran {
+    Folder::new()
+        .call(&format!("flakeline exec --hosts 1 --operations 1 --out out {flags} -- curl -fsS {arguments}"))
+        .exits(0)
+}
+
+fn curl_trusts_the_throwaway_ca_in_both_modes() {
+    for (mode, version) in [("sandbox", "2"), ("portable", "2"), ("sandbox", "1.1")] {
+        let scenario = format!(
+            "hosts = [{{ count = 3, serve = 'https' }}]\nload.operations = 3\n[client]\nexpect_output = '^ok\\n{version}$'\n\
+             exec = ['curl', '-fsS', '--http{version}', '-w', '%{{http_version}}', 'https://{{host}}:{{port}}/']"
+        );
+        assert_eq!(Folder::new().run(&scenario, &format!("--mode {mode}")).exits(0).count("failures"), 0);
+    }
+    let untold =
+        "flakeline exec --serve https --operations 1 --out out -- env -i curl -fsS 'https://{host}:{port}/'";
+    assert_eq!(Folder::new().call(untold).first()["classes"], json!({"tls": 1}));
+}
+
+fn bodies_are_whole_over_every_version() {
+    for serve in ["http", "https"] {
+        for options in ["http = '1.1'", "http = '2'", "http = '2', method = 'HEAD'", "method = 'POST'"] {
+            let scenario = format!(
+                "hosts = [{{ count = 2, serve = '{serve}' }}]\nload = {{ operations = 8, per_host = 2 }}\n\
+                 client = {{ stack = 'hyper', options = {{ path = '/bytes/1000003', {options} }} }}"
+            );
+            let ran = Folder::new().run(&scenario, "").exits(0);
+            assert!(
+                ran.count("failures") == 0 && ran.events("operation").iter().all(|op| op["executed"] == 1),
+                "{ran}"
+            );
+        }
+    }
+}
+
+fn a_status_comes_with_retry_after() {
+    let fault = "--fault status,code=429,retry_after=2s,first=1";
+    assert_eq!(
+        curl(fault, "'http://{host}:{port}/'").says("returned error: 429").first()["classes"],
+        json!({"wrong_response": 1})
+    );
+    let patient = curl(fault, "--retry 1 'http://{host}:{port}/?op={op}'").events("operation").remove(0);
+    assert!(
+        patient["ok"] == true && patient["executed"] == 1 && patient["duration_ms"].as_f64() >= Some(2000.0),
+        "{patient}"
+    );
+    assert_eq!(
+        curl("--fault status,action=POST --fault latency,delay=0s", "-d x 'http://{host}:{port}/'")
+            .count("failures"),
+        1
+    );
+}
+
+fn a_short_body_is_an_error() {
+    curl("--fault short_body", "'http://{host}:{port}/bytes/1000'").says("(18)").says("500 bytes");
+    assert_eq!(
+        curl("--fault short_body --serve https", "--http2 'https://{host}:{port}/bytes/1000'")
+            .count("faults/0/failed"),
+        1
+    );
+}
+
+fn a_close_can_lack_close_notify() {
+    let script = "
+        import ssl
+        for _ in range(2):
+            context = ssl.create_default_context()
+            context.options &= ~getattr(ssl, 'OP_IGNORE_UNEXPECTED_EOF', 0)
+            sock = context.wrap_socket(connect(), server_hostname=HOST, suppress_ragged_eofs=False)
+            sock.sendall(b'GET / HTTP/1.1\\r\\nHost: one\\r\\nConnection: close\\r\\n\\r\\n')
+            try:
+                seen.append(read_all(sock)[-3:].decode())
+            except ssl.SSLError as error:
+                seen.append('EOF' in str(error).upper())";
+    assert_eq!(
+        Folder::new().probe("serve = 'https'", &faults(&["kind = 'no_close_notify', first = 1"]), script).0,
+        json!([true, "ok\n"])
+    );
+}
+
+fn a_reset_can_follow_the_client_hello() {
+    curl("--fault reset,at=handshake --serve https", "'https://{host}:{port}/'").says("curl: (35)");
+}
+
+fn goaway_refuses_the_streams_in_flight() {
+    let run = |options: &str| {
+        let scenario = format!(
+            "{}hosts = [{{ serve = 'https', takes = '20ms' }}]\nload = {{ operations = 200, per_host = 8 }}\n\
+             client = {{ stack = 'hyper', options = {{ http = '2', method = 'POST', {options} }} }}",
+            faults(&["kind = 'goaway', every = 50"])
+        );
+        Folder::new().run(&scenario, "").exits(0)
+    };
+    let naive = run("retries = 0").says("not a result of an error");
+    assert!(
+        naive.count("classes/closed") >= naive.count("faults/0/fired") && naive.count("faults/0/fired") >= 3,
+        "{naive}"
+    );
+    assert_eq!(naive.count("failed_but_applied"), 0);
+    let careful = run("retries = 20, retry = 'unprocessed'");
+    assert_eq!([careful.count("failures"), careful.count("duplicates")], [0, 0], "{careful}");
+
+    // curl knows to send a refused stream again, on a new connection.
+    let replayed = curl("--fault goaway,first=1 --serve https", "--http2 'https://{host}:{port}/?op={op}'")
+        .events("operation")
+        .remove(0);
+    assert_eq!(
+        ["ok", "connections", "executed"].map(|key| replayed[key].clone()),
+        [json!(true), json!(2), json!(1)]
+    );
+}

@@ -1,0 +1,93 @@
+//! The two modes, with namespaces really denied.
+
+use serde_json::json;
+
+use crate::support::{Folder, Ran, client};
+
+crate::tests! {
+    quickstart_shows_its_four_faults_in_both_modes: [SANDBOX],
+    doctor_tries_the_set_up_and_gives_the_remedy: [SANDBOX],
+    a_fault_that_the_mode_lacks_is_refused_by_name: [SANDBOX],
+    portable_refusals_and_resets_are_true: [SANDBOX, PYTHON],
+}
+
+/// Runs inside a user namespace of its own, in which no namespace of this kind can be made.
+fn denied(folder: &Folder, kind: &str, line: &str) -> Ran {
+    folder.call(&format!("unshare --map-root-user sh -c 'echo 0 > /proc/sys/user/max_{kind}_namespaces && exec \"$@\"' - {line}"))
+}
+
+fn quickstart_shows_its_four_faults_in_both_modes() {
+    let folder = Folder::new();
+    let sandboxed = folder.call("flakeline run quickstart --seed 1 --out quickstart");
+    let portable = denied(&folder, "user", "flakeline run quickstart --seed 1 --out portable")
+        .says("Using portable mode");
+    assert!(portable.report["mode_reason"].as_str().unwrap().contains("cannot create a user namespace"));
+    for (ran, mode) in [(sandboxed.exits(0), "sandbox"), (portable.exits(0), "portable")] {
+        let verdicts = [
+            &ran.report["mode"],
+            &ran.first()["verdict"],
+            &ran.report["variants"][1]["verdict"],
+            &ran.first()["hosts"],
+        ];
+        assert_eq!(json!(verdicts), json!([mode, "fail", "pass", 200]));
+        assert!(
+            (0..4).all(|rule| ran.count(&format!("faults/{rule}/failed")) > 0)
+                && ran.count("unexplained") == 0,
+            "{ran}"
+        );
+    }
+}
+
+fn doctor_tries_the_set_up_and_gives_the_remedy() {
+    let folder = Folder::new();
+    folder.call("flakeline doctor").exits(0).says("Every fault is available");
+    denied(&folder, "user", "flakeline doctor")
+        .exits(1)
+        .says("cannot create a user namespace")
+        .says("sudo sysctl -w user.max_user_namespaces=");
+    // As on Ubuntu 24.04, the first step works and a later one does not.
+    denied(&folder, "net", "flakeline doctor")
+        .exits(1)
+        .says("cannot create a network namespace")
+        .says("user.max_net_namespaces=");
+}
+
+fn a_fault_that_the_mode_lacks_is_refused_by_name() {
+    let folder = Folder::new();
+    for fault in [
+        "blackhole",
+        "unreachable",
+        "slow_connect,delay=1s",
+        "vanish",
+        "loss,share=1%",
+        "idle,after=1s,then=forget",
+        "dns",
+    ] {
+        let (line, name) =
+            (format!("--fault {fault} --out out -- touch 'ran-{{port}}'"), fault.split(',').next().unwrap());
+        let refusal = format!("portable mode cannot produce the fault `{name}`");
+        folder.call(&format!("flakeline exec --mode portable {line}")).exits(2).says(&refusal);
+        denied(&folder, "user", &format!("flakeline exec {line}")).exits(4).says(&refusal).says("sysctl");
+    }
+    denied(&folder, "user", "flakeline exec --mode sandbox -- true")
+        .exits(4)
+        .says("the sandbox is unavailable");
+    folder.call("flakeline exec --mode portable -- echo '{host}'").exits(2).says("write {host}:{port}");
+    assert!(!folder.path("out").exists());
+}
+
+fn portable_refusals_and_resets_are_true() {
+    let folder = Folder::new();
+    let flags =
+        "--hosts 20 --operations 1000 --concurrency 4 --seed 1 --fault refuse:5% --fault reset:5% --worker";
+    let line = |name: &str| {
+        format!("flakeline exec {flags} --out {name} -- python3 '{}' {name}.log", client("fetch_worker.py"))
+    };
+    let (portable, sandboxed) =
+        (denied(&folder, "user", &line("portable")).exits(0), folder.call(&line("sandboxed")).exits(0));
+    let logged =
+        |errno: &str| folder.read("portable.log").lines().filter(|line| line.ends_with(errno)).count() as u64;
+    assert_eq!(portable.first()["classes"], json!({"refused": logged(" 111"), "reset": logged(" 104")}));
+    assert!(logged(" 111") > 20 && portable.report["mode"] == "portable");
+    assert_eq!(portable.failures(), sandboxed.failures());
+}

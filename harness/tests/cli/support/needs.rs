@@ -1,0 +1,56 @@
+//! Prerequisites. A test that lacks one is listed as skipped, and in CI it fails.
+
+use std::collections::HashMap;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+
+use libtest_mimic::Trial;
+
+/// A command that succeeds where the prerequisite is met.
+pub type Need = &'static [&'static str];
+
+pub const SANDBOX: Need =
+    &["unshare", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--mount-proc", "true"];
+pub const IPV6: Need = &["unshare", "--map-root-user", "--net", "test", "-e", "/proc/sys/net/ipv6/conf/lo"];
+pub const PYTHON: Need = &["python3", "--version"];
+pub const CURL: Need = &["curl", "--version"];
+pub const IP: Need = &["ip", "-V"];
+pub const REDIS: Need = &["redis-server", "--version"];
+pub const DOCKER: Need = &["docker", "info"];
+pub const SCRIPT: Need = &["script", "--version"];
+
+static KNOWN: Mutex<Option<HashMap<Need, bool>>> = Mutex::new(None);
+
+fn is_met(need: Need) -> bool {
+    let try_it = || {
+        Command::new(need[0])
+            .args(&need[1..])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()
+            .is_ok_and(|status| status.success())
+    };
+    *KNOWN.lock().unwrap().get_or_insert_default().entry(need).or_insert_with(try_it)
+}
+
+pub fn trial(name: String, needs: &[Need], test: impl FnOnce() + Send + 'static) -> Trial {
+    match needs.iter().find(|need| !is_met(need)).map(|need| format!("needs `{}` to work", need.join(" "))) {
+        None => Trial::test(name, || {
+            test();
+            Ok(())
+        }),
+        Some(lack) => Trial::test(format!("{name} ({lack})"), || Err(lack.into()))
+            .with_ignored_flag(std::env::var_os("CI").is_none()),
+    }
+}
+
+/// Declares a module's tests, each with what it needs.
+#[macro_export]
+macro_rules! tests {
+    ($($test:ident: [$($need:ident),*],)*) => {
+        pub fn trials() -> Vec<libtest_mimic::Trial> {
+            let module = module_path!().trim_start_matches("cli::");
+            vec![$($crate::support::needs::trial(format!("{module}::{}", stringify!($test)), &[$($crate::support::needs::$need),*], $test)),*]
+        }
+    };
+}
