@@ -1,5 +1,8 @@
 //! Seeded draws. A draw is a hash of where it is made, so no draw depends on another or on scheduling.
 
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 use siphasher::sip::SipHasher13;
 
 /// A position in the tree of draws: start from the seed and narrow by names and numbers.
@@ -28,6 +31,11 @@ impl Key {
     /// Uniform in [0, 1).
     pub fn unit(self) -> f64 {
         (self.0 >> 11) as f64 / (1u64 << 53) as f64
+    }
+
+    /// Uniform in `range`.
+    pub fn among(self, range: &RangeInclusive<Duration>) -> Duration {
+        *range.start() + (*range.end() - *range.start()).mul_f64(self.unit())
     }
 }
 

@@ -111,10 +111,26 @@ pub enum Family {
 /// Faults that only a simulated host can produce. The engine decides them and the host acts.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Protocol {
-    Status { code: u16, retry_after: Option<Duration> },
+    Status {
+        code: u16,
+        retry_after: Option<Duration>,
+    },
     GoAway,
     ShortBody,
     NoCloseNotify,
+    /// A command starts and never ends.
+    Endless,
+    /// A command reports failure, either instead of running or `after_acting`.
+    Error {
+        exit: u32,
+        message: String,
+        after_acting: bool,
+    },
+    WsmanFault {
+        code: u32,
+        message: String,
+        after_acting: bool,
+    },
 }
 
 /// A kind of opportunity.
@@ -160,6 +176,9 @@ impl Fault {
             Self::Protocol(Protocol::GoAway) => "goaway",
             Self::Protocol(Protocol::ShortBody) => "short_body",
             Self::Protocol(Protocol::NoCloseNotify) => "no_close_notify",
+            Self::Protocol(Protocol::Endless) => "endless",
+            Self::Protocol(Protocol::Error { .. }) => "error",
+            Self::Protocol(Protocol::WsmanFault { .. }) => "wsman_fault",
         }
     }
 

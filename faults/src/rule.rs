@@ -1,6 +1,6 @@
 //! A rule is a fault and the conditions under which it fires.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use crate::address::Via;
@@ -41,6 +41,8 @@ pub struct Trigger {
     /// Whether `open_over` and `rate_over` measure the fleet rather than the host.
     pub fleet_wide: bool,
     pub follows: Option<Follows>,
+    /// How long each host takes to boot, counted from when it is first contacted. The rule fires only until then.
+    pub booting: Option<RangeInclusive<Duration>>,
 }
 
 impl Default for Trigger {
@@ -59,6 +61,7 @@ impl Default for Trigger {
             rate_over: None,
             fleet_wide: false,
             follows: None,
+            booting: None,
         }
     }
 }
@@ -69,6 +72,7 @@ impl Trigger {
         self.probability >= 1.0
             && self.first.is_none()
             && self.every.is_none()
+            && self.booting.is_none()
             && !self.watches_load()
             && !matches!(self.burst, Some(Burst::Operations { .. }))
     }
@@ -78,7 +82,10 @@ impl Trigger {
     }
 
     pub(crate) fn is_timed(&self) -> bool {
-        self.window.is_some() || self.follows.is_some() || matches!(self.burst, Some(Burst::Time { .. }))
+        self.window.is_some()
+            || self.follows.is_some()
+            || self.booting.is_some()
+            || matches!(self.burst, Some(Burst::Time { .. }))
     }
 
     pub(crate) fn covers(&self, via: Via) -> bool {

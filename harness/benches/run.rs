@@ -1,24 +1,10 @@
 //! Whole runs of the built-in client, through the binary. Each figure is the median of interleaved rounds.
 
-use std::process::Command;
+mod support;
 
-use serde_json::Value;
+use support::run;
 
 const ROUNDS: usize = 7;
-
-/// The report of the run's only variant.
-fn run(scenario: &str) -> Value {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("s.toml"), scenario).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_flakeline"));
-    let output =
-        command.args(["run", "s.toml", "--seed", "1", "--out", "out"]).current_dir(&folder).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let mut report: Value =
-        serde_json::from_slice(&std::fs::read(folder.path().join("out/report.json")).unwrap()).unwrap();
-    assert_eq!(report["variants"][0]["failures"], 0);
-    report["variants"][0].take()
-}
 
 fn scenario(hosts: u32, operations: u32, pool: bool, kinds: &[&str], rules: usize) -> String {
     let rule = |n: usize| {

@@ -62,6 +62,10 @@ pub enum Limit {
         max: u64,
         of: Count,
     },
+    ClassCount {
+        max: u64,
+        class: String,
+    },
     Latency {
         max_ms: f64,
         quantile: f64,
@@ -134,6 +138,7 @@ impl Limit {
             Self::Rate { class: None, .. } => "max_failure_rate".to_owned(),
             Self::Rate { class: Some(class), .. } => format!("max_class_rate.{class}"),
             Self::Count { of, .. } => of.key().to_owned(),
+            Self::ClassCount { class, .. } => format!("max_class_failures.{class}"),
             Self::Latency { quantile, .. } => format!("max_latency.{}", crate::text::quantile(*quantile)),
             Self::Recovery { .. } => "max_recovery".to_owned(),
             Self::PerOperation { of, .. } => of.key().to_owned(),

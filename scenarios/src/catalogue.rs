@@ -9,7 +9,14 @@ macro_rules! entries {
 }
 
 /// Each name with its text, in the order that `list` shows.
-pub const ENTRIES: &[(&str, &str)] = entries!["quickstart"];
+pub const ENTRIES: &[(&str, &str)] = entries![
+    "quickstart",
+    "winrm-fleet",
+    "controlpersist-race",
+    "runaway-task",
+    "wrong-endpoint",
+    "cold-boot"
+];
 
 /// What `init` writes.
 pub const STARTER: &str = include_str!("starter.toml");

@@ -2,7 +2,7 @@
 //! `{{name}}` gives a literal `{name}`.
 
 /// The placeholders that are filled in when the scenario runs, which params therefore cannot be called.
-pub const RUN_TIME: [&str; 13] = [
+pub const RUN_TIME: [&str; 14] = [
     "host",
     "port",
     "address",
@@ -15,6 +15,7 @@ pub const RUN_TIME: [&str; 13] = [
     "key",
     "known_hosts",
     "ssh_config",
+    "sshd_config",
     "results",
 ];
 

@@ -90,6 +90,21 @@ pub fn durations(text: &str) -> Result<RangeInclusive<Duration>, Error> {
     Ok(range)
 }
 
+/// "-6ms..-4ms", or one offset for both ends, in seconds.
+pub fn offsets(text: &str) -> Result<RangeInclusive<f64>, Error> {
+    let offset = |text: &str| match text.trim().strip_prefix('-') {
+        Some(rest) => duration(rest).map(|duration| -duration.as_secs_f64()),
+        None => duration(text.trim()).map(|duration| duration.as_secs_f64()),
+    };
+    let (start, end) = text.split_once("..").unwrap_or((text, text));
+    let range = Some(offset(start)?..=offset(end)?)
+        .filter(|range| !range.is_empty() && *range.start() > -1.0 && *range.end() < 1.0);
+    range.map_or_else(
+        || wrong(text, "an offset of less than a second", "\"50ms\", \"-5.5ms\" or \"-10ms..0s\""),
+        Ok,
+    )
+}
+
 pub fn size(text: &str) -> Result<u64, Error> {
     let parsed = quantity(text)
         .and_then(|(number, unit)| format!("{number}{unit}").parse::<bytesize::ByteSize>().ok());

@@ -14,6 +14,13 @@ const RIVALS: [&[&str]; 3] = [&CLIENT_KINDS, &SERVER_KINDS, &["gap", "rate"]];
 pub fn merge(base: &mut Node, over: &Node) -> Result<()> {
     match (&mut base.value, &over.value) {
         (Value::Table(entries), Value::Table(overrides)) => {
+            // Options belong to their stack, so they go when the client is another.
+            let is_new = |over: &Entry| {
+                entries.iter().all(|entry| entry.key != over.key || entry.node.value != over.node.value)
+            };
+            if overrides.iter().any(|over| CLIENT_KINDS.contains(&over.key.as_str()) && is_new(over)) {
+                entries.retain(|entry| entry.key != "options");
+            }
             for over in overrides {
                 let is_free_form = ["params", "files", "env", "options"].contains(&over.key.as_str());
                 match entries.iter_mut().find(|entry| entry.key == over.key) {

@@ -32,6 +32,9 @@ impl Host {
     pub(crate) fn decide(&self, chance: Chance<'_>, applies: impl Fn(&Rule) -> bool) -> Vec<RuleId> {
         let mut selected = Vec::new();
         let candidates = &self.engine.by_point[chance.point as usize];
+        if self.engine.has_boots && chance.point != Point::Outage {
+            self.slot().state.lock().booted_at.get_or_insert_with(|| self.engine.now());
+        }
         if candidates.is_empty() {
             return selected;
         }
@@ -68,6 +71,7 @@ impl Host {
             && trigger.first.is_none_or(|first| index < first)
             && trigger.every.is_none_or(|every| (total + 1).is_multiple_of(every))
             && self.is_following(loaded, state, now)
+            && self.booting_until(loaded, state).is_none_or(|until| now < until)
             && self.is_bursting(id, state, round, now)
     }
 
@@ -81,6 +85,7 @@ impl Host {
         let trigger = &loaded.rule.trigger;
         trigger.window.as_ref().is_none_or(|window| window.contains(now))
             && self.is_following(loaded, state, now)
+            && self.booting_until(loaded, state).is_none_or(|until| now < until)
             && (!matches!(trigger.burst, Some(Burst::Time { .. })) || self.is_bursting(id, state, 0, now))
     }
 
@@ -103,7 +108,10 @@ impl Host {
                 self.is_bursting(id, &mut state, 0, now);
                 state.memories[id].rare().burst.next_change()
             });
-            [window, follows, burst].into_iter().flatten().min()
+            [window, follows, burst, self.booting_until(loaded, &state).filter(|&until| until > now)]
+                .into_iter()
+                .flatten()
+                .min()
         };
         timed.filter_map(edge_of).min().unwrap_or(Duration::MAX)
     }
@@ -121,6 +129,12 @@ impl Host {
     fn is_following(&self, loaded: &Loaded, state: &mut State, now: Duration) -> bool {
         loaded.rule.trigger.follows.is_none()
             || following_until(loaded, state).is_some_and(|until| now < until)
+    }
+
+    /// Nothing for a rule that does not depend on booting. A host that nobody has contacted has yet to boot.
+    fn booting_until(&self, loaded: &Loaded, state: &State) -> Option<Duration> {
+        let takes = self.key(loaded).at(u64::MAX - 3).among(loaded.rule.trigger.booting.as_ref()?);
+        Some(state.booted_at.map_or(Duration::MAX, |start| start + takes))
     }
 
     fn is_bursting(&self, id: RuleId, state: &mut State, round: u64, now: Duration) -> bool {

@@ -46,6 +46,7 @@ pub(super) struct State {
     /// The rule that keeps the door shut for the current operation.
     pub refusal: Option<RuleId>,
     pub door_shut: bool,
+    pub booted_at: Option<std::time::Duration>,
 }
 
 /// What happened on a host during one operation.
@@ -143,6 +144,11 @@ impl Host {
             }
         }
         self.admit_operation();
+    }
+
+    /// The operations that have begun and not ended.
+    pub fn in_flight(&self) -> Vec<(u64, Touches)> {
+        self.slot().state.lock().in_flight.clone()
     }
 
     pub fn end(&self, op: u64) -> Touches {

@@ -8,12 +8,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use flakeline_faults::draw::Key;
 use flakeline_scenarios::plan::load::Pacing;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use super::pacing;
 use crate::clients::{Client, Outcome, Surroundings, Target};
 
 struct Load {
@@ -38,7 +38,10 @@ struct Lane {
 
 pub(super) async fn run(surroundings: &Rc<Surroundings>, client: &Rc<Client>) -> Result<()> {
     let setting = surroundings.setting;
-    let Some(operations) = setting.plan.load.operations else { return client.run_batch().await };
+    if let Client::Batch(batch) = &**client {
+        return batch.run().await;
+    }
+    let operations = setting.plan.load.operations.unwrap_or(0);
     let groups = client.groups() as u64;
     let concurrency = setting.plan.load.concurrency;
     let share = |group: u64| (concurrency / groups + u64::from(group < concurrency % groups)).max(1);
@@ -67,30 +70,18 @@ pub(super) async fn run(surroundings: &Rc<Surroundings>, client: &Rc<Client>) ->
 impl Load {
     async fn drive(self: Rc<Self>, lane: Rc<Lane>) -> Result<()> {
         let setting = self.surroundings.setting;
-        let gaps = Key::new(setting.job.seed).named("\0gap");
-        let mut is_first = true;
+        let mut previous = None;
         loop {
             let round = lane.next_round.replace(lane.next_round.get() + 1);
             let op = round * self.targets + lane.position;
             if op >= self.operations {
                 return Ok(());
             }
-            let (due, scheduled) = match &setting.plan.load.pacing {
-                Pacing::Rate(rate) => {
-                    let due = self.started + Duration::from_secs_f64(op as f64 / rate);
-                    (Some(due), Some(due))
-                }
-                Pacing::Gap(gap) if is_first || gap.end().is_zero() => (None, None),
-                Pacing::Gap(gap) => (
-                    Some(
-                        Instant::now()
-                            + *gap.start()
-                            + (*gap.end() - *gap.start()).mul_f64(gaps.at(op).unit()),
-                    ),
-                    None,
-                ),
+            let scheduled = match setting.plan.load.pacing {
+                Pacing::Rate(rate) => Some(self.started + Duration::from_secs_f64(op as f64 / rate)),
+                Pacing::Gap(_) => None,
             };
-            is_first = false;
+            let due = scheduled.or_else(|| pacing::due(setting, op, previous));
             if let Some(due) = due.filter(|&due| due > Instant::now()) {
                 sleep_until(due).await;
             }
@@ -98,6 +89,7 @@ impl Load {
             // Boxed, so that ten thousand waiting hosts do not each carry a client's state.
             Box::pin(self.perform(Target { op, host: lane.host, group: lane.group }, round, scheduled))
                 .await?;
+            previous = Some(Instant::now());
         }
     }
 
@@ -113,7 +105,7 @@ impl Load {
             true => self.client.perform(target, deadline).await?,
             false => Outcome::failed("timeout", "never sent: the operations before it took up all its time"),
         };
-        self.surroundings.end(target.host, target.op, start.elapsed(), outcome);
+        self.surroundings.end(&[(target.host, target.op)], start.elapsed(), outcome);
         Ok(())
     }
 }

@@ -10,6 +10,7 @@
 
 pub mod broker;
 mod load;
+pub mod pacing;
 mod reaper;
 pub mod recorder;
 mod stage;

@@ -71,6 +71,11 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
         client.finish().await;
     }
     fleet.settle().await;
+    if finished {
+        fleet.ledger.record_orphans()
+    } else {
+        surroundings.record_abandoned()
+    }
     record_tally(&fleet);
     recorder.record(&Event::End(End { finished, elapsed_ms, usage }));
     servers.stop().await;

@@ -12,11 +12,11 @@ use tokio::time::{Instant, timeout_at};
 
 use super::capture::Capture;
 use super::process::Process;
-use super::{Outcome, Surroundings, Target};
+use super::{Launch, Outcome, Surroundings, Target};
 
 pub struct Exec {
     pub surroundings: Rc<Surroundings>,
-    pub words: Vec<String>,
+    pub launch: Launch,
 }
 
 impl Exec {
@@ -28,7 +28,7 @@ impl Exec {
             ("address", fleet.address(target.host).to_string()),
             ("op", target.op.to_string()),
         ];
-        let mut command = self.surroundings.command(&self.words, &setting.plan.client.env, &values);
+        let mut command = self.launch.command(&self.surroundings, &values);
         command
             .stdin(Stdio::null())
             .envs(values.iter().map(|(name, value)| (format!("FLAKELINE_{}", name.to_uppercase()), value)));

@@ -18,6 +18,12 @@ pub(super) struct Line {
     pub error: Option<String>,
     pub class: Option<String>,
     pub warning: Option<String>,
+    /// Checked against the scenario's `warnings`.
+    pub output: Option<String>,
+    pub host: Option<String>,
+    pub task: Option<String>,
+    pub start: bool,
+    pub skipped: bool,
     pub ready: bool,
     pub versions: BTreeMap<String, String>,
 }
@@ -32,7 +38,9 @@ impl Line {
     pub fn outcome(&self, surroundings: &Surroundings) -> Outcome {
         let error = self.error.as_deref().unwrap_or("the client gave no reason");
         match (self.ok, &self.class, &self.warning) {
-            (Some(true), _, None) => Outcome::default(),
+            (Some(true), _, None) => {
+                self.output.as_deref().map(|output| surroundings.success(output)).unwrap_or_default()
+            }
             (Some(true), _, Some(warning)) => {
                 let outcome = surroundings.success(warning);
                 Outcome {

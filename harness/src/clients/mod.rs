@@ -1,11 +1,14 @@
 //! Drives the user's client, and turns what it says into outcomes.
 
+mod batch;
 mod built_in;
 pub mod capture;
 mod classify;
 mod exec;
+mod inventory;
 mod lines;
 pub mod process;
+pub mod stacks;
 mod surroundings;
 mod worker;
 
@@ -14,8 +17,11 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use flakeline_scenarios::plan::client::Kind;
+use flakeline_scenarios::plan::stacks::Style;
+use tokio::process::Command;
 use tokio::time::Instant;
 
+use self::batch::Batch;
 use self::built_in::BuiltIn;
 use self::exec::Exec;
 pub use self::surroundings::Surroundings;
@@ -50,7 +56,26 @@ impl Outcome {
     }
 }
 
+/// How to start a client's process.
+pub struct Launch {
+    words: Vec<String>,
+    env: Vec<(String, String)>,
+    /// One of our adapters, which says when it is ready.
+    is_bundled: bool,
+}
+
+impl Launch {
+    fn command(&self, surroundings: &Surroundings, values: &[(&'static str, String)]) -> Command {
+        surroundings.command(
+            &self.words,
+            &[&self.env[..], &surroundings.setting.plan.client.env].concat(),
+            values,
+        )
+    }
+}
+
 pub enum Client {
+    Batch(Rc<Batch>),
     Exec(Exec),
     Workers(Workers),
     BuiltIn(Box<BuiltIn>),
@@ -59,13 +84,20 @@ pub enum Client {
 impl Client {
     pub async fn start(surroundings: &Rc<Surroundings>) -> Result<Self> {
         let surroundings = Rc::clone(surroundings);
-        Ok(match &surroundings.setting.plan.client.kind {
-            Kind::Exec(command) => Self::Exec(Exec { words: command.words.clone(), surroundings }),
-            Kind::Worker(command) => {
-                Self::Workers(Workers::start(surroundings, command.words.clone(), false).await?)
+        let own = |words: &[String]| Launch { words: words.to_vec(), env: Vec::new(), is_bundled: false };
+        let (style, launch) = match &surroundings.setting.plan.client.kind {
+            Kind::Exec(command) => (Style::Exec, own(&command.words)),
+            Kind::Worker(command) => (Style::Worker, own(&command.words)),
+            Kind::Batch(command) => (Style::Batch, own(&command.words)),
+            Kind::Stack(stack) if stack.info.style == Style::BuiltIn => {
+                return Ok(Self::BuiltIn(BuiltIn::new(surroundings, stack)?.into()));
             }
-            Kind::Stack(stack) => Self::BuiltIn(BuiltIn::new(surroundings, stack)?.into()),
-            Kind::Batch(_) => bail!("no batch"),
+            Kind::Stack(stack) => (stack.info.style, stacks::launch(&surroundings, stack).await?),
+        };
+        Ok(match style {
+            Style::Worker => Self::Workers(Workers::start(surroundings, launch).await?),
+            Style::Batch => Self::Batch(Batch::new(surroundings, launch)),
+            Style::Exec | Style::BuiltIn => Self::Exec(Exec { surroundings, launch }),
         })
     }
 
@@ -91,11 +123,8 @@ impl Client {
             Self::Exec(exec) => Box::pin(exec.perform(target, deadline)).await,
             Self::Workers(workers) => Box::pin(workers.perform(target, deadline)).await,
             Self::BuiltIn(built_in) => built_in.perform(target, deadline).await,
+            Self::Batch(_) => bail!("a batch client starts its own operations"),
         }
-    }
-
-    pub async fn run_batch(&self) -> Result<()> {
-        bail!("no batch")
     }
 
     /// Lets long-lived processes end in their own way.

@@ -16,7 +16,7 @@ const TAG_VARIABLE: &str = "FLAKELINE_PROCESS";
 const SYSTEM_PATH: &str = ":/usr/local/sbin:/usr/sbin:/sbin";
 
 pub fn find_program(program: &str, env: &[(String, String)], directory: &Path) -> Option<PathBuf> {
-    let own = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| OsString::from(path));
+    let own = env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| OsString::from(path));
     let mut path = own.or_else(|| std::env::var_os("PATH")).unwrap_or("/usr/bin:/bin".into());
     path.push(SYSTEM_PATH);
     which::which_in(program, Some(path), directory).ok()
@@ -35,6 +35,13 @@ impl Process {
             command.env(TAG_VARIABLE, &tag).spawn().with_context(|| format!("cannot start `{program}`"))?;
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).context("the process has no id")?;
         Ok(Self { child, pid, tag })
+    }
+
+    /// As Ctrl-C does.
+    pub fn interrupt(&mut self) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            let _ = kill_process_group(self.pid, Signal::INT);
+        }
     }
 
     pub fn kill_all(&mut self) {

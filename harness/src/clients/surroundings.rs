@@ -13,9 +13,9 @@ use flakeline_reports::history::{Event, Operation, millis};
 use flakeline_scenarios::template;
 use tokio::process::Command;
 
-use super::Outcome;
 use super::classify::classify;
 use super::process::find_program;
+use super::{Outcome, inventory};
 use crate::cell::Setting;
 use crate::fleet::{Fleet, tls};
 use crate::sys;
@@ -71,6 +71,11 @@ impl Surroundings {
             this.define("ca", &path);
             this.env
                 .extend(tls::VARIABLES.map(|name| (name.to_owned(), path.to_string_lossy().into_owned())));
+        }
+        for (name, path) in inventory::write(&this)? {
+            this.define(name, &path);
+            this.env
+                .push((format!("FLAKELINE_{}", name.to_uppercase()), path.to_string_lossy().into_owned()));
         }
         for (name, text) in &setting.plan.files {
             this.write(&format!("files/{name}"), &this.fill(text, &[]))?;
@@ -137,28 +142,53 @@ impl Surroundings {
         self.fleet.engine.host(host).begin(op, round);
     }
 
-    pub fn end(&self, host: usize, op: u64, duration: Duration, outcome: Outcome) {
+    /// Records one operation. `open` has the host and the number that it began with, or those of every host if it
+    /// belongs to the whole fleet.
+    pub fn end(&self, open: &[(usize, u64)], duration: Duration, outcome: Outcome) {
         let engine = &self.fleet.engine;
-        let touches = engine.host(host).end(op);
-        let ok = outcome.class.is_none();
-        // A connection that a fault killed earlier explains a failure that nothing else does.
-        let causes = if ok || !touches.causes.is_empty() { &touches.causes } else { &touches.suspects };
-        self.setting.recorder.record(&Event::Operation(Operation {
+        let Some(&(first, op)) = open.first() else { return };
+        let mut operation = Operation {
             variant: self.setting.job.variant.as_str().into(),
             op,
-            host: self.fleet.name(host).into(),
-            ok,
+            host: if open.len() == 1 { self.fleet.name(first) } else { "*" }.into(),
+            ok: outcome.class.is_none(),
             class: outcome.class,
-            causes: causes.iter().map(|&rule| engine.rule(rule).name.clone()).collect(),
             error: outcome.message,
             warning: outcome.warning,
             task: outcome.task,
             start_ms: millis(engine.now().saturating_sub(duration)),
             duration_ms: millis(duration),
-            connections: touches.connections,
-            lookups: touches.lookups,
-            executed: self.fleet.ledger.executed(host, op),
-            bypassed: !touches.contacted && causes.is_empty(),
-        }));
+            bypassed: true,
+            ..Operation::default()
+        };
+        for &(host, op) in open {
+            let (touches, entry) = (engine.host(host).end(op), self.fleet.ledger.close_operation(host, op));
+            // A connection that a fault killed earlier explains a failure that nothing else does.
+            let rules =
+                if operation.ok || !touches.causes.is_empty() { &touches.causes } else { &touches.suspects };
+            let limits = entry.limits_hit.into_iter().filter(|_| !operation.ok);
+            for cause in rules.iter().map(|&rule| engine.rule(rule).name.as_str()).chain(limits) {
+                if operation.causes.iter().all(|other| other != cause) {
+                    operation.causes.push(cause.to_owned());
+                }
+            }
+            operation.connections += touches.connections;
+            operation.lookups += touches.lookups;
+            operation.executed = operation.executed.max(entry.executed);
+            operation.bypassed &= !touches.contacted && rules.is_empty();
+        }
+        self.setting.recorder.record(&Event::Operation(operation));
+    }
+
+    pub fn record_abandoned(&self) {
+        for host in self.fleet.engine.hosts() {
+            for (op, touches) in host.in_flight() {
+                self.setting.recorder.record(&Event::Abandoned {
+                    op,
+                    host: host.spec().name.as_str().into(),
+                    bypassed: !touches.contacted,
+                });
+            }
+        }
     }
 }

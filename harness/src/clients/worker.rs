@@ -25,7 +25,7 @@ use super::capture::Capture;
 use super::exec::hung;
 use super::lines::{self, Line};
 use super::process::Process;
-use super::{Outcome, Surroundings, Target};
+use super::{Launch, Outcome, Surroundings, Target};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,9 +34,7 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub struct Workers {
     surroundings: Rc<Surroundings>,
-    words: Vec<String>,
-    /// Whether the program says when it is ready, as the bundled adapters do.
-    says_ready: bool,
+    launch: Launch,
     slots: Vec<sync::Mutex<Option<Rc<Worker>>>>,
 }
 
@@ -62,11 +60,7 @@ struct State {
 }
 
 impl Workers {
-    pub(super) async fn start(
-        surroundings: Rc<Surroundings>,
-        words: Vec<String>,
-        says_ready: bool,
-    ) -> Result<Self> {
+    pub(super) async fn start(surroundings: Rc<Surroundings>, launch: Launch) -> Result<Self> {
         let plan = &surroundings.setting.plan;
         let most = plan
             .load
@@ -74,9 +68,12 @@ impl Workers {
             .min(surroundings.targets.len() as u64)
             .min(plan.load.operations.unwrap_or(1))
             .max(1);
+        // The bundled adapters run many operations at once, and more interpreters than cores only take longer to start.
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+        let usual = if launch.is_bundled { cores } else { most };
         let slots =
-            (0..plan.client.workers.unwrap_or(most).min(most)).map(|_| sync::Mutex::default()).collect();
-        let workers = Self { surroundings, words, says_ready, slots };
+            (0..plan.client.workers.unwrap_or(usual).min(most)).map(|_| sync::Mutex::default()).collect();
+        let workers = Self { surroundings, launch, slots };
         futures_util::future::try_join_all((0..workers.count()).map(|slot| workers.ready(slot))).await?;
         Ok(workers)
     }
@@ -95,8 +92,7 @@ impl Workers {
     }
 
     async fn spawn(&self) -> Result<Worker> {
-        let mut command =
-            self.surroundings.command(&self.words, &self.surroundings.setting.plan.client.env, &[]);
+        let mut command = self.launch.command(&self.surroundings, &[]);
         command.stdin(Stdio::piped());
         let mut process = Process::spawn(command, self.surroundings.new_tag())?;
         let child = &mut process.child;
@@ -106,7 +102,7 @@ impl Workers {
         let errors = spawn_local(Capture::follow(Arc::clone(&state.errors), errors));
         let listener = spawn_local(listen(Rc::clone(&self.surroundings), Rc::clone(&state), output, errors));
         let worker = Worker { input: child.stdin.take().into(), process: process.into(), state, listener };
-        if self.says_ready
+        if self.launch.is_bundled
             && (timeout(START_TIMEOUT, worker.state.news.notified()).await.is_err()
                 || worker.state.is_retired.get())
         {

@@ -14,6 +14,7 @@ use flakeline_scenarios::source::Source;
 use flakeline_scenarios::template;
 
 use crate::clients::process::find_program;
+use crate::clients::stacks;
 use crate::exit::{Located, log};
 use crate::sys;
 
@@ -32,6 +33,15 @@ pub fn check(scenario: &Scenario, source: &Source) -> Result<()> {
 
 fn check_plan(plan: &Plan, directory: &Path) -> diagnostic::Result<()> {
     plan.client.command().map_or(Ok(()), |command| check_program(command, &plan.client.env, directory))?;
+    if let Some(lacking) = plan
+        .requires
+        .iter()
+        .find(|required| find_program(&required.program, &plan.client.env, directory).is_none())
+    {
+        let problem = lacking.origin.problem(format!("the scenario needs the program `{}`", lacking.program));
+        return Err(problem.help(format!("install it: {}", lacking.install)));
+    }
+    plan.client.stack().map_or(Ok(()), |stack| stacks::needs::check(plan, stack, directory))?;
     for group in &plan.groups {
         match &group.server {
             Server::Command(server) => check_program(&server.command, &server.env, directory)?,

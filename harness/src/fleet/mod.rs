@@ -4,7 +4,10 @@ mod http;
 pub mod ledger;
 mod listeners;
 pub mod real;
+pub mod ssh;
 pub mod tls;
+mod winrm;
+mod work;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
@@ -33,6 +36,10 @@ pub struct Fleet {
     pub ledger: Ledger,
     /// Made if any host speaks TLS.
     pub authority: Option<Authority>,
+    /// Made if the run uses SSH.
+    pub ssh: Option<ssh::Service>,
+    /// By host, if any speaks WinRM.
+    shells: Vec<winrm::Shells>,
     /// Each host's group.
     groups: Vec<usize>,
     /// Where each group's real server listens.
@@ -57,11 +64,11 @@ impl Fleet {
             setting.recorder.observe(at, event)
         });
         let hosts = engine.hosts().len();
-        let needs_tls = plan.groups.iter().any(|group| group.server.kind() == "https");
+        let serves = |kind: &str| plan.groups.iter().any(|group| group.server.kind() == kind);
         let fleet = Arc::new(Self {
             setting,
             ledger: Ledger::new(setting, hosts),
-            authority: needs_tls.then(|| Authority::new(hosts, !setting.is_sandboxed())).transpose()?,
+            authority: serves("https").then(|| Authority::new(hosts, !setting.is_sandboxed())).transpose()?,
             groups: plan
                 .groups
                 .iter()
@@ -69,6 +76,8 @@ impl Fleet {
                 .flat_map(|(position, group)| vec![position; group.names.len()])
                 .collect(),
             backends: real::addresses(setting)?,
+            ssh: plan.uses_ssh().then(|| ssh::Service::new(hosts)).transpose()?,
+            shells: (0..if serves("winrm") { hosts } else { 0 }).map(|_| Default::default()).collect(),
             portable: OnceLock::new(),
             engine,
         });
@@ -79,6 +88,10 @@ impl Fleet {
         }
         tokio::spawn(Arc::clone(&fleet.engine).keep_time());
         Ok(fleet)
+    }
+
+    pub fn group(&self, host: usize) -> usize {
+        self.groups[host]
     }
 
     pub fn server(&self, host: usize) -> &'static Server {
@@ -123,6 +136,12 @@ impl Fleet {
             Server::Echo => self.simulate(host, via, client, Framing::Turns, |_, stream| echo(stream)),
             Server::Http(http) => self.simulate(host, via, client, Framing::Announced, |link, stream| {
                 http::serve(fleet, http, link, stream)
+            }),
+            Server::Ssh(ssh) => self.simulate(host, via, client, Framing::Announced, |link, stream| {
+                ssh::serve(fleet, ssh, link, stream)
+            }),
+            Server::Winrm(winrm) => self.simulate(host, via, client, Framing::Announced, |link, stream| {
+                winrm::serve(fleet, winrm, link, stream)
             }),
             Server::Upstream(_) | Server::Command(_) | Server::Container(_) => {
                 let group = self.groups[host.index()];

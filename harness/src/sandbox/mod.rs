@@ -4,6 +4,7 @@
 mod mounts;
 mod network;
 mod remedy;
+mod user;
 
 use std::fs;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -17,7 +18,11 @@ use rustix::thread::UnshareFlags;
 
 pub use self::network::{has_ipv6, set_up_network};
 pub use self::remedy::remedy;
+pub use self::user::user_name;
 use crate::sys;
+
+/// In the scratch folder. In the sandbox it is also the system-wide configuration, so a plain `ssh` finds it.
+pub const SSH_CONFIG: &str = "ssh/config";
 
 /// It has no dot, or resolvers would take the rest for a search domain.
 const HOSTNAME: &str = "flakeline";
@@ -26,12 +31,8 @@ const HOSTNAME: &str = "flakeline";
 pub fn enter_user_namespace() -> Result<()> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     sys::unshare(UnshareFlags::NEWUSER).context("cannot create a user namespace")?;
-    // The user keeps their own id. As root, `ssh` would read root's home.
-    for (file, text) in [
-        ("setgroups", "deny".to_owned()),
-        ("uid_map", format!("{user} {user} 1")),
-        ("gid_map", format!("{group} {group} 1")),
-    ] {
+    let map = |id: u32| format!("{} {id} 1", user::inside(id));
+    for (file, text) in [("setgroups", "deny".to_owned()), ("uid_map", map(user)), ("gid_map", map(group))] {
         fs::write(Path::new("/proc/self").join(file), text)
             .context("cannot map the user into a user namespace")?;
     }

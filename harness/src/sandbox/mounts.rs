@@ -1,6 +1,7 @@
 //! The files that clients see differently in the sandbox.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -12,7 +13,7 @@ use rustix::mount::{
     open_tree,
 };
 
-use super::HOSTNAME;
+use super::{HOSTNAME, SSH_CONFIG, user};
 
 /// Daemons that answer look-ups over Unix sockets, from outside the sandbox.
 const HIDDEN: [&str; 4] = ["/run/nscd", "/var/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon"];
@@ -40,6 +41,9 @@ pub(super) fn set_up(plan: &Plan, scratch: &Path) -> Result<()> {
     replace("/etc/resolv.conf", &resolv, scratch)?;
     replace("/etc/hosts", &format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"), scratch)?;
     replace("/etc/nsswitch.conf", &nsswitch.collect::<Vec<_>>().join("\n"), scratch)?;
+    replace("/etc/passwd", &user::passwd(), scratch)?;
+    replace("/etc/group", &user::group(), scratch)?;
+    set_up_ssh(plan, scratch)?;
     for folder in HIDDEN.into_iter().filter(|folder| Path::new(folder).is_dir()) {
         mount("tmpfs", folder, "tmpfs", MountFlags::RDONLY, None)
             .with_context(|| format!("cannot hide {folder}"))?;
@@ -47,14 +51,41 @@ pub(super) fn set_up(plan: &Plan, scratch: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Mounts `text` over `target`, if that exists. A symbolic link is covered, not followed, so it may dangle.
+fn set_up_ssh(plan: &Plan, scratch: &Path) -> Result<()> {
+    // Root's files seem to belong to nobody here, and `ssh` rejects an included file that does.
+    for entry in fs::read_dir("/etc/ssh/ssh_config.d").into_iter().flatten().flatten() {
+        if let (Some(path), Ok(text)) = (entry.path().to_str(), fs::read_to_string(entry.path())) {
+            replace(path, &text, scratch)?;
+        }
+    }
+    if !plan.uses_ssh() {
+        return Ok(());
+    }
+    // It is filled in once the keys exist.
+    let config = scratch.join(SSH_CONFIG);
+    config.parent().map_or(Ok(()), fs::create_dir_all)?;
+    cover("/etc/ssh/ssh_config", "", &config)?;
+    if let Some(own) = std::env::home_dir().map(|home| home.join(".ssh")).filter(|own| own.is_dir()) {
+        mount("tmpfs", &own, "tmpfs", MountFlags::empty(), c"mode=700")
+            .with_context(|| format!("cannot hide {}", own.display()))?;
+    }
+    Ok(())
+}
+
 fn replace(target: &str, text: &str, scratch: &Path) -> Result<()> {
+    cover(target, text, &scratch.join(target.replace('/', "_")))
+}
+
+/// Writes `text` to `copy` and mounts that over `target`, if that exists. A symbolic link is covered, not followed,
+/// so it may dangle.
+fn cover(target: &str, text: &str, copy: &Path) -> Result<()> {
     if fs::symlink_metadata(target).is_err() {
         return Ok(());
     }
-    let copy = scratch.join(target.replace('/', "_"));
-    fs::write(&copy, text).with_context(|| format!("cannot write {}", copy.display()))?;
-    let tree = open_tree(CWD, &copy, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC);
+    let written =
+        fs::write(copy, text).and_then(|()| fs::set_permissions(copy, fs::Permissions::from_mode(0o644)));
+    written.with_context(|| format!("cannot write {}", copy.display()))?;
+    let tree = open_tree(CWD, copy, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC);
     let moved =
         tree.and_then(|tree| move_mount(tree, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH));
     moved.with_context(|| format!("cannot mount over {target}"))

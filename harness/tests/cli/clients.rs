@@ -5,6 +5,8 @@ use serde_json::json;
 use crate::support::{Folder, Ran, marker, processes_with};
 
 crate::tests! {
+    a_batch_reports_through_lines_or_its_exit_status: [CURL],
+    a_missing_library_comes_with_its_install_command: [PYTHON],
     placeholders_reach_the_client_as_plain_words: [SANDBOX],
     each_way_to_end_has_its_class: [],
     a_hung_client_is_killed_with_its_descendants: [SANDBOX],
@@ -131,4 +133,41 @@ fn a_misbehaving_worker_is_restarted_and_cannot_corrupt_the_counts() {
             .map(|(op, class)| (op, json!(class)))
     );
     assert_eq!(ran.says("out of cheese").says("debug: hello").says("was restarted").count("operations"), 12);
+}
+
+fn a_batch_reports_through_lines_or_its_exit_status() {
+    let run = |body: &str| {
+        let script = format!(
+            "while read name host port rest; do url=http://${{host#*=}}:${{port#*=}}/; {body}; done < \"$0\""
+        );
+        let rules = crate::support::faults(&["kind = 'reset', hosts = 'host-2.*'"]);
+        let client = json!(["sh", "-ec", script, "{inventory}"]);
+        Folder::new().run(&format!("{rules}hosts = [{{ count = 3, serve = 'http' }}]\nclient = {{ batch = {client}, timeout = '5s' }}"), "")
+    };
+    let lines = run(r#"echo noise; curl -sfo /dev/null $url && ok=true || ok=false; echo "{\"host\":\"$name\",\"ok\":$ok}""#).exits(0);
+    assert_eq!(
+        (lines.count("operations"), lines.failures()),
+        (3, vec![(1, json!("other"), json!(["reset"]))])
+    );
+    let status = run("curl -fsS $url").exits(0);
+    assert_eq!(
+        (status.count("operations"), status.failures()),
+        (1, vec![(0, json!("reset"), json!(["reset"]))])
+    );
+    assert_eq!(run("curl -sS $url; sleep 600").count("classes/hung"), 1);
+}
+
+fn a_missing_library_comes_with_its_install_command() {
+    let folder = Folder::new();
+    folder.call("python3 -m venv --without-pip bare").exits(0);
+    let scenario = |client: &str| format!("hosts = [{{ serve = 'winrm' }}]\nclient = {{ {client} }}");
+    folder
+        .run(&scenario("stack = 'pywinrm', options.python = 'bare/bin/python'"), "")
+        .exits(2)
+        .says("bare/bin/python -m pip install pywinrm");
+    folder
+        .run(&scenario("stack = 'ansible', env.PATH = 'bare/bin'"), "")
+        .exits(2)
+        .says("pip install ansible");
+    folder.call("flakeline run controlpersist-race --set old_ssh=absent").exits(2).says("openssh=8.7p1");
 }

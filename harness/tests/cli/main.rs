@@ -2,6 +2,7 @@
 
 mod support;
 
+mod catalogue;
 mod clients;
 mod connecting;
 mod dns;
@@ -11,12 +12,15 @@ mod lifetime;
 mod modes;
 mod rates;
 mod servers;
+mod ssh;
 mod streams;
+mod winrm;
 
 use libtest_mimic::Arguments;
 
 fn main() {
     let trials = [
+        catalogue::trials(),
         clients::trials(),
         connecting::trials(),
         dns::trials(),
@@ -26,7 +30,9 @@ fn main() {
         modes::trials(),
         rates::trials(),
         servers::trials(),
+        ssh::trials(),
         streams::trials(),
+        winrm::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }

@@ -23,6 +23,12 @@ pub enum Event<'a> {
     Start(Start),
     #[serde(borrow)]
     Operation(Operation<'a>),
+    /// The run stopped with this operation in flight, so it counts neither way.
+    Abandoned {
+        op: u64,
+        host: Cow<'a, str>,
+        bypassed: bool,
+    },
     /// A rule took effect.
     Fault {
         rule: Cow<'a, str>,

@@ -14,15 +14,15 @@ type Finding = (Verdict, String, Option<u64>);
 
 pub(super) fn check(limit: &Limit, variant: &VariantTally) -> Check {
     let within = |is_within: bool| if is_within { Verdict::Pass } else { Verdict::Fail };
+    let counting =
+        |seen: u64, max: u64| (count(max), (within(seen <= max), format!("counted {}", count(seen)), None));
     let (limit_text, (verdict, detail, more_operations)) = match limit {
         Limit::Rate { max, class } => match variant.sequential(class.as_deref()) {
             Some(test) => (percent(*max), sequential(test, variant)),
             None => (percent(*max), fixed_rate(*max, class.as_deref(), variant)),
         },
-        Limit::Count { max, of } => {
-            let seen = variant.count(*of);
-            (count(*max), (within(seen <= *max), format!("counted {}", count(seen)), None))
-        }
+        Limit::Count { max, of } => counting(variant.count(*of), *max),
+        Limit::ClassCount { max, class } => counting(variant.total(Some(class)).failures, *max),
         Limit::Latency { max_ms, quantile } => (duration(*max_ms), latency(*max_ms, *quantile, variant)),
         Limit::Recovery { max_ms } => (duration(*max_ms), recovery(*max_ms, variant)),
         Limit::PerOperation { max, of } => {

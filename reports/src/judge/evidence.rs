@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::gate::Unit;
+use crate::gate::{Count, Limit, Unit};
 use crate::report::Rate;
 use crate::stats::rate::looks_clustered;
 use crate::tally::{RunTally, Tally, VariantTally};
@@ -50,6 +50,8 @@ pub(super) fn made_contact(variant: &VariantTally) -> bool {
 pub(super) fn never_contacted(variant: &VariantTally) -> Vec<&str> {
     let mut hosts: Vec<&str> =
         variant.hosts().filter(|(_, host)| !host.was_contacted).map(|(name, _)| name.as_str()).collect();
+    let is_unknown = |name: &&String| variant.runs.iter().all(|run| !run.hosts.contains_key(*name));
+    hosts.extend(variant.counts.abandoned_hosts.counts.keys().filter(is_unknown).map(String::as_str));
     hosts.sort_by_key(|name| (name.len(), *name));
     hosts.dedup();
     hosts
@@ -64,7 +66,10 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         ];
     }
     if counts.operations == 0 {
-        return Vec::from_iter((!variant.runs.is_empty()).then(|| "No operation ran to its end.".to_owned()));
+        return Vec::from_iter(
+            (!variant.runs.is_empty() && !variant.is_decided())
+                .then(|| "No operation ran to its end.".to_owned()),
+        );
     }
     let advice = "The client must connect to the {host} and {port} that each operation gives it, and through no proxy.";
     if !made_contact(variant) {
@@ -91,6 +96,17 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         doubts.push(format!(
             "The fault `{}` had no opportunity to fire, so the traffic bypassed it. {why}",
             fault.name
+        ));
+    }
+    let needs_ledger =
+        |limit: &Limit| matches!(limit, Limit::Count { of: Count::Duplicates | Count::FailedButApplied, .. });
+    if let Some(limit) =
+        variant.header.gate.limits.iter().find(|limit| needs_ledger(limit) && counts.executions == 0)
+    {
+        let advice = "Only simulated hosts keep one, and an HTTP request must carry ?op={op}.";
+        doubts.push(format!(
+            "No ledger saw any operation executed, so {} was not tested. {advice}",
+            limit.key()
         ));
     }
     doubts

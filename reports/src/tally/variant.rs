@@ -64,6 +64,9 @@ pub struct Counts {
     pub unexplained: u64,
     pub failed_but_applied: u64,
     pub bypassed_successes: u64,
+    pub executions: u64,
+    /// Hosts that had seen no traffic when their operation was cut short.
+    pub abandoned_hosts: Counter,
     pub connections: u64,
     pub lookups: u64,
     pub warnings: Counter,
@@ -110,6 +113,8 @@ impl VariantTally {
             }
             Event::Duplicate { host, work, .. } => self.counts.duplicates.add(&format!("{work} on {host}")),
             Event::Orphan { host, what } => self.counts.orphans.add(&format!("{what} on {host}")),
+            Event::Abandoned { host, bypassed: true, .. } => self.counts.abandoned_hosts.add(host),
+            Event::Abandoned { .. } => {}
             Event::Tally { opportunities } => {
                 for (rule, count) in opportunities {
                     self.fault(rule)
@@ -150,6 +155,7 @@ impl VariantTally {
         let failed = u64::from(!operation.ok);
         let counts = &mut self.counts;
         counts.operations += 1;
+        counts.executions += u64::from(operation.executed);
         counts.connections += u64::from(operation.connections);
         counts.lookups += u64::from(operation.lookups);
         counts.bypassed_successes += u64::from(operation.ok && operation.bypassed);
@@ -295,6 +301,9 @@ impl VariantTally {
         let final_verdict = |limit: &Limit| match limit {
             Limit::Rate { class, .. } => self.sequential(class.as_deref())?.verdict,
             Limit::Count { max, of } => (self.count(*of) > *max).then_some(Verdict::Fail),
+            Limit::ClassCount { max, class } => {
+                (self.total(Some(class)).failures > *max).then_some(Verdict::Fail)
+            }
             _ => None,
         };
         gate.stop_early

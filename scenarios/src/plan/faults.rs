@@ -50,6 +50,9 @@ const KINDS: &[(&str, (&[&str], Reader))] = &[
     ("goaway", (&[], |_| Ok(Fault::Protocol(Protocol::GoAway)))),
     ("short_body", (&[], |_| Ok(Fault::Protocol(Protocol::ShortBody)))),
     ("no_close_notify", (&[], |_| Ok(Fault::Protocol(Protocol::NoCloseNotify)))),
+    ("endless", (&[], |_| Ok(Fault::Protocol(Protocol::Endless)))),
+    ("error", (&["exit", "message", "at"], error)),
+    ("wsman_fault", (&["code", "message", "at"], wsman_fault)),
 ];
 
 pub(super) fn read(node: &Node, groups: &[Group]) -> Result<Vec<(Rule, Origin)>> {
@@ -193,4 +196,26 @@ fn status(table: &Table<'_>) -> Result<Fault> {
     }
     let code = table.get("code", read::count(200..=599))?.unwrap_or(503) as u16;
     Ok(Fault::Protocol(Protocol::Status { code, retry_after }))
+}
+
+fn is_after_acting(table: &Table<'_>) -> Result<bool> {
+    Ok(table.get("at", read::choice(&[("request", false), ("response", true)]))?.unwrap_or(false))
+}
+
+fn error(table: &Table<'_>) -> Result<Fault> {
+    Ok(Fault::Protocol(Protocol::Error {
+        exit: table.get("exit", read::count(1..=255))?.unwrap_or(1) as u32,
+        message: table.get("message", read::text)?.unwrap_or("The command failed.".to_owned()),
+        after_acting: is_after_acting(table)?,
+    }))
+}
+
+fn wsman_fault(table: &Table<'_>) -> Result<Fault> {
+    Ok(Fault::Protocol(Protocol::WsmanFault {
+        code: table.need("code", "2150859173", read::count(0..=u32::MAX.into()))? as u32,
+        message: table
+            .get("message", read::text)?
+            .unwrap_or("The WS-Management service cannot process the request.".to_owned()),
+        after_acting: is_after_acting(table)?,
+    }))
 }

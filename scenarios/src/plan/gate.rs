@@ -11,8 +11,15 @@ use crate::read::{self, Table};
 use crate::tree::{Entry, Node};
 use crate::units;
 
-const KEYS: [&str; 6] =
-    ["max_failure_rate", "max_class_rate", "max_latency", "max_recovery", "unit", "stop_early"];
+const KEYS: [&str; 7] = [
+    "max_failure_rate",
+    "max_class_rate",
+    "max_class_failures",
+    "max_latency",
+    "max_recovery",
+    "unit",
+    "stop_early",
+];
 const TRAFFIC: [Traffic; 2] = [Traffic::Connections, Traffic::Lookups];
 
 pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<Gate> {
@@ -22,6 +29,8 @@ pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<Gate>
         &[&KEYS[..], &Count::ALL.map(Count::key), &TRAFFIC.map(Traffic::key)].concat(),
     )?;
     let stop_early = table.get("stop_early", read::boolean)?.unwrap_or(false);
+    let classes: Vec<&str> =
+        CLASSES.into_iter().chain(client.classes.iter().map(|(name, _)| name.as_str())).collect();
     let mut limits = Vec::new();
     for Entry { key, node, origin } in table.entries {
         if let Some(of) = Count::ALL.into_iter().find(|count| count.key() == key) {
@@ -33,10 +42,18 @@ pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<Gate>
         match key.as_str() {
             "max_failure_rate" => limits.push(Limit::Rate { max: rate(node, stop_early)?, class: None }),
             "max_class_rate" => {
-                let classes: Vec<&str> =
-                    CLASSES.into_iter().chain(client.classes.iter().map(|(name, _)| name.as_str())).collect();
                 for Entry { key, node, .. } in Table::with_keys(node, "`max_class_rate`", &classes)?.entries {
                     limits.push(Limit::Rate { max: rate(node, stop_early)?, class: Some(key.clone()) });
+                }
+            }
+            "max_class_failures" => {
+                for Entry { key, node, .. } in
+                    Table::with_keys(node, "`max_class_failures`", &classes)?.entries
+                {
+                    limits.push(Limit::ClassCount {
+                        max: read::count(0..=u64::MAX)(node)?,
+                        class: key.clone(),
+                    });
                 }
             }
             "max_latency" => {
@@ -108,6 +125,7 @@ fn unit_of(rule: &Rule) -> Unit {
     } else if trigger.hosts != Hosts::All
         || trigger.burst.is_some()
         || trigger.follows.is_some()
+        || trigger.booting.is_some()
         || trigger.watches_load()
         || outlasts_operation
     {

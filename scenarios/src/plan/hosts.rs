@@ -9,6 +9,7 @@ use flakeline_faults::fault::Family;
 use regex::Regex;
 
 use super::Command;
+use super::shell::{self, Script, Ssh, Winrm};
 use crate::diagnostic::{Origin, Result};
 use crate::read::{self, Table};
 use crate::template;
@@ -16,8 +17,15 @@ use crate::tree::Node;
 
 pub(crate) const SERVERS: [&str; 4] = ["serve", "upstream", "command", "container"];
 const COMMON: [&str; 6] = ["name", "count", "port", "addresses", "ttl", "target"];
-const HTTP_KEYS: [&str; 2] = ["takes", "http2"];
-const REAL_KEYS: [&str; 3] = ["env", "ready_timeout", "ready_log"];
+/// The keys that only some kinds of server have.
+const SPECIAL: [(&[&str], &[&str]); 6] = [
+    (&["takes"], &["http", "https", "ssh", "winrm"]),
+    (&["http2"], &["http", "https"]),
+    (&["script", "user", "password"], &["ssh", "winrm"]),
+    (&["max_startups", "max_sessions"], &["ssh"]),
+    (&["max_shells", "max_operations"], &["winrm"]),
+    (&["env", "ready_timeout", "ready_log"], &["command", "container"]),
+];
 pub(super) const FAMILIES: [(&str, Family); 2] = [("ipv4", Family::Ipv4), ("ipv6", Family::Ipv6)];
 
 /// Hosts that differ only in their name and address.
@@ -37,6 +45,8 @@ pub struct Group {
 pub enum Server {
     Echo,
     Http(Http),
+    Ssh(Ssh),
+    Winrm(Winrm),
     /// `host:port`, outside the sandbox.
     Upstream(String),
     Command(Process),
@@ -87,9 +97,19 @@ impl Server {
             Self::Echo => "echo",
             Self::Http(Http { is_tls: false, .. }) => "http",
             Self::Http(Http { is_tls: true, .. }) => "https",
+            Self::Ssh(_) => "ssh",
+            Self::Winrm(_) => "winrm",
             Self::Upstream(_) => "upstream",
             Self::Command(_) => "command",
             Self::Container(_) => "container",
+        }
+    }
+
+    /// Of a host that takes commands.
+    pub fn script(&self) -> Option<&Script> {
+        match self {
+            Self::Ssh(Ssh { script, .. }) | Self::Winrm(Winrm { script, .. }) => Some(script),
+            _ => None,
         }
     }
 
@@ -130,14 +150,11 @@ pub(super) fn read(node: &Node) -> Result<Vec<Group>> {
 }
 
 fn read_group(node: &Node) -> Result<Group> {
-    let table =
-        Table::with_keys(node, "[[hosts]]", &[&COMMON[..], &SERVERS, &HTTP_KEYS, &REAL_KEYS].concat())?;
+    let keys = [&COMMON[..], &SERVERS, &SPECIAL.map(|(keys, _)| keys).concat()].concat();
+    let table = Table::with_keys(node, "[[hosts]]", &keys)?;
     let (server, usual_port) = read_server(&table)?;
-    if !matches!(server, Server::Http(_)) {
-        table.forbid(&HTTP_KEYS, "is for http and https hosts")?;
-    }
-    if !matches!(server, Server::Command(_) | Server::Container(_)) {
-        table.forbid(&REAL_KEYS, "is for a `command` or a `container`")?;
+    for (keys, kinds) in SPECIAL.iter().filter(|(_, kinds)| !kinds.contains(&server.kind())) {
+        table.forbid(keys, &format!("is only for hosts of these kinds: {}", kinds.join(", ")))?;
     }
     let port = match usual_port {
         Some(usual) => table.get("port", read::port)?.unwrap_or(usual),
@@ -212,9 +229,14 @@ fn read_server(table: &Table<'_>) -> Result<(Server, Option<u16>)> {
     };
     Ok(match entry.key.as_str() {
         "serve" => {
-            let port = read::choice(&[("echo", 7), ("http", 80), ("https", 443)])(node)?;
+            let port =
+                read::choice(&[("echo", 7), ("http", 80), ("https", 443), ("ssh", 22), ("winrm", 5985)])(
+                    node,
+                )?;
             let server = match port {
                 7 => Server::Echo,
+                22 => Server::Ssh(shell::read_ssh(table)?),
+                5985 => Server::Winrm(shell::read_winrm(table)?),
                 _ => Server::Http(Http {
                     is_tls: port == 443,
                     offers_http2: table.get("http2", read::boolean)?.unwrap_or(true),

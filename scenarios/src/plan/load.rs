@@ -10,7 +10,7 @@ use crate::read::{self, Table};
 use crate::tree::Node;
 use crate::units;
 
-const KEYS: [&str; 5] = ["operations", "concurrency", "per_host", "gap", "rate"];
+const KEYS: [&str; 6] = ["operations", "concurrency", "per_host", "gap", "align", "rate"];
 pub const MOST_OPERATIONS: u64 = 10_000_000_000;
 const MOST_IN_FLIGHT: u64 = 100_000;
 
@@ -22,6 +22,9 @@ pub struct Load {
     /// How many operations one host may have in flight.
     pub per_host: u64,
     pub pacing: Pacing,
+    /// Seconds from a whole second of the boot clock, at which each operation starts. A gap then counts from the
+    /// whole second in which the last operation ended, as OpenSSH counts `ControlPersist`.
+    pub align: Option<RangeInclusive<f64>>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,11 +39,12 @@ pub(super) fn read(node: &Node, groups: &[Group], client: &Client) -> Result<Loa
     let table = Table::with_keys(node, "[load]", &KEYS)?;
     if client.is_batch() {
         table.forbid(
-            &["operations", "per_host", "gap", "rate"],
+            &["operations", "per_host", "rate"],
             "does not apply to a batch client, which decides its own load",
         )?;
     }
     table.one_of(&["gap", "rate"])?;
+    table.one_of(&["align", "rate"])?;
     let hosts: u64 =
         groups.iter().filter(|group| group.is_target).map(|group| group.names.len() as u64).sum();
     let operations = table.get("operations", read::count(1..=MOST_OPERATIONS))?.unwrap_or(hosts.max(1000));
@@ -61,5 +65,6 @@ pub(super) fn read(node: &Node, groups: &[Group], client: &Client) -> Result<Loa
         concurrency: concurrency.min(hosts * per_host),
         per_host,
         pacing,
+        align: table.get("align", read::unit(units::offsets))?,
     })
 }

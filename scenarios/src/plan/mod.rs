@@ -7,6 +7,7 @@ pub mod hosts;
 pub mod load;
 pub mod network;
 pub mod portable;
+pub mod shell;
 pub mod stacks;
 mod trigger;
 
@@ -27,8 +28,8 @@ use crate::read::{self, Table};
 use crate::template;
 use crate::tree::{Node, Value};
 
-pub(crate) const SECTIONS: [&str; 8] =
-    ["hosts", "client", "load", "faults", "gate", "resolver", "kernel", "files"];
+pub(crate) const SECTIONS: [&str; 9] =
+    ["hosts", "client", "load", "faults", "gate", "resolver", "kernel", "files", "requires"];
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -43,6 +44,26 @@ pub struct Plan {
     pub network: Network,
     /// Names and contents of the files that `{files}` holds.
     pub files: Vec<(String, String)>,
+    pub requires: Vec<Requirement>,
+}
+
+/// A program that the scenario needs, and the command that installs it.
+#[derive(Clone, Debug)]
+pub struct Requirement {
+    pub program: String,
+    pub install: String,
+    pub origin: Origin,
+}
+
+impl Requirement {
+    fn read(node: &Node) -> Result<Self> {
+        let table = Table::with_keys(node, "[[requires]]", &["program", "install"])?;
+        Ok(Self {
+            program: table.need("program", "\"nginx\"", read::text)?,
+            install: table.need("install", "\"sudo apt-get install nginx\"", read::text)?,
+            origin: table.origin_of("program").clone(),
+        })
+    }
 }
 
 /// A program and its arguments. No shell sees them.
@@ -91,6 +112,7 @@ impl Plan {
             gate_origin: section("gate").origin.clone(),
             network: network::read(top.node("resolver"), top.node("kernel"))?,
             files: read_files(section("files"))?,
+            requires: top.get("requires", read::list(Requirement::read))?.unwrap_or_default(),
             groups,
             client,
             load,
@@ -112,7 +134,21 @@ impl Plan {
     }
 
     pub fn keying(&self) -> Keying {
-        if self.load.per_host == 1 && !self.client.is_batch() { Keying::Operation } else { Keying::Host }
+        // The bundled batch adapters wait for us at each operation's start and end, so their operations are visible.
+        if self.load.per_host == 1 && !matches!(self.client.kind, client::Kind::Batch(_)) {
+            Keying::Operation
+        } else {
+            Keying::Host
+        }
+    }
+
+    /// Whether the run needs SSH keys and configuration.
+    pub fn uses_ssh(&self) -> bool {
+        self.groups.iter().any(|group| group.server.kind() == "ssh")
+            || self.client.stack().is_some_and(|stack| stack.info.speaks.contains(&"ssh"))
+            || self.commands().any(|command| {
+                ["key", "known_hosts", "ssh_config", "sshd_config"].iter().any(|name| command.mentions(name))
+            })
     }
 
     /// The client's command and those of the servers.

@@ -3,6 +3,7 @@
 use flakeline_faults::engine::Keying;
 use flakeline_faults::fault::{Family, Fault, Reply};
 use flakeline_faults::rule::Rule;
+use flakeline_reports::gate::{Count, Limit, Traffic};
 
 use super::Plan;
 use super::client::Kind;
@@ -50,7 +51,19 @@ pub fn obstacle(plan: &Plan) -> Option<Diagnostic> {
         _ => None,
     }
     };
-    rules.or_else(addresses).or_else(network).or_else(backends).or_else(port)
+    let blind_gate = || {
+        let limit = plan.gate.limits.iter().find(|limit| match limit {
+            Limit::Count { of: Count::Strays, .. } | Limit::PerOperation { of: Traffic::Lookups, .. } => {
+                !plan.client.is_built_in()
+            }
+            _ => false,
+        })?;
+        Some(plan.gate_origin.problem(format!(
+            "portable mode cannot see this client's look-ups and strays, so it cannot judge {}",
+            limit.key()
+        )))
+    };
+    rules.or_else(blind_gate).or_else(addresses).or_else(network).or_else(backends).or_else(port)
 }
 
 fn why_not(rule: &Rule, plan: &Plan) -> Option<&'static str> {

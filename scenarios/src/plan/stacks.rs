@@ -38,6 +38,10 @@ pub struct Info {
     pub style: Style,
     /// The kinds of simulated host that it can talk to, the usual one first.
     pub speaks: &'static [&'static str],
+    /// The programs that it runs, each with the command that installs it.
+    pub programs: &'static [(&'static str, &'static str)],
+    /// The Python modules that it imports, each with its package.
+    pub modules: &'static [(&'static str, &'static str)],
     /// In groups, so that stacks can share them.
     pub options: &'static [&'static [(&'static str, Type)]],
 }
@@ -55,22 +59,107 @@ const POOL_IDLE: &[(&str, Type)] = &[("pool_idle", Type::Duration)];
 const KEEPALIVE: &[(&str, Type)] = &[("keepalive", Type::Duration)];
 const HTTP_VERSION: &[(&str, Type)] = &[("http", Type::Choice(&["1.1", "2"]))];
 
-pub const STACKS: &[Info] = &[Info {
-    name: "hyper",
-    style: Style::BuiltIn,
+const PYTHON: &[(&str, Type)] = &[("python", Type::Text)];
+const COMMAND: &[(&str, Type)] =
+    &[("command", Type::Text), ("timeout", Type::Duration), ("retries", Type::Count)];
+const SSH: (&str, &str) = ("ssh", "sudo apt-get install openssh-client");
+
+const WORKER: Info = Info {
+    name: "",
+    style: Style::Worker,
     speaks: &["http", "https"],
-    options: &[
-        HTTP,
-        POOL_IDLE,
-        KEEPALIVE,
-        HTTP_VERSION,
-        &[
-            ("backoff", Type::Duration),
-            ("retry", Type::Choice(&["any", "unprocessed"])),
-            ("ping", Type::Duration),
+    programs: &[],
+    modules: &[],
+    options: &[],
+};
+
+pub const STACKS: &[Info] = &[
+    Info {
+        name: "hyper",
+        style: Style::BuiltIn,
+        options: &[
+            HTTP,
+            POOL_IDLE,
+            KEEPALIVE,
+            HTTP_VERSION,
+            &[
+                ("backoff", Type::Duration),
+                ("retry", Type::Choice(&["any", "unprocessed"])),
+                ("ping", Type::Duration),
+            ],
         ],
-    ],
-}];
+        ..WORKER
+    },
+    Info {
+        name: "ansible",
+        style: Style::Batch,
+        speaks: &["ssh", "winrm"],
+        programs: &[("ansible-playbook", "pip install ansible")],
+        options: &[&[
+            ("playbook", Type::Text),
+            ("connection", Type::Choice(&["ssh", "winrm", "psrp"])),
+            ("forks", Type::Count),
+            ("vars", Type::Table),
+            ("groups", Type::Words),
+            ("args", Type::Words),
+        ]],
+        ..WORKER
+    },
+    Info {
+        name: "openssh",
+        style: Style::Exec,
+        speaks: &["ssh"],
+        programs: &[SSH],
+        options: &[&[
+            ("program", Type::Text),
+            ("command", Type::Text),
+            ("control_persist", Type::Duration),
+            ("args", Type::Words),
+        ]],
+        ..WORKER
+    },
+    Info {
+        name: "paramiko",
+        speaks: &["ssh"],
+        modules: &[("paramiko", "paramiko")],
+        options: &[PYTHON, COMMAND, KEEPALIVE, &[("pool", Type::Flag)]],
+        ..WORKER
+    },
+    Info {
+        name: "pywinrm",
+        speaks: &["winrm"],
+        modules: &[("winrm", "pywinrm")],
+        options: &[PYTHON, COMMAND],
+        ..WORKER
+    },
+    Info {
+        name: "pypsrp",
+        speaks: &["winrm"],
+        modules: &[("pypsrp", "pypsrp")],
+        options: &[
+            PYTHON,
+            COMMAND,
+            &[("reconnection_retries", Type::Count), ("reconnection_backoff", Type::Duration)],
+        ],
+        ..WORKER
+    },
+    Info {
+        name: "salt-ssh",
+        style: Style::Batch,
+        speaks: &["ssh"],
+        programs: &[("salt-ssh", "pip install salt"), SSH],
+        options: &[
+            PYTHON,
+            &[
+                ("commands", Type::Words),
+                ("retries", Type::Count),
+                ("backoff", Type::Duration),
+                ("wait_for", Type::Text),
+            ],
+        ],
+        ..WORKER
+    },
+];
 
 #[derive(Clone, Debug)]
 pub struct Stack {

@@ -12,7 +12,7 @@ use crate::read::{self, Table};
 use crate::tree::Node;
 use crate::units;
 
-pub(super) const KEYS: [&str; 14] = [
+pub(super) const KEYS: [&str; 15] = [
     "probability",
     "hosts",
     "family",
@@ -27,6 +27,7 @@ pub(super) const KEYS: [&str; 14] = [
     "across",
     "follows",
     "within",
+    "while_booting",
 ];
 
 pub(super) fn read(table: &Table<'_>, fault: &Fault, groups: &[Group]) -> Result<Trigger> {
@@ -52,6 +53,7 @@ pub(super) fn read(table: &Table<'_>, fault: &Fault, groups: &[Group]) -> Result
         rate_over: table.get("when_rate_over", read::unit(units::threshold))?,
         fleet_wide: table.get("across", read::choice(&[("host", false), ("fleet", true)]))?.unwrap_or(false),
         follows,
+        booting: table.get("while_booting", read::unit(units::durations))?,
     };
     if !trigger.watches_load() {
         table.forbid(&["across"], "goes with `when_open_over` or `when_rate_over`")?;
@@ -199,9 +201,14 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
     }
     let Fault::Protocol(protocol) = fault else { return Ok(()) };
     let (can, needs): (&dyn Fn(&Server) -> bool, _) = match protocol {
-        Protocol::Status { .. } | Protocol::ShortBody => {
-            (&|server| matches!(server, Server::Http(_)), "http or https hosts")
+        Protocol::Endless | Protocol::Error { .. } => {
+            (&|server| server.script().is_some(), "ssh or winrm hosts")
         }
+        Protocol::WsmanFault { .. } => (&|server| server.kind() == "winrm", "winrm hosts"),
+        Protocol::Status { .. } => {
+            (&|server| matches!(server, Server::Http(_) | Server::Winrm(_)), "http, https or winrm hosts")
+        }
+        Protocol::ShortBody => (&|server| matches!(server, Server::Http(_)), "http or https hosts"),
         Protocol::GoAway => (
             &|server| matches!(server, Server::Http(http) if http.offers_http2),
             "http or https hosts with HTTP/2",
@@ -219,6 +226,8 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
 fn actions(server: &Server) -> &'static [&'static str] {
     match server {
         Server::Http(_) => &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
+        Server::Winrm(_) => &["Create", "Command", "Send", "Receive", "Signal", "Delete"],
+        Server::Ssh(_) => &["exec"],
         _ => &[],
     }
 }

@@ -96,6 +96,7 @@ impl Site {
             Protocol::GoAway => is_http2,
             Protocol::ShortBody => request.method != Method::HEAD && content.length > 0,
             Protocol::NoCloseNotify => self.http.is_tls && !is_http2,
+            Protocol::Endless | Protocol::Error { .. } | Protocol::WsmanFault { .. } => false,
         });
         if fault == Some(Protocol::GoAway) || !may_begin() {
             return Answer::GoAway;

@@ -17,6 +17,14 @@ pub const CURL: Need = &["curl", "--version"];
 pub const IP: Need = &["ip", "-V"];
 pub const REDIS: Need = &["redis-server", "--version"];
 pub const DOCKER: Need = &["docker", "info"];
+pub const SSH: Need = &["ssh", "-V"];
+pub const OLD_SSH: Need = &["ssh-8.7", "-V"];
+pub const SSHD: Need = &["sh", "-c", "command -v sshd"];
+pub const PARAMIKO: Need = &["python3", "-c", "import paramiko"];
+pub const WINRM: Need = &["python3", "-c", "import winrm, pypsrp"];
+pub const ANSIBLE: Need =
+    &["python3", "-c", "import ansible, ansible_collections.ansible.windows, winrm, pypsrp"];
+pub const SALT: Need = &["salt-ssh", "--version"];
 pub const SCRIPT: Need = &["script", "--version"];
 
 static KNOWN: Mutex<Option<HashMap<Need, bool>>> = Mutex::new(None);

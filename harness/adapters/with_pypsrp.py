@@ -1,0 +1,22 @@
+"""The `pypsrp` stack: `Client.execute_ps` for each operation."""
+
+import math
+import os
+
+from flakeline_worker import OPTIONS, Task, given, serve, with_retries
+from pypsrp.client import Client
+
+
+def attempt(task: Task) -> None:
+    settings = given(reconnection_retries="reconnection_retries", reconnection_backoff="reconnection_backoff")
+    if "timeout" in OPTIONS:
+        seconds = max(2, math.ceil(OPTIONS["timeout"]))
+        settings.update(connection_timeout=seconds, read_timeout=seconds, operation_timeout=seconds - 1)
+    settings.update(username=os.environ["FLAKELINE_USER"], password=os.environ["FLAKELINE_PASSWORD"])
+    with Client(task.host, port=task.port, ssl=False, auth="basic", encryption="never", **settings) as client:
+        _, streams, had_errors = client.execute_ps(task.command)
+    if had_errors:
+        raise RuntimeError("; ".join(map(str, streams.error)) or "the pipeline failed")
+
+
+serve(["pypsrp"], lambda task: with_retries(lambda: attempt(task)))

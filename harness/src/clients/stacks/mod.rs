@@ -1,0 +1,92 @@
+//! How each bundled stack is started, and what it needs on this machine.
+
+mod ansible;
+pub mod needs;
+
+use anyhow::{Context, Result};
+use flakeline_reports::history::Event;
+use flakeline_scenarios::plan::stacks::Stack;
+
+use super::{Launch, Surroundings, inventory};
+
+macro_rules! adapters {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../../../adapters/", $name)))),*]
+    };
+}
+
+const ADAPTERS: &[(&str, &str)] = adapters![
+    "flakeline_batch.py",
+    "flakeline_worker.py",
+    "with_paramiko.py",
+    "with_pypsrp.py",
+    "with_pywinrm.py",
+    "with_salt_ssh.py"
+];
+
+fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
+    words.map(str::to_owned).into()
+}
+
+pub(super) async fn launch(surroundings: &Surroundings, stack: &Stack) -> Result<Launch> {
+    for (name, text) in ADAPTERS {
+        surroundings.write(&format!("adapters/{name}"), text)?;
+    }
+    let first = surroundings.setting.plan.groups.iter().find(|group| group.is_target).context("no host")?;
+    let (user, password) = inventory::login(&first.server);
+    let options = surroundings.fill(&serde_json::to_string(&stack.options)?, &[]);
+    let env = [
+        ("FLAKELINE_OPTIONS", options),
+        ("FLAKELINE_USER", user),
+        ("FLAKELINE_PASSWORD", password.to_owned()),
+    ];
+    let mut launch = Launch {
+        words: Vec::new(),
+        env: env.map(|(name, value)| (name.to_owned(), value)).into(),
+        is_bundled: true,
+    };
+    launch.words = match stack.info.name {
+        "ansible" => ansible::words(surroundings, stack, &mut launch.env)?,
+        "openssh" => {
+            record_version(surroundings, stack.text("program").unwrap_or("ssh"), "-V").await;
+            openssh(stack)
+        }
+        name => {
+            let adapter =
+                surroundings.setting.scratch.join(format!("adapters/with_{}.py", name.replace('-', "_")));
+            words([stack.text("python").unwrap_or("python3"), &adapter.to_string_lossy(), "{dir}"])
+        }
+    };
+    Ok(launch)
+}
+
+fn openssh(stack: &Stack) -> Vec<String> {
+    let mut line = words([stack.text("program").unwrap_or("ssh"), "-F", "{ssh_config}", "-p", "{port}"]);
+    // The first value of an option wins, so the user's come before ours.
+    line.extend(stack.words("args").map(str::to_owned));
+    line.extend(words(["-o", "BatchMode=yes"]));
+    if let Some(persist) = stack.duration("control_persist") {
+        let persist = format!("ControlPersist={}", persist.as_secs().max(1));
+        line.extend(words(["-o", "ControlMaster=auto", "-o", "ControlPath=\"{dir}/%C\"", "-o", &persist]));
+    }
+    line.extend(words(["{host}", stack.text("command").unwrap_or("hostname")]));
+    line
+}
+
+/// Records the first line that a program prints about itself.
+async fn record_version(surroundings: &Surroundings, program: &str, flag: &str) {
+    let Ok(output) = surroundings
+        .command(&words([program, flag]), &surroundings.setting.plan.client.env, &[])
+        .output()
+        .await
+    else {
+        return;
+    };
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let version =
+        said.split_whitespace().find(|word| word.contains(|c: char| c.is_ascii_digit())).unwrap_or_default();
+    let name = program.rsplit('/').next().unwrap_or(program);
+    surroundings.setting.recorder.record(&Event::Client {
+        versions: [(name.to_owned(), version.trim_end_matches(',').to_owned())].into(),
+    });
+}

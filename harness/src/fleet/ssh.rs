@@ -1,0 +1,332 @@
+//! The `ssh` host. The only module that knows russh.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use flakeline_faults::draw::Key;
+use flakeline_faults::relay::Link;
+use flakeline_reports::text::one_line;
+use flakeline_scenarios::plan::shell::{MaxStartups, Ssh};
+use russh::keys::PrivateKey;
+use russh::keys::ssh_key::LineEnding;
+use russh::keys::ssh_key::private::Ed25519Keypair;
+use russh::server::{
+    Auth, ChannelOpenHandle, Config, Handle, Handler, Msg, PublicKeyOffer, Session, VerifiedPublicKey,
+};
+use russh::{Channel, ChannelId, MethodKind, Pty, Sig, SshId};
+use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::sync::oneshot;
+
+use super::Fleet;
+use super::work::Work;
+
+const LONGEST_INPUT: usize = 1 << 20;
+
+/// The keys of one run, and what its SSH hosts share.
+pub struct Service {
+    config: Arc<Config>,
+    user_key: PrivateKey,
+    /// For each host: connections that have not logged in, and all that have come.
+    startups: Vec<[AtomicU64; 2]>,
+}
+
+/// A key in OpenSSH's formats.
+pub struct KeyText {
+    pub private: String,
+    pub public: String,
+}
+
+fn new_key() -> Result<PrivateKey> {
+    let mut seed = [0; 32];
+    rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())?;
+    Ok(Ed25519Keypair::from_seed(&seed).into())
+}
+
+impl Service {
+    pub(super) fn new(hosts: usize) -> Result<Self> {
+        let config = Config {
+            server_id: SshId::Standard("SSH-2.0-Flakeline".into()),
+            methods: [MethodKind::PublicKey, MethodKind::Password][..].into(),
+            auth_rejection_time: Duration::ZERO,
+            inactivity_timeout: None,
+            keys: vec![new_key()?],
+            ..Config::default()
+        };
+        Ok(Self {
+            config: Arc::new(config),
+            user_key: new_key()?,
+            startups: (0..hosts).map(|_| Default::default()).collect(),
+        })
+    }
+
+    /// The hosts' key and the user's.
+    pub fn keys(&self) -> Result<[KeyText; 2]> {
+        let text = |key: &PrivateKey| {
+            anyhow::Ok(KeyText {
+                private: key.to_openssh(LineEnding::LF)?.to_string(),
+                public: key.public_key().to_openssh()?,
+            })
+        };
+        Ok([text(&self.config.keys[0])?, text(&self.user_key)?])
+    }
+}
+
+pub(super) async fn serve(
+    fleet: Arc<Fleet>,
+    ssh: &'static Ssh,
+    link: Link,
+    mut stream: DuplexStream,
+) -> Result<()> {
+    let service = fleet.ssh.as_ref().context("no SSH keys")?;
+    let [waiting, arrivals] = &service.startups[link.host().index()];
+    let luck = Key::new(fleet.setting.job.seed)
+        .named("\0max_startups")
+        .named(&link.host().spec().name)
+        .at(arrivals.fetch_add(1, Relaxed));
+    if ssh.max_startups.is_some_and(|limit| luck.unit() < drop_chance(limit, waiting.load(Relaxed))) {
+        fleet.ledger.hit_limit(link.host(), "max_startups");
+        return Ok(stream.write_all(b"Exceeded MaxStartups\r\n").await?);
+    }
+    waiting.fetch_add(1, Relaxed);
+    let config = Arc::clone(&service.config);
+    let connection = Connection { fleet, ssh, link, is_starting: true, channels: HashMap::new() };
+    Ok(russh::server::start_stream(config, stream, connection).await?.1.await?)
+}
+
+fn drop_chance(MaxStartups { start, percent, full }: MaxStartups, waiting: u64) -> f64 {
+    let least = percent as f64 / 100.0;
+    match waiting {
+        _ if waiting < start => 0.0,
+        _ if waiting >= full => 1.0,
+        _ => least + (1.0 - least) * (waiting - start) as f64 / (full - start) as f64,
+    }
+}
+
+struct Connection {
+    fleet: Arc<Fleet>,
+    ssh: &'static Ssh,
+    link: Link,
+    is_starting: bool,
+    channels: HashMap<ChannelId, Line>,
+}
+
+/// One session channel.
+#[derive(Default)]
+struct Line {
+    has_terminal: bool,
+    /// What a login shell has been sent so far. It runs as one command when the input ends.
+    typed: Option<Vec<u8>>,
+    /// Sending signals the command. Dropping it is the channel closing.
+    command: Option<oneshot::Sender<()>>,
+}
+
+impl Connection {
+    fn leave_startup(&mut self) {
+        if let Some(service) = self.fleet.ssh.as_ref().filter(|_| std::mem::take(&mut self.is_starting)) {
+            service.startups[self.link.host().index()][0].fetch_sub(1, Relaxed);
+        }
+    }
+
+    fn admit(&self, user: &str, is_right: bool) -> Auth {
+        if is_right && self.ssh.user.as_ref().is_none_or(|wanted| wanted == user) {
+            Auth::Accept
+        } else {
+            Auth::reject()
+        }
+    }
+
+    fn admit_key(&self, user: &str, key: &russh::keys::PublicKey) -> Auth {
+        self.admit(
+            user,
+            self.fleet
+                .ssh
+                .as_ref()
+                .is_some_and(|service| service.user_key.public_key().key_data() == key.key_data()),
+        )
+    }
+
+    /// False if the channel has its command already.
+    fn start(&mut self, id: ChannelId, command: &[u8], session: &Session) -> bool {
+        let Some(line) = self.channels.get_mut(&id).filter(|line| line.command.is_none()) else {
+            return false;
+        };
+        let (sender, interruption) = oneshot::channel();
+        line.command = Some(sender);
+        let command = String::from_utf8_lossy(command).into_owned();
+        let run = Run {
+            fleet: Arc::clone(&self.fleet),
+            link: self.link.clone(),
+            handle: session.handle(),
+            id,
+            has_terminal: line.has_terminal,
+        };
+        tokio::spawn(run.perform(self.ssh, command, interruption));
+        true
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.leave_startup();
+    }
+}
+
+type Reply<T = ()> = Result<T, russh::Error>;
+
+fn answer(session: &mut Session, id: ChannelId, is_granted: bool) -> Reply {
+    if is_granted { session.channel_success(id) } else { session.channel_failure(id) }
+}
+
+impl Handler for Connection {
+    type Error = russh::Error;
+
+    async fn auth_password(&mut self, user: &str, password: &str) -> Reply<Auth> {
+        Ok(self.admit(user, password == self.ssh.password))
+    }
+
+    async fn auth_publickey_offered(&mut self, user: &str, offer: PublicKeyOffer<'_>) -> Reply<Auth> {
+        Ok(self.admit_key(user, offer.public_key))
+    }
+
+    async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Reply<Auth> {
+        Ok(self.admit_key(user, key.public_key))
+    }
+
+    async fn auth_succeeded(&mut self, _: &mut Session) -> Reply {
+        self.leave_startup();
+        Ok(())
+    }
+
+    async fn channel_open_session(
+        &mut self,
+        channel: Channel<Msg>,
+        reply: ChannelOpenHandle,
+        _: &mut Session,
+    ) -> Reply {
+        // A channel that we closed may never be reported closed.
+        self.channels.retain(|_, line| line.command.as_ref().is_none_or(|command| !command.is_closed()));
+        if (self.channels.len() as u64) < self.ssh.max_sessions {
+            self.channels.insert(channel.id(), Line::default());
+            reply.accept().await;
+        } else {
+            self.fleet.ledger.hit_limit(self.link.host(), "max_sessions");
+        }
+        Ok(())
+    }
+
+    async fn pty_request(
+        &mut self,
+        id: ChannelId,
+        _: &str,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: &[(Pty, u32)],
+        session: &mut Session,
+    ) -> Reply {
+        answer(session, id, self.channels.get_mut(&id).map(|line| line.has_terminal = true).is_some())
+    }
+
+    async fn env_request(&mut self, id: ChannelId, _: &str, _: &str, session: &mut Session) -> Reply {
+        answer(session, id, self.channels.contains_key(&id))
+    }
+
+    async fn exec_request(&mut self, id: ChannelId, command: &[u8], session: &mut Session) -> Reply {
+        let has_started = self.start(id, command, session);
+        answer(session, id, has_started)
+    }
+
+    async fn shell_request(&mut self, id: ChannelId, session: &mut Session) -> Reply {
+        answer(session, id, self.channels.get_mut(&id).map(|line| line.typed = Some(Vec::new())).is_some())
+    }
+
+    async fn subsystem_request(&mut self, id: ChannelId, _: &str, session: &mut Session) -> Reply {
+        answer(session, id, false)
+    }
+
+    async fn data(&mut self, id: ChannelId, data: &[u8], _: &mut Session) -> Reply {
+        if let Some(typed) = self
+            .channels
+            .get_mut(&id)
+            .and_then(|line| line.typed.as_mut())
+            .filter(|typed| typed.len() < LONGEST_INPUT)
+        {
+            typed.extend_from_slice(data);
+        }
+        Ok(())
+    }
+
+    async fn channel_eof(&mut self, id: ChannelId, session: &mut Session) -> Reply {
+        if let Some(typed) = self.channels.get_mut(&id).and_then(|line| line.typed.take()) {
+            self.start(id, &typed, session);
+        }
+        Ok(())
+    }
+
+    async fn signal(&mut self, id: ChannelId, _: Sig, _: &mut Session) -> Reply {
+        self.channels.remove(&id).and_then(|line| line.command).map(|command| command.send(()));
+        Ok(())
+    }
+
+    async fn channel_close(&mut self, id: ChannelId, _: &mut Session) -> Reply {
+        self.channels.remove(&id);
+        Ok(())
+    }
+}
+
+struct Run {
+    fleet: Arc<Fleet>,
+    link: Link,
+    handle: Handle,
+    id: ChannelId,
+    has_terminal: bool,
+}
+
+impl Run {
+    /// Gives up at the first sign that the client has gone.
+    async fn perform(
+        self,
+        ssh: &Ssh,
+        command: String,
+        mut interruption: oneshot::Receiver<()>,
+    ) -> Option<()> {
+        let Self { fleet, link, handle, id, has_terminal } = self;
+        let exchange = link.request(Some("exec")).await?;
+        let work = Work::start(&fleet, link.host(), &ssh.script, &exchange, &command, &[]);
+        let item = fleet.ledger.open(
+            link.host(),
+            format!("`{}` still running", one_line(&work.command, 80)),
+            work.ends,
+        );
+        let exit = tokio::select! {
+            biased;
+            () = work.finish() => work.exit,
+            interrupted = &mut interruption => match interrupted {
+                Ok(()) => 128 + libc::SIGTERM as u32,
+                // As under sshd, a command is hung up only if it has a terminal. Otherwise it runs on.
+                Err(_) if has_terminal => 128 + libc::SIGHUP as u32,
+                Err(_) => return None,
+            },
+        };
+        fleet.ledger.close(link.host(), item);
+        exchange.respond();
+        let (stdout, stderr) = match has_terminal {
+            true => ((work.stdout + &work.stderr).replace('\n', "\r\n"), String::new()),
+            false => (work.stdout, work.stderr),
+        };
+        if !stdout.is_empty() {
+            handle.data(id, stdout).await.ok()?;
+        }
+        if !stderr.is_empty() {
+            handle.extended_data(id, 1, stderr).await.ok()?;
+        }
+        handle.exit_status_request(id, exit).await.ok()?;
+        handle.eof(id).await.ok()?;
+        drop(interruption);
+        handle.close(id).await.ok()
+    }
+}

@@ -1,0 +1,105 @@
+//! The `winrm` host: WS-Management over HTTP with Basic authentication.
+
+mod psrp;
+mod shells;
+mod soap;
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use flakeline_faults::fault::Protocol;
+use flakeline_faults::relay::Link;
+use flakeline_scenarios::plan::shell::Winrm;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::{Method, Request, Response, StatusCode};
+use tokio::io::DuplexStream;
+
+pub(super) use self::shells::Shells;
+use self::shells::Visit;
+use self::soap::{Envelope, Fault};
+use super::Fleet;
+use super::http::v1;
+
+/// Ansible exceeds the `MaxEnvelopeSize` that it announces, so that is not enforced.
+const LARGEST_ENVELOPE: usize = 8 << 20;
+
+pub(super) async fn serve(
+    fleet: Arc<Fleet>,
+    winrm: &'static Winrm,
+    link: Link,
+    stream: DuplexStream,
+) -> Result<()> {
+    v1::serve(stream, |request| answer(&fleet, winrm, &link, request)).await
+}
+
+fn bare(status: StatusCode) -> Response<Full<Bytes>> {
+    let mut response = Response::default();
+    *response.status_mut() = status;
+    response
+}
+
+fn enveloped(relates_to: &str, body: Result<String, Fault>) -> Response<Full<Bytes>> {
+    let mut response = bare(if body.is_ok() { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR });
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/soap+xml;charset=UTF-8"));
+    response.map(|_| soap::reply(relates_to, &body.unwrap_or_else(|fault| fault.to_xml())).into())
+}
+
+async fn answer(
+    fleet: &Fleet,
+    winrm: &Winrm,
+    link: &Link,
+    request: Request<Incoming>,
+) -> io::Result<Response<Full<Bytes>>> {
+    let (head, body) = request.into_parts();
+    let body = match Limited::new(body, LARGEST_ENVELOPE).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Ok(bare(StatusCode::PAYLOAD_TOO_LARGE)),
+        Err(error) => return Err(io::Error::other(error)),
+    };
+    let login = format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", winrm.user, winrm.password)));
+    if head.method != Method::POST || !head.uri.path().eq_ignore_ascii_case("/wsman") {
+        return Ok(bare(if head.method == Method::POST {
+            StatusCode::NOT_FOUND
+        } else {
+            StatusCode::METHOD_NOT_ALLOWED
+        }));
+    }
+    if head.headers.get(AUTHORIZATION).is_none_or(|given| *given != login) {
+        let mut response = bare(StatusCode::UNAUTHORIZED);
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"WSMAN\""));
+        return Ok(response);
+    }
+    let envelope = match Envelope::parse(&body) {
+        Ok(envelope) => envelope,
+        Err(fault) => return Ok(enveloped("", Err(fault))),
+    };
+    drop(body);
+
+    let exchange = link.request(Some(&envelope.action)).await.ok_or(io::ErrorKind::ConnectionAborted)?;
+    let visit = Visit { fleet, winrm, link, exchange: &exchange, envelope: &envelope };
+    let response = match exchange
+        .protocol_fault(|fault| matches!(fault, Protocol::Status { .. } | Protocol::WsmanFault { .. }))
+    {
+        Some(Protocol::Status { code, retry_after }) => {
+            let mut response = bare(StatusCode::from_u16(code).unwrap_or(StatusCode::SERVICE_UNAVAILABLE));
+            response.headers_mut().extend(retry_after.map(|wait| (RETRY_AFTER, wait.as_secs().into())));
+            response
+        }
+        Some(Protocol::WsmanFault { code, message, after_acting }) => {
+            if after_acting {
+                let _ = visit.act().await;
+            }
+            enveloped(&envelope.message_id, Err(Fault::new(code, message)))
+        }
+        _ => enveloped(&envelope.message_id, visit.act().await),
+    };
+    exchange.respond();
+    Ok(response)
+}

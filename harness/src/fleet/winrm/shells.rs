@@ -1,0 +1,291 @@
+//! One host's shells and their commands. They outlive connections, which is how orphans come about.
+
+use std::collections::HashMap;
+
+use flakeline_faults::relay::{Exchange, Link};
+use flakeline_reports::text::one_line;
+use flakeline_scenarios::plan::shell::Winrm;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use super::psrp::{Address, Assembler, Request, Sender};
+use super::soap::{self, Envelope, Fault};
+use crate::fleet::Fleet;
+use crate::fleet::work::Work;
+
+const LONGEST_INPUT: usize = 16 << 20;
+const OPEN_SHELL: &str = "an open shell";
+
+#[derive(Default)]
+pub struct Shells {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    shells: HashMap<String, Shell>,
+    identifiers: u64,
+}
+
+#[derive(Default)]
+struct Shell {
+    in_ledger: u64,
+    commands: HashMap<String, Command>,
+    /// Set for a PowerShell runspace pool.
+    sender: Option<Sender>,
+    /// What the pool itself has yet to say.
+    news: Vec<Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Command {
+    text: String,
+    input: Vec<u8>,
+    /// Unset until the command has all its input.
+    work: Option<Work>,
+    assembler: Assembler,
+    address: Address,
+}
+
+/// One request to a host.
+pub(super) struct Visit<'a> {
+    pub fleet: &'a Fleet,
+    pub winrm: &'a Winrm,
+    pub link: &'a Link,
+    pub exchange: &'a Exchange,
+    pub envelope: &'a Envelope,
+}
+
+fn not_found() -> Fault {
+    Fault::new(
+        Fault::NO_SUCH_SHELL,
+        "The request failed because the shell or the command was not found on the server.",
+    )
+}
+
+impl State {
+    fn new_identifier(&mut self) -> String {
+        self.identifiers += 1;
+        format!("F1A4E11E-0000-4000-8000-{:012X}", self.identifiers)
+    }
+
+    fn shell(&mut self, envelope: &Envelope) -> Result<&mut Shell, Fault> {
+        self.shells.get_mut(&envelope.shell_id.to_uppercase()).ok_or_else(not_found)
+    }
+}
+
+impl Visit<'_> {
+    fn shells(&self) -> &Shells {
+        &self.fleet.shells[self.link.host().index()]
+    }
+
+    fn command_key(&self) -> Option<String> {
+        self.envelope.command_id.as_ref().map(|id| id.to_uppercase())
+    }
+
+    /// The body of the reply.
+    pub async fn act(&self) -> Result<String, Fault> {
+        if self.envelope.action == "Receive" {
+            return self.receive().await;
+        }
+        let state = &mut *self.shells().state.lock();
+        self.shells().changed.notify_waiters();
+        let (ledger, host) = (&self.fleet.ledger, self.link.host());
+        match self.envelope.action.as_str() {
+            "Create" => self.create(state),
+            "Command" => self.command(state),
+            "Send" => {
+                let shell = state.shell(self.envelope)?;
+                if let Some(key) = self.command_key() {
+                    self.feed(shell, &key, &self.envelope.input)?;
+                }
+                Ok("<rsp:SendResponse/>".to_owned())
+            }
+            "Signal" => {
+                let shell = state.shell(self.envelope)?;
+                self.command_key().and_then(|key| shell.commands.remove(&key)).ok_or_else(not_found)?;
+                ledger.describe(host, shell.in_ledger, OPEN_SHELL.to_owned());
+                Ok("<rsp:SignalResponse/>".to_owned())
+            }
+            "Delete" => {
+                ledger.close(
+                    host,
+                    state
+                        .shells
+                        .remove(&self.envelope.shell_id.to_uppercase())
+                        .ok_or_else(not_found)?
+                        .in_ledger,
+                );
+                Ok(String::new())
+            }
+            other => {
+                Err(Fault::malformed(format!("this host does not know the action {}", one_line(other, 60))))
+            }
+        }
+    }
+
+    fn create(&self, state: &mut State) -> Result<String, Fault> {
+        let limit = self.winrm.max_shells;
+        if state.shells.len() as u64 >= limit {
+            self.fleet.ledger.hit_limit(self.link.host(), "max_shells");
+            return Err(Fault::new(
+                Fault::TOO_MANY_SHELLS,
+                format!(
+                    "This user is allowed a maximum number of {limit} concurrent shells, which has been exceeded."
+                ),
+            ));
+        }
+        let id = Some(self.envelope.shell_id.to_uppercase())
+            .filter(|id| !id.is_empty())
+            .unwrap_or_else(|| state.new_identifier());
+        if state.shells.contains_key(&id) {
+            return Err(Fault::malformed("a shell with this identifier exists already"));
+        }
+        let mut shell = Shell::default();
+        if self.envelope.is_psrp {
+            let opening = Assembler::default().feed(&self.envelope.input)?;
+            let (address, _) =
+                opening.first().ok_or_else(|| Fault::malformed("creationXml holds no PSRP message"))?;
+            shell.news = shell.sender.insert(Sender::default()).pool_opened(address);
+        }
+        shell.in_ledger = self.fleet.ledger.open(self.link.host(), OPEN_SHELL.to_owned(), None);
+        let reply = soap::created(&id);
+        state.shells.insert(id, shell);
+        Ok(reply)
+    }
+
+    fn command(&self, state: &mut State) -> Result<String, Fault> {
+        let id = self.envelope.command_id.clone().unwrap_or_else(|| state.new_identifier());
+        let (shell, key, limit) = (state.shell(self.envelope)?, id.to_uppercase(), self.winrm.max_operations);
+        if shell.commands.len() as u64 >= limit {
+            self.fleet.ledger.hit_limit(self.link.host(), "max_operations");
+            return Err(Fault::new(
+                Fault::TOO_MANY_OPERATIONS,
+                format!(
+                    "This user is allowed a maximum number of {limit} concurrent operations, which has been exceeded."
+                ),
+            ));
+        }
+        if shell.sender.is_some() {
+            let fragments = soap::decode(&self.envelope.command.concat())?;
+            shell.commands.insert(key.clone(), Command::default());
+            self.feed(shell, &key, &fragments).inspect_err(|_| drop(shell.commands.remove(&key)))?;
+        } else {
+            let text = readable(&self.envelope.command.join(" "));
+            // PowerShell waits for the end of its input only if the script reads it.
+            let reads_input = text.to_lowercase().contains("$input");
+            let command =
+                shell.commands.entry(key).insert_entry(Command { text, ..Command::default() }).into_mut();
+            if !reads_input {
+                self.run(command, shell.in_ledger);
+            }
+        }
+        Ok(soap::commanded(&id))
+    }
+
+    fn feed(&self, shell: &mut Shell, key: &str, bytes: &[u8]) -> Result<(), Fault> {
+        let command = shell.commands.get_mut(key).ok_or_else(not_found)?;
+        let mut is_ready = false;
+        if shell.sender.is_none() {
+            command.input.extend_from_slice(bytes);
+            is_ready = self.envelope.is_end_of_input;
+        } else {
+            for (address, request) in command.assembler.feed(bytes)? {
+                match request {
+                    Request::Create { script, reads_input } => {
+                        (command.text, command.address, is_ready) = (script, address, !reads_input)
+                    }
+                    Request::Input(line) => command.input.extend(line.into_iter().chain(*b"\n")),
+                    Request::EndOfInput => is_ready = true,
+                    Request::Other => {}
+                }
+            }
+        }
+        if command.work.is_some() {
+            command.input = Vec::new();
+        } else if command.input.len() > LONGEST_INPUT {
+            command.input = Vec::new();
+            return Err(Fault::malformed("a command's input is larger than 16 MiB"));
+        } else if is_ready {
+            self.run(command, shell.in_ledger);
+        }
+        Ok(())
+    }
+
+    fn run(&self, command: &mut Command, in_ledger: u64) {
+        let input = std::mem::take(&mut command.input);
+        let work = Work::start(
+            self.fleet,
+            self.link.host(),
+            &self.winrm.script,
+            self.exchange,
+            &command.text,
+            &input,
+        );
+        self.fleet.ledger.describe(
+            self.link.host(),
+            in_ledger,
+            format!("a shell with `{}`", one_line(&work.command, 80)),
+        );
+        command.work = Some(work);
+    }
+
+    /// Holds the request until there is something to say or its time is up, as WinRM does.
+    async fn receive(&self) -> Result<String, Fault> {
+        let deadline = Instant::now() + self.envelope.timeout;
+        loop {
+            let changed = self.shells().changed.notified();
+            let ends = match self.collect()? {
+                Ok(reply) => return Ok(reply),
+                Err(ends) => ends,
+            };
+            if Instant::now() >= deadline {
+                let message = "The WS-Management service cannot complete the operation within the time specified in OperationTimeout.";
+                return Err(Fault::new(Fault::TIMED_OUT, message));
+            }
+            tokio::select! {
+                () = changed => {}
+                () = sleep_until(ends.map_or(deadline, |ends| ends.min(deadline))) => {}
+            }
+        }
+    }
+
+    /// The reply, or else when the command will end, if that is known.
+    fn collect(&self) -> Result<Result<String, Option<Instant>>, Fault> {
+        let mut state = self.shells().state.lock();
+        let shell = state.shell(self.envelope)?;
+        let stdout = |fragments: Vec<Vec<u8>>| fragments.into_iter().map(|fragment| ("stdout", fragment));
+        let Some((id, key)) = self.envelope.command_id.as_ref().zip(self.command_key()) else {
+            return Ok(if shell.news.is_empty() {
+                Err(None)
+            } else {
+                Ok(soap::received(stdout(std::mem::take(&mut shell.news)), None))
+            });
+        };
+        let command = shell.commands.get(&key).ok_or_else(not_found)?;
+        Ok(match (&command.work, &mut shell.sender) {
+            (None, _) => Err(None),
+            (Some(work), _) if work.is_running() => Err(work.ends),
+            (Some(work), Some(sender)) => {
+                Ok(soap::received(stdout(sender.pipeline_ended(&command.address, work)), Some((id, 0))))
+            }
+            (Some(work), None) => {
+                let streams =
+                    [("stdout", work.stdout.clone().into()), ("stderr", work.stderr.clone().into())];
+                Ok(soap::received(streams, Some((id, work.exit))))
+            }
+        })
+    }
+}
+
+/// The script inside `powershell -EncodedCommand …`, or else the command line itself.
+fn readable(line: &str) -> String {
+    let mut words =
+        line.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case("-encodedcommand")).skip(1);
+    let script = words.next().and_then(|encoded| soap::decode(encoded).ok());
+    let units =
+        |bytes: Vec<u8>| bytes.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect::<Vec<_>>();
+    script.map_or(line.to_owned(), |script| String::from_utf16_lossy(&units(script)))
+}

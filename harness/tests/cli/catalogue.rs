@@ -1,0 +1,77 @@
+//! Each catalogue scenario at its default size, with its real clients: the bug shows and the fix holds.
+
+use serde_json::{Value, json};
+
+use crate::support::{Folder, Ran};
+
+crate::tests! {
+    winrm_fleet: [SANDBOX, ANSIBLE],
+    controlpersist_race: [SANDBOX, ANSIBLE, OLD_SSH],
+    the_systems_ssh_falls_back_in_the_window: [SANDBOX, SSH],
+    runaway_task: [ANSIBLE],
+    wrong_endpoint: [SANDBOX, PYTHON],
+    cold_boot: [ANSIBLE, SALT],
+}
+
+#[track_caller]
+fn run(arguments: &str) -> Ran {
+    Folder::new().call(&format!("flakeline run {arguments} --seed 1 --out out")).exits(0)
+}
+
+/// One figure of each variant, in order.
+fn across(ran: &Ran, key: &str) -> Vec<u64> {
+    let figure = |variant: &Value| variant.pointer(&format!("/{key}")).and_then(Value::as_u64).unwrap_or(0);
+    ran.report["variants"].as_array().unwrap().iter().map(figure).collect()
+}
+
+fn winrm_fleet() {
+    let ran = run("winrm-fleet");
+    let errors: Vec<_> = ran
+        .events("operation")
+        .into_iter()
+        .filter(|op| op["variant"] == "winrm")
+        .map(|op| op["error"].to_string())
+        .collect();
+    for errno in ["104", "[Errno 111]", "[Errno -3]"] {
+        assert!(errors.iter().any(|error| error.contains(errno)), "no {errno} in {errors:?}");
+    }
+    assert_eq!((across(&ran, "operations"), across(&ran, "unexplained")), (vec![80; 3], vec![0; 3]));
+    let (dns, resets) = (across(&ran, "classes/dns"), across(&ran, "classes/reset"));
+    assert!(dns[0] == dns[1] && dns[2] == 0 && resets[2] > 0, "{ran}");
+}
+
+fn controlpersist_race() {
+    let ran = run("controlpersist-race");
+    let deaths = across(&ran, "classes/sigpipe");
+    assert!(deaths[0] > 0 && deaths[1] > 0 && deaths[2..] == [0; 3], "{ran}");
+}
+
+fn the_systems_ssh_falls_back_in_the_window() {
+    let scenario = "
+        hosts = [{ count = 8, serve = 'ssh' }]
+        client = { stack = 'openssh', options.control_persist = '2s', warnings.fell_back = 'master hello exchange failed' }
+        load = { operations = 1000, gap = '2s', align = '-50ms..0s' }
+        gate = { max_warnings = 0, stop_early = true }";
+    let ran = Folder::new().run(scenario, "").exits(1).says("succeeded with `fell_back`");
+    assert_eq!(ran.count("failures"), 0);
+}
+
+fn runaway_task() {
+    let ran = run("runaway-task").says("a shell with `ansible.windows.win_powers");
+    assert_eq!(
+        ["classes/hung", "classes/timeout", "orphans"].map(|key| across(&ran, key)),
+        [[1, 0], [0, 1], [1, 0]]
+    );
+}
+
+fn wrong_endpoint() {
+    let ran = run("wrong-endpoint").says("looked up w (").says("never contacted win-1.fleet.test");
+    assert_eq!((&ran.first()["stopped_early"], across(&ran, "operations")), (&json!(true), vec![0, 3]));
+}
+
+fn cold_boot() {
+    // A longer boot, so that even a slow machine gets its first step in before the hosts are ready.
+    let ran = run("cold-boot --set boot=5s");
+    let figures = ["host_rate/affected", "failed_but_applied", "duplicates"].map(|key| across(&ran, key));
+    assert_eq!(figures, [[2, 0, 0, 2, 0, 0], [1, 0, 0, 1, 0, 0], [0, 1, 0, 0, 1, 0]], "{ran}");
+}
