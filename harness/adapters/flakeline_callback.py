@@ -1,6 +1,6 @@
 """An Ansible callback plugin that reports one operation for each task and host.
 
-Ansible's own json and junit callbacks leave out unreachable hosts, or write nothing when they are interrupted.
+Ansible's own json and junit callbacks leave out unreachable hosts, or write nothing when interrupted.
 """
 
 import platform

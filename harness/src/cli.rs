@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{check, exec, init, run};
+use crate::commands::{check, compare, exec, init, merge, report, run};
 
 const AFTER: &str = "\
 Examples:
@@ -25,6 +25,12 @@ pub enum Command {
     Run(run::Args),
     /// Run a command against a faulty fleet, with no scenario file
     Exec(Box<exec::Args>),
+    /// Rebuild a saved run's reports from its history
+    Report(report::Args),
+    /// Say whether a candidate fails more often than its baseline
+    Compare(compare::Args),
+    /// Join the shards of a run
+    Merge(merge::Args),
     /// Show the catalogue of bundled scenarios
     List,
     /// Write a scenario file to start from

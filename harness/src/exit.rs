@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use flakeline_reports::gate::Verdict;
 use flakeline_reports::render::terminal::style;
+use flakeline_reports::report::Report;
 use flakeline_reports::text::printable;
 use flakeline_scenarios::diagnostic::{Diagnostic, Severity};
 use flakeline_scenarios::source::Source;
@@ -19,6 +20,12 @@ pub enum Exit {
     /// The harness could not run, or broke.
     Broke = 4,
     Interrupted = 130,
+}
+
+impl Exit {
+    pub fn of(report: &Report) -> Self {
+        if report.troubles.is_empty() { report.verdict.into() } else { Self::Broke }
+    }
 }
 
 impl From<Verdict> for Exit {

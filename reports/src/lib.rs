@@ -5,11 +5,15 @@
 //! The modules serve the `flakeline` binary, which pins this crate's exact version. They are not a public API.
 
 #[doc(hidden)]
+pub mod compare;
+#[doc(hidden)]
 pub mod gate;
 #[doc(hidden)]
 pub mod history;
 #[doc(hidden)]
 pub mod judge;
+#[doc(hidden)]
+pub mod merge;
 #[doc(hidden)]
 pub mod render;
 #[doc(hidden)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::compare::Row;
 use crate::gate::{Unit, Verdict};
 use crate::history::{Mode, Shard, StrayKind, Usage};
 use crate::tally::Message;
@@ -28,6 +29,8 @@ pub struct Report {
     /// What went wrong in the harness itself.
     pub troubles: Vec<String>,
     pub variants: Vec<VariantReport>,
+    /// Each later variant against the first, where their faults are the same. They do not bear on the verdict.
+    pub comparisons: Vec<Row>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -47,6 +50,7 @@ pub struct VariantReport {
     pub rate: Rate,
     /// The share of hosts with any failure: the rate per deployment, where operations are its steps.
     pub host_rate: HostRate,
+    pub capacity: Capacity,
     pub classes: BTreeMap<String, u64>,
     /// Successes that came with a warning, by its class.
     pub warnings: BTreeMap<String, u64>,
@@ -153,4 +157,23 @@ pub struct Stray {
     pub kind: StrayKind,
     pub target: String,
     pub count: u64,
+}
+
+/// What the measured rate means for a run of a given size.
+#[derive(Clone, Debug, Serialize)]
+pub struct Capacity {
+    pub hosts: u64,
+    pub tasks: u64,
+    /// The chance that such a run sees any failure, with a 95% interval.
+    pub risk: f64,
+    pub risk_lower: f64,
+    pub risk_upper: f64,
+    /// The run is larger than the one that was measured.
+    pub risk_is_extrapolated: bool,
+    pub target: f64,
+    /// The most hosts whose risk stays under the target, with 95% confidence. Unknown under fleet-wide faults.
+    pub largest_fleet: Option<u64>,
+    pub largest_fleet_is_extrapolated: bool,
+    /// What was counted to get it.
+    pub unit: Unit,
 }

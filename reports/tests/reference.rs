@@ -3,6 +3,7 @@
 use flakeline_reports::stats::quantile::{binomial_cdf, ranks};
 use flakeline_reports::stats::rate::{Cluster, clopper_pearson, clustered};
 use flakeline_reports::stats::sequential::Sequential;
+use flakeline_reports::stats::{capacity, compare, importance};
 use serde_json::{Value, json};
 
 struct Inputs(Value);
@@ -124,5 +125,56 @@ fn quantile_ranks() {
             "lower_rank": lower, "upper_rank": upper, "coverage": below(upper) - below(lower),
             "lower_is_timeout": limits.lower.is_infinite(), "upper_unbounded": limits.upper.is_infinite(),
         })
+    });
+}
+
+/// The file writes infinity as a string.
+fn number(value: f64) -> Value {
+    if value.is_infinite() { json!("inf") } else { json!(value) }
+}
+
+#[test]
+fn comparisons() {
+    check("unpaired", |given| {
+        let (candidate, base) = ((given.float("k1"), given.float("n1")), (given.float("k0"), given.float("n0")));
+        let ratio = compare::ratio_interval(candidate, base, given.float("tail"));
+        json!({"p_value": compare::unpaired_p_value(candidate, base), "ratio_lower": number(ratio.lower), "ratio_upper": number(ratio.upper)})
+    });
+    check("mcnemar", |given| json!({"p_value": compare::paired_p_value(given.int("b"), given.int("c"))}));
+    check("holm", |given| json!({"adjusted": compare::holm(&given.each("p_values").map(|p| p.as_f64().unwrap()).collect::<Vec<_>>())}));
+}
+
+#[test]
+fn boosted_faults() {
+    check("importance", |given| {
+        let mut weighted = importance::Weighted::default();
+        for group in given.each("groups").map(|group| Inputs(group.clone())) {
+            let weight = importance::log_weight(group.int("opportunities"), group.int("faults"), given.float("p"), given.float("q")).exp();
+            (0..group.int("count")).for_each(|_| weighted.add(weight, group.0["failed"] == true));
+        }
+        let found = weighted.estimate();
+        let limit = |sign: f64| (found.rate > 0.0).then(|| (found.rate + sign * 1.96 * found.standard_error).clamp(0.0, 1.0));
+        assert!(found.interval.is_none_or(|interval| [Some(interval.lower), Some(interval.upper)] == [limit(-1.0), limit(1.0)]));
+        json!({
+            "estimate": found.rate, "se": found.standard_error, "lower": limit(-1.0), "upper": limit(1.0),
+            "ess": found.effective_failures, "mean_weight": found.mean_weight, "mean_weight_se": found.mean_weight_error,
+            "diagnostics_ok": found.interval.is_some(),
+        })
+    });
+}
+
+#[test]
+fn fleet_sizes() {
+    let interval = |given: &Inputs| clopper_pearson(given.float("k"), given.float("n"), given.float("tail"));
+    check("run_risk", |given| {
+        let risk = |rate| capacity::risk(rate, given.int("hosts"), given.int("tasks"));
+        json!({"estimate": risk(given.float("k") / given.float("n")), "lower": risk(interval(given).lower), "upper": risk(interval(given).upper)})
+    });
+    check("largest_fleet", |given| json!({"hosts": capacity::largest_fleet(interval(given).upper, given.int("tasks"), given.float("target"))}));
+    check("knee", |given| {
+        let failures: Vec<f64> = given.each("failures").map(|k| k.as_f64().unwrap()).collect();
+        let at = |load: usize, tail| clopper_pearson(failures[load], given.float("n"), tail);
+        let (safe, bad) = capacity::knee(failures.len(), given.float("p0"), given.float("alpha"), at);
+        json!({"last_safe_index": safe, "first_bad_index": bad})
     });
 }

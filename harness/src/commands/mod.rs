@@ -1,12 +1,16 @@
 //! One module for each command.
 
 pub mod check;
+pub mod compare;
 mod doctor;
 pub mod exec;
 pub mod init;
 mod list;
+pub mod merge;
 mod open;
+pub mod report;
 pub mod run;
+mod saved;
 
 use anyhow::Result;
 
@@ -17,6 +21,9 @@ pub async fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => run::main(args).await,
         Command::Exec(args) => exec::main(*args).await,
+        Command::Report(args) => report::main(&args),
+        Command::Compare(args) => compare::main(&args),
+        Command::Merge(args) => merge::main(&args),
         Command::List => list::main(),
         Command::Init(args) => init::main(&args),
         Command::Check(args) => check::main(&args),

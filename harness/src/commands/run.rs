@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use flakeline_reports::history::Shard;
 use flakeline_reports::render::terminal;
 use flakeline_scenarios::document::Scenario;
 use flakeline_scenarios::source::Source;
@@ -10,7 +11,7 @@ use flakeline_scenarios::source::Source;
 use super::open::Selection;
 use crate::controller::mode::ModeChoice;
 use crate::controller::out::OutDir;
-use crate::controller::{Interrupt, Run};
+use crate::controller::{Interrupt, Run, preflight};
 use crate::exit::{Exit, Located, say};
 
 #[derive(clap::Args)]
@@ -36,6 +37,17 @@ pub struct Options {
     /// The sandbox has every fault; portable mode works where namespaces are forbidden
     #[arg(long, value_enum, default_value_t)]
     mode: ModeChoice,
+    /// Run with this many seeds, counting up from --seed; for faults that hit the whole fleet at once
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    repeat: u64,
+    /// Run only the Ith of N shares of the hosts, with the draws of the whole run; `merge` joins them
+    #[arg(long, value_name = "I/N", value_parser = shard, requires = "seed")]
+    shard: Option<Shard>,
+}
+
+fn shard(text: &str) -> Result<Shard, String> {
+    let shard = text.split_once('/').and_then(|(index, of)| Some(Shard { index: index.parse().ok()?, of: of.parse().ok()? }));
+    shard.filter(|shard| (1..=shard.of).contains(&shard.index)).ok_or("write it like 1/4; shards count from 1".to_owned())
 }
 
 pub async fn main(args: Args) -> Result<Exit> {
@@ -45,7 +57,9 @@ pub async fn main(args: Args) -> Result<Exit> {
 
 pub async fn execute(scenario: Scenario, source: &Source, options: Options) -> Result<Exit> {
     let out = options.out.as_deref().map(OutDir::check).transpose()?;
-    let run = Run::prepare(scenario, source, options.mode, options.seed).await?;
+    options.shard.map_or(Ok(()), |shard| preflight::check_shard(&scenario, shard)).within(source)?;
+    let run = Run { repeat: options.repeat, shard: options.shard, ..Run::prepare(scenario, source, options.mode, options.seed).await? };
+    preflight::warn(&run.scenario, source, run.repeat);
     let interrupt = Interrupt::listen()?;
     let outcome = run.execute(out.as_ref(), &interrupt, |_| {}).await?;
     say(terminal::render(&outcome.report));

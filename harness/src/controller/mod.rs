@@ -52,11 +52,7 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn exit(&self) -> Exit {
-        match (self.was_interrupted, self.report.troubles.is_empty()) {
-            (true, _) => Exit::Interrupted,
-            (_, false) => Exit::Broke,
-            _ => self.report.verdict.into(),
-        }
+        if self.was_interrupted { Exit::Interrupted } else { Exit::of(&self.report) }
     }
 }
 
@@ -103,7 +99,6 @@ impl Run {
         seed: Option<u64>,
     ) -> Result<Self> {
         preflight::check(&scenario, source)?;
-        preflight::warn(&scenario, source, 1);
         let (mode, mode_reason) = mode::choose(mode, &scenario, source).await?;
         preflight::check_descriptors(&scenario, mode)?;
         Ok(Self {
@@ -140,10 +135,12 @@ impl Run {
                 sink.flush();
             }
         }
-        if let Some(Err(error)) = out.map(|out| out.write_reports(&sink.tally)) {
+        let mut report = judge(&sink.tally);
+        if let Some(Err(error)) = out.map(|out| out.write_reports(&report, &sink.tally)) {
             sink.trouble(&format!("{error:#}"));
+            report = judge(&sink.tally);
         }
-        Ok(Outcome { report: judge(&sink.tally), was_interrupted: interrupt.has_come() })
+        Ok(Outcome { report, was_interrupted: interrupt.has_come() })
     }
 
     async fn segment(

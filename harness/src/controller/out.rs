@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use flakeline_reports::history::{self, Event, Header};
-use flakeline_reports::judge::judge;
 use flakeline_reports::render;
+use flakeline_reports::report::Report;
 use flakeline_reports::tally::Tally;
 use flakeline_reports::text::printable;
 
@@ -54,8 +54,11 @@ impl OutDir {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub fn write_reports(&self, tally: &Tally) -> Result<()> {
-        self.write("report.json", &render::json(&judge(tally)))
+    pub fn write_reports(&self, report: &Report, tally: &Tally) -> Result<()> {
+        self.write("report.json", &render::json(report))?;
+        self.write("report.html", &render::html::render(report, tally))?;
+        self.write("junit.xml", &render::junit::render(report))?;
+        self.write("summary.md", &render::markdown::render(report))
     }
 
     pub fn announce(&self) {
@@ -81,7 +84,7 @@ impl History {
     }
 }
 
-fn create(path: &Path) -> Result<File> {
+pub fn create(path: &Path) -> Result<File> {
     File::create_new(path).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => bad_input(format!(
             "{} exists already; name another file, so that nothing is overwritten",

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use flakeline_reports::history::Mode;
+use flakeline_reports::history::{Mode, Shard};
 use flakeline_reports::judge::budget_warning;
 use flakeline_scenarios::diagnostic::{self, Severity};
 use flakeline_scenarios::document::Scenario;
@@ -92,6 +92,23 @@ fn check_program(command: &Command, env: &[(String, String)], directory: &Path) 
         (false, false) => "install it, or give its path".to_owned(),
     };
     Err(command.origin.problem(format!("cannot find the program `{program}`")).help(help))
+}
+
+pub fn check_shard(scenario: &Scenario, shard: Shard) -> diagnostic::Result<()> {
+    for plan in scenario.variants.iter().map(|variant| &variant.plan) {
+        let hosts = (plan.targets().len() as u64).min(plan.load.operations.unwrap_or(u64::MAX));
+        if hosts < shard.of {
+            let flag = diagnostic::Origin::flag(format!("--shard {}/{}", shard.index, shard.of));
+            return Err(flag.problem(format!("only {hosts} hosts get operations, so some shards would be empty")).help("use fewer shards"));
+        }
+        if let Some((_, origin)) = plan.rules.iter().zip(&plan.rule_origins).find(|(rule, _)| rule.trigger.fleet_wide) {
+            return Err(origin.problem("a shard sees only its own part of the fleet's load").help("use across = \"host\", or run without --shard"));
+        }
+        if plan.gate.stop_early {
+            return Err(plan.gate_origin.problem("shards cannot agree on when to stop").help("remove `stop_early`, or run without --shard"));
+        }
+    }
+    Ok(())
 }
 
 pub fn warn(scenario: &Scenario, source: &Source, repeat: u64) {

@@ -11,7 +11,9 @@ mod input;
 mod lifetime;
 mod modes;
 mod rates;
+mod reports;
 mod servers;
+mod templates;
 mod ssh;
 mod streams;
 mod winrm;
@@ -29,7 +31,9 @@ fn main() {
         lifetime::trials(),
         modes::trials(),
         rates::trials(),
+        reports::trials(),
         servers::trials(),
+        templates::trials(),
         ssh::trials(),
         streams::trials(),
         winrm::trials(),

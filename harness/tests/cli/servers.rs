@@ -100,7 +100,7 @@ fn a_command_that_dies_is_the_harnesses_trouble() {
 }
 
 /// An image made of one static program, since none can be pulled.
-struct Image(String);
+pub struct Image(pub String);
 
 fn docker(arguments: &[&str]) -> String {
     String::from_utf8(Command::new("docker").args(arguments).output().unwrap().stdout).unwrap()

@@ -1,11 +1,14 @@
 //! From counts to verdicts.
 
+pub mod capacity;
 mod checks;
 mod evidence;
 pub mod rate;
 mod summary;
 
+use self::capacity::Question;
 pub use self::checks::budget_warning;
+use crate::compare::{Bounds, Side, compare};
 use crate::gate::{Count, Unit, Verdict};
 use crate::history::StrayKind;
 use crate::report::{FaultReport, HostRate, Quantile, Report, Stray, TaskReport, VERSION, VariantReport};
@@ -17,9 +20,20 @@ const QUANTILES: [f64; 4] = [0.5, 0.9, 0.99, 0.999];
 const EXAMPLES: usize = 20;
 
 pub fn judge(tally: &Tally) -> Report {
+    judge_for(tally, Question::default())
+}
+
+pub fn judge_for(tally: &Tally, question: Question) -> Report {
     let header = &tally.header;
-    let variants: Vec<_> = tally.variants.iter().map(|variant| judge_variant(variant, tally)).collect();
+    let variants: Vec<_> = tally.variants.iter().map(|variant| judge_variant(variant, tally, question)).collect();
+    let sides: Vec<_> = tally.variants.iter().zip(&variants).map(|(tally, report)| Side { tally, report }).collect();
+    let is_comparable = |side: &&Side<'_>| {
+        ["faults", "hosts"].iter().all(|key| side.tally.header.scenario[key] == sides[0].tally.header.scenario[key])
+            && [side.report, sides[0].report].iter().all(|report| report.operations > 0 && !report.stopped_early)
+    };
+    let pairs: Vec<_> = sides.iter().skip(1).filter(is_comparable).map(|&candidate| (sides[0], candidate)).collect();
     Report {
+        comparisons: compare(&pairs, Bounds::default()).rows,
         version: VERSION,
         scenario: header.scenario.clone(),
         about: header.about.clone(),
@@ -37,7 +51,7 @@ pub fn judge(tally: &Tally) -> Report {
     }
 }
 
-fn judge_variant(variant: &VariantTally, tally: &Tally) -> VariantReport {
+fn judge_variant(variant: &VariantTally, tally: &Tally, question: Question) -> VariantReport {
     let (header, counts) = (&variant.header, &variant.counts);
     let gap = evidence::gap(variant, tally);
     let stopped_early = gap.is_some() && variant.is_decided() && !tally.is_cut_off;
@@ -87,6 +101,7 @@ fn judge_variant(variant: &VariantTally, tally: &Tally) -> VariantReport {
         operations: counts.operations,
         failures: counts.classes.total,
         host_rate: host_rate(variant),
+        capacity: capacity::answer(variant, question),
         classes: counts.classes.counts.clone(),
         warnings: counts.warnings.counts.clone(),
         unexplained: counts.unexplained,

@@ -2,6 +2,7 @@
 
 use crate::gate::Unit;
 use crate::report::Rate;
+use crate::stats::capacity;
 use crate::tally::VariantTally;
 use crate::text::{count, counted, one_in, percent, significant};
 
@@ -43,7 +44,7 @@ pub(super) fn sentence(variant: &VariantTally, rate: &Rate) -> String {
     }
     // The whole of a large run would fail for certain, which tells nobody anything; one pass over the fleet does.
     let hosts = variant.header.hosts.max(1);
-    let risk = |tasks: u64| -(hosts as f64 * tasks as f64 * (-rate.estimate).ln_1p()).exp_m1();
+    let risk = |tasks: u64| capacity::risk(rate.estimate, hosts, tasks);
     let tasks = Some(operations / variant.runs.len() as u64 / hosts)
         .filter(|&tasks| tasks > 0 && risk(tasks) < 0.995)
         .unwrap_or(1);

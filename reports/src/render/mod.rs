@@ -1,12 +1,18 @@
 //! A report in each format. Text from users and clients stays text in all of them.
 
+pub mod chart;
+pub mod csv;
+pub mod html;
+pub mod junit;
+pub mod markdown;
 pub mod terminal;
 
+use crate::compare::Row;
 use crate::gate::{Unit, Verdict};
-use crate::report::{Rate, Report, VariantReport};
-use crate::text::{count, counted, percent, some_of};
+use crate::report::{Capacity, Rate, VariantReport};
+use crate::text::{count, counted, percent, significant, some_of};
 
-pub fn json(report: &Report) -> String {
+pub fn json(report: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(report).expect("a report has only string keys") + "\n"
 }
 
@@ -66,4 +72,50 @@ fn findings(variant: &VariantReport) -> Vec<(&'static str, String)> {
         (!variant.never_contacted.is_empty(), "never contacted", some_of(&variant.never_contacted, 3)),
     ];
     all.into_iter().filter(|(applies, ..)| *applies).map(|(_, label, text)| (label, text)).collect()
+}
+
+/// Tells verdicts apart without colour.
+pub fn mark(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "✓",
+        Verdict::Inconclusive => "?",
+        Verdict::Fail => "✗",
+    }
+}
+
+/// "Seed 7, shard 1/4, sandbox mode".
+fn setting(report: &crate::report::Report) -> String {
+    let seeds = if report.repeat > 1 { format!("{} from {}", counted(report.repeat, "seed"), report.seed) } else { format!("seed {}", report.seed) };
+    let shard = report.shard.map(|shard| format!(", shard {}/{}", shard.index, shard.of)).unwrap_or_default();
+    format!("{seeds}{shard}, {} mode", report.mode.name())
+}
+
+/// What to add to the run's verdict.
+fn remark(report: &crate::report::Report) -> &'static str {
+    match report.verdict {
+        _ if !report.complete => "the run is incomplete",
+        Verdict::Pass if report.variants.iter().any(|variant| variant.verdict != Verdict::Pass) => "every variant did as expected",
+        Verdict::Pass if report.variants.iter().all(|variant| variant.gates.is_empty()) => "no gate is set",
+        _ => "",
+    }
+}
+
+fn ratio(row: &Row) -> String {
+    let times = |ratio: Option<f64>| ratio.map_or("unbounded".to_owned(), |ratio| format!("{}x", significant(ratio, 3)));
+    match (row.base_failures, row.candidate_failures) {
+        (0, 0) => "no failure on either side".to_owned(),
+        _ => format!("{} ({} to {})", times(row.ratio), times(Some(row.ratio_lower)), times(row.ratio_upper)),
+    }
+}
+
+pub fn capacity_sentences(capacity: &Capacity) -> String {
+    let label = |is_extrapolated: bool| if is_extrapolated { " (extrapolated beyond the measured load)" } else { "" };
+    let (size, target) = (format!("{} x {}", counted(capacity.hosts, "host"), counted(capacity.tasks, "task")), percent(capacity.target));
+    let (risk, lower, upper) = (percent(capacity.risk), percent(capacity.risk_lower), percent(capacity.risk_upper));
+    let largest = match capacity.largest_fleet {
+        None => "The faults hit whole runs, so this holds for the measured fleet and gives no largest size.".to_owned(),
+        Some(0) => format!("Not even one host is shown to stay under {target}."),
+        Some(hosts) => format!("The largest fleet shown to stay under {target} has {}{}.", counted(hosts, "host"), label(capacity.largest_fleet_is_extrapolated)),
+    };
+    format!("A run of {size} sees a failure {risk} of the time, {lower} to {upper}{}. {largest}", label(capacity.risk_is_extrapolated))
 }

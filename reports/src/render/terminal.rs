@@ -5,7 +5,8 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::{findings, interval, method, verdict_phrase};
+use super::{findings, interval, method, ratio, remark, setting, verdict_phrase};
+use crate::compare::Comparison;
 use crate::gate::Verdict;
 use crate::report::{Report, VariantReport};
 use crate::tally::ranked;
@@ -84,39 +85,21 @@ impl Page {
 
 pub fn render(report: &Report) -> String {
     let mut page = Page::default();
-    let seeds = if report.repeat > 1 {
-        format!("{} from {}", counted(report.repeat, "seed"), report.seed)
-    } else {
-        format!("seed {}", report.seed)
-    };
-    let shard = report.shard.map(|shard| format!(", shard {}/{}", shard.index, shard.of)).unwrap_or_default();
-    page.line(format_args!(
-        "{BOLD}{}{BOLD:#} ({seeds}{shard}, {} mode)",
-        one_line(&report.scenario, 80),
-        report.mode.name()
-    ));
+    page.line(format_args!("{BOLD}{}{BOLD:#} ({})", one_line(&report.scenario, 80), setting(report)));
     for variant in &report.variants {
         page.blank();
         render_variant(&mut page, variant);
     }
+    let overall = report.comparisons.iter().filter(|row| row.class.is_none());
+    let rows = overall.map(|row| vec![row.candidate.clone(), row.base.clone(), ratio(row), row.reading.to_owned()]);
+    page.table(&["variant", "against", "failure rate ratio (90% interval)", ""], rows);
     page.blank();
     for trouble in &report.troubles {
         let lead = style(Verdict::Fail);
         page.wrapped(&format!("{lead}harness trouble:{lead:#} "), trouble);
     }
     let verdict = style(report.verdict);
-    let as_expected = report.verdict == Verdict::Pass
-        && report.variants.iter().any(|variant| variant.verdict != Verdict::Pass);
-    let remark = match (report.complete, as_expected) {
-        (false, _) => " (the run is incomplete)",
-        (_, true) => " (every variant did as expected)",
-        _ if report.verdict == Verdict::Pass
-            && report.variants.iter().all(|variant| variant.gates.is_empty()) =>
-        {
-            " (no gate is set)"
-        }
-        _ => "",
-    };
+    let remark = Some(remark(report)).filter(|remark| !remark.is_empty()).map(|remark| format!(" ({remark})")).unwrap_or_default();
     page.line(format_args!("Verdict: {verdict}{}{verdict:#}{remark}", report.verdict));
     page.line(format_args!("Repeat:  {}", printable(&report.command)));
     page.0
@@ -242,4 +225,28 @@ fn render_tables(page: &mut Page, variant: &VariantReport) {
     });
     page.table(&[">times", ">first op", "the client said"], messages);
     page.blank();
+}
+
+pub fn comparison(comparison: &Comparison) -> String {
+    let mut page = Page::default();
+    for row in &comparison.rows {
+        let verdict = style(row.verdict);
+        let of = |failures: u64, operations: u64| {
+            format!("{} ({} of {})", percent(failures as f64 / operations.max(1) as f64), count(failures), count(operations))
+        };
+        page.line(format_args!("{BOLD}{}{BOLD:#}: {verdict}{}{verdict:#}", one_line(&row.title(), 200), row.verdict));
+        page.field("base", &of(row.base_failures, row.base_operations));
+        page.field("candidate", &of(row.candidate_failures, row.candidate_operations));
+        page.field("ratio", &ratio(row));
+        page.field("test", &format!("{}; p = {}, corrected {}", row.method, p_value(row.p_value), p_value(row.adjusted_p_value)));
+        page.field("so", &row.detail);
+        page.blank();
+    }
+    let verdict = style(comparison.verdict);
+    page.line(format_args!("Verdict: {verdict}{}{verdict:#}", comparison.verdict));
+    page.0
+}
+
+fn p_value(p: f64) -> String {
+    if p < 1e-4 { format!("{p:.1e}") } else { significant(p, 2) }
 }

@@ -1,6 +1,9 @@
 //! Intervals and tests. `docs/statistics.md` explains when each applies.
 
 mod beta;
+pub mod capacity;
+pub mod compare;
+pub mod importance;
 pub mod quantile;
 pub mod rate;
 pub mod sequential;

@@ -30,7 +30,7 @@ pub struct HostTally {
     pub was_contacted: bool,
     /// It has had no success since a failure that a fault window may have caused.
     pub is_recovering: bool,
-    first_op: u64,
+    pub first_op: u64,
 }
 
 /// One seed.
@@ -314,7 +314,7 @@ impl VariantTally {
 }
 
 impl HostTally {
-    fn cluster(&self, class: Option<&str>) -> Cluster {
+    pub fn cluster(&self, class: Option<&str>) -> Cluster {
         let failures = class.map_or(self.failures, |class| self.classes.get(class).copied().unwrap_or(0));
         Cluster { failures, operations: self.operations }
     }

@@ -25,6 +25,8 @@ pub const WINRM: Need = &["python3", "-c", "import winrm, pypsrp"];
 pub const ANSIBLE: Need =
     &["python3", "-c", "import ansible, ansible_collections.ansible.windows, winrm, pypsrp"];
 pub const SALT: Need = &["salt-ssh", "--version"];
+pub const BROWSER: Need = &["sh", "-c", "command -v chromium && python3 -c 'import playwright'"];
+pub const ACTIONLINT: Need = &["actionlint", "-version"];
 pub const SCRIPT: Need = &["script", "--version"];
 
 static KNOWN: Mutex<Option<HashMap<Need, bool>>> = Mutex::new(None);
