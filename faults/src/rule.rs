@@ -43,6 +43,8 @@ pub struct Trigger {
     pub follows: Option<Follows>,
     /// How long each host takes to boot, counted from when it is first contacted. The rule fires only until then.
     pub booting: Option<RangeInclusive<Duration>>,
+    /// The only operations, each with one of its opportunities, at which the rule fires. Both count from 0.
+    pub pinned: Option<Vec<(u64, u64)>>,
 }
 
 impl Default for Trigger {
@@ -62,6 +64,7 @@ impl Default for Trigger {
             fleet_wide: false,
             follows: None,
             booting: None,
+            pinned: None,
         }
     }
 }
@@ -73,6 +76,7 @@ impl Trigger {
             && self.first.is_none()
             && self.every.is_none()
             && self.booting.is_none()
+            && self.pinned.is_none()
             && !self.watches_load()
             && !matches!(self.burst, Some(Burst::Operations { .. }))
     }
@@ -81,7 +85,17 @@ impl Trigger {
         self.open_over.is_some() || self.rate_over.is_some()
     }
 
-    pub(crate) fn is_timed(&self) -> bool {
+    /// Whether what it decides for one operation depends on the host's earlier ones.
+    pub fn remembers(&self) -> bool {
+        self.every.is_some() || self.follows.is_some() || self.booting.is_some() || self.rate_over.is_some()
+    }
+
+    /// Whether `hosts` is a list of patterns that matches any of `names`.
+    pub fn names_any(&self, names: &[String]) -> bool {
+        matches!(&self.hosts, Hosts::Globs(globs) if names.iter().any(|name| globs.iter().any(|glob| glob_matches(glob, name))))
+    }
+
+    pub fn is_timed(&self) -> bool {
         self.window.is_some()
             || self.follows.is_some()
             || self.booting.is_some()

@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{check, compare, exec, init, merge, report, run};
+use crate::commands::{check, compare, exec, explain, hunt, init, merge, replay, report, run, shrink, sweep};
 
 const AFTER: &str = "\
 Examples:
@@ -31,6 +31,16 @@ pub enum Command {
     Compare(compare::Args),
     /// Join the shards of a run
     Merge(merge::Args),
+    /// Tell one operation's story in time order
+    Explain(explain::Args),
+    /// Repeat a saved run, or one failed operation of it
+    Replay(replay::Args),
+    /// Reduce one failure to a minimal scenario file
+    Shrink(shrink::Args),
+    /// Search a timing param for a race window
+    Hunt(hunt::Args),
+    /// Measure failures, throughput and latency over the values of a param, and find the knee
+    Sweep(sweep::Args),
     /// Show the catalogue of bundled scenarios
     List,
     /// Write a scenario file to start from

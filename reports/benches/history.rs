@@ -23,18 +23,29 @@ fn lines(criterion: &mut Criterion) {
     });
     event.write_to(&mut line);
     let line = line.split_inclusive(|&byte| byte == b'\n').next().unwrap();
-    criterion.bench_function("read an operation", |bencher| bencher.iter(|| Event::parse(black_box(line)).unwrap()));
+    criterion.bench_function("read an operation", |bencher| {
+        bencher.iter(|| Event::parse(black_box(line)).unwrap())
+    });
 }
 
 fn million(criterion: &mut Criterion) {
     let file = tempfile::NamedTempFile::new().unwrap();
     let operations = (0..1_000_000).map(|op| support::operation(op, 10_000, op % 101 == 0));
-    support::write(support::header(10_000, 1_000_000, Gate::default()), support::segment(1, operations), &mut BufWriter::new(&file));
+    support::write(
+        support::header(10_000, 1_000_000, Gate::default()),
+        support::segment(1, operations),
+        &mut BufWriter::new(&file),
+    );
     criterion.benchmark_group("report").sample_size(10).bench_function("a million operations", |bencher| {
         bencher.iter(|| {
             let tally = Tally::read(file.path()).unwrap();
             let report = judge(&tally);
-            [render::json(&report), render::html::render(&report, &tally), render::junit::render(&report), render::markdown::render(&report)]
+            [
+                render::json(&report),
+                render::html::render(&report, &tally),
+                render::junit::render(&report),
+                render::markdown::render(&report),
+            ]
         });
     });
     let status = std::fs::read_to_string("/proc/self/status").unwrap();

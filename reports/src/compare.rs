@@ -69,8 +69,15 @@ pub struct Row {
 
 impl Row {
     pub fn title(&self) -> String {
-        let names = if self.base == self.candidate { self.base.clone() } else { format!("{} against {}", self.candidate, self.base) };
-        format!("{names}, {}", self.class.as_ref().map_or("all failures".to_owned(), |class| format!("class {class}")))
+        let names = if self.base == self.candidate {
+            self.base.clone()
+        } else {
+            format!("{} against {}", self.candidate, self.base)
+        };
+        format!(
+            "{names}, {}",
+            self.class.as_ref().map_or("all failures".to_owned(), |class| format!("class {class}"))
+        )
     }
 }
 
@@ -80,11 +87,15 @@ pub fn compare(pairs: &[(Side<'_>, Side<'_>)], bounds: Bounds) -> Comparison {
     for &(base, candidate) in pairs {
         let limits = [base, candidate].into_iter().flat_map(|side| &side.tally.header.gate.limits);
         let classes = limits.filter_map(|limit| match limit {
-            Limit::Rate { class: Some(class), .. } | Limit::ClassCount { class, .. } => Some(Some(class.as_str())),
+            Limit::Rate { class: Some(class), .. } | Limit::ClassCount { class, .. } => {
+                Some(Some(class.as_str()))
+            }
             _ => None,
         });
         let classes: BTreeSet<_> = classes.chain([None]).collect();
-        tested.extend(classes.into_iter().map(|class| (base, candidate, measure(base.tally, candidate.tally, class))));
+        tested.extend(
+            classes.into_iter().map(|class| (base, candidate, measure(base.tally, candidate.tally, class))),
+        );
     }
     let adjusted = holm(&tested.iter().map(|(.., row)| row.p_value).collect::<Vec<_>>());
     let decided = tested.into_iter().zip(adjusted).map(|((base, candidate, row), adjusted_p_value)| {
@@ -102,7 +113,9 @@ fn measure(base: &VariantTally, candidate: &VariantTally, class: Option<&str>) -
     // Clustering makes a sample worth less than its size.
     let effective = |side: &VariantTally| -> Sample {
         let total = side.total(class);
-        let clustered = (unit != Unit::Operation).then(|| crate::stats::rate::clustered(&side.clusters(unit, class), ALPHA)).flatten();
+        let clustered = (unit != Unit::Operation)
+            .then(|| crate::stats::rate::clustered(&side.clusters(unit, class), ALPHA))
+            .flatten();
         let shrink = clustered.map_or(1.0, |found| found.upper_design_effect);
         (total.failures as f64 / shrink, total.operations.max(1) as f64 / shrink)
     };
@@ -124,10 +137,15 @@ fn measure(base: &VariantTally, candidate: &VariantTally, class: Option<&str>) -
         ratio_upper: finite(interval.upper),
         paired: pairs.is_some(),
         method: match pairs {
-            Some((worse, better)) => format!("paired: {} did worse and {better} better", counted(worse, unit.noun())),
+            Some((worse, better)) => {
+                format!("paired: {} did worse and {better} better", counted(worse, unit.noun()))
+            }
             None => "unpaired, as the seeds or the sizes differ".to_owned(),
         },
-        p_value: pairs.map_or_else(|| unpaired_p_value(samples.0, samples.1), |(worse, better)| paired_p_value(worse, better)),
+        p_value: pairs.map_or_else(
+            || unpaired_p_value(samples.0, samples.1),
+            |(worse, better)| paired_p_value(worse, better),
+        ),
         adjusted_p_value: 1.0,
         verdict: Verdict::Inconclusive,
         reading: "",
@@ -136,18 +154,29 @@ fn measure(base: &VariantTally, candidate: &VariantTally, class: Option<&str>) -
 }
 
 /// In how many units the candidate did worse, and better. Nothing unless both sides met the same draws.
-fn discordant(base: &VariantTally, candidate: &VariantTally, unit: Unit, class: Option<&str>) -> Option<(u64, u64)> {
+fn discordant(
+    base: &VariantTally,
+    candidate: &VariantTally,
+    unit: Unit,
+    class: Option<&str>,
+) -> Option<(u64, u64)> {
     let (mut worse, mut better, none) = (0, 0, OpSet::default());
     if base.runs.len() != candidate.runs.len() {
         return None;
     }
     for before in &base.runs {
-        let after = candidate.runs.iter().find(|run| (run.seed, run.operations) == (before.seed, before.operations))?;
-        let hosts = before.hosts.iter().map(|(name, host)| Some(after.hosts.get(name)?.cluster(class).failures.cmp(&host.cluster(class).failures)));
+        let after = candidate
+            .runs
+            .iter()
+            .find(|run| (run.seed, run.operations) == (before.seed, before.operations))?;
+        let hosts = before.hosts.iter().map(|(name, host)| {
+            Some(after.hosts.get(name)?.cluster(class).failures.cmp(&host.cluster(class).failures))
+        });
         let hosts: Vec<Ordering> = hosts.collect::<Option<_>>()?;
         let changes = match unit {
             Unit::Operation => {
-                let (before, after) = (before.failed(class).unwrap_or(&none), after.failed(class).unwrap_or(&none));
+                let (before, after) =
+                    (before.failed(class).unwrap_or(&none), after.failed(class).unwrap_or(&none));
                 (worse, better) = (worse + after.count_outside(before), better + before.count_outside(after));
                 continue;
             }
@@ -165,7 +194,10 @@ fn decide(row: &Row, base: Side<'_>, candidate: Side<'_>, bounds: Bounds) -> (Ve
     for (side, name) in [(base, "base"), (candidate, "candidate")] {
         let flaw = match side.report.doubts.first() {
             Some(doubt) => doubt.clone(),
-            None if side.report.stopped_early => "It stopped early, and a comparison needs sizes fixed beforehand.".to_owned(),
+            None if side.report.rate.method == rate::WEIGHTED => "Its faults were boosted.".to_owned(),
+            None if side.report.stopped_early => {
+                "It stopped early, and a comparison needs sizes fixed beforehand.".to_owned()
+            }
             None if unit != Unit::Operation && side.tally.clusters(unit, None).len() < 2 => {
                 format!("Its faults make the {0} the unit, and it has one {0}; use --repeat.", unit.noun())
             }
@@ -176,17 +208,35 @@ fn decide(row: &Row, base: Side<'_>, candidate: Side<'_>, bounds: Bounds) -> (Ve
     let margin = significant(bounds.margin, 3);
     let at_most = rate::estimate(candidate.tally, row.class.as_deref(), ALPHA).upper;
     match row.ratio_upper {
-        _ if row.adjusted_p_value <= ALPHA => (Verdict::Fail, "worse", "The candidate fails more often than the base.".to_owned()),
-        Some(upper) if upper < 1.0 => (Verdict::Pass, "better", "The candidate fails less often than the base.".to_owned()),
-        Some(upper) if upper <= bounds.margin => {
-            (Verdict::Pass, "no worse", format!("The candidate is not shown to be worse, and fails at most {margin} times as often."))
+        _ if row.adjusted_p_value <= ALPHA => {
+            (Verdict::Fail, "worse", "The candidate fails more often than the base.".to_owned())
         }
-        _ if bounds.floor.is_some_and(|floor| at_most <= floor) => {
-            (Verdict::Pass, "no worse", format!("The candidate is not shown to be worse, and its rate of at most {} is under the floor.", percent(at_most)))
+        Some(upper) if upper < 1.0 => {
+            (Verdict::Pass, "better", "The candidate fails less often than the base.".to_owned())
         }
+        Some(upper) if upper <= bounds.margin => (
+            Verdict::Pass,
+            "no worse",
+            format!("The candidate is not shown to be worse, and fails at most {margin} times as often."),
+        ),
+        _ if bounds.floor.is_some_and(|floor| at_most <= floor) => (
+            Verdict::Pass,
+            "no worse",
+            format!(
+                "The candidate is not shown to be worse, and its rate of at most {} is under the floor.",
+                percent(at_most)
+            ),
+        ),
         _ => {
-            let advice = format!("Run more operations or more faults, or accept any rate up to {} with --floor.", percent(at_most));
-            (Verdict::Inconclusive, "too few failures to tell", format!("There are too few failures to rule out {margin} times the base's rate. {advice}"))
+            let advice = format!(
+                "Run more operations or more faults, or accept any rate up to {} with --floor.",
+                percent(at_most)
+            );
+            (
+                Verdict::Inconclusive,
+                "too few failures to tell",
+                format!("There are too few failures to rule out {margin} times the base's rate. {advice}"),
+            )
         }
     }
 }

@@ -21,6 +21,8 @@ pub mod report;
 #[doc(hidden)]
 pub mod stats;
 #[doc(hidden)]
+pub mod study;
+#[doc(hidden)]
 pub mod tally;
 #[doc(hidden)]
 pub mod text;

@@ -35,7 +35,10 @@ pub fn merged_header(shards: &[(PathBuf, Header)]) -> Result<Header, Error> {
             return Err(Error::Duplicate { first: earlier.clone(), second: path.clone(), shard });
         }
     }
-    let flags = model.shard.iter().flat_map(|Shard { index, of }| [' ', '='].map(|joint| format!(" --shard{joint}{index}/{of}")));
+    let flags = model
+        .shard
+        .iter()
+        .flat_map(|Shard { index, of }| [' ', '='].map(|joint| format!(" --shard{joint}{index}/{of}")));
     let command = flags.fold(model.command.clone(), |command, flag| command.replacen(&flag, "", 1));
     Ok(Header { shard: None, command, ..model.clone() })
 }

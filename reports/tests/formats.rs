@@ -21,27 +21,46 @@ fn saved(bytes: &[u8]) -> tempfile::NamedTempFile {
 
 fn small_history() -> Vec<u8> {
     let mut bytes = Vec::new();
-    support::write(header(2, 4, Gate::default()), segment(1, (0..4).map(|op| operation(op, 2, op == 1))), &mut bytes);
+    support::write(
+        header(2, 4, Gate::default()),
+        segment(1, (0..4).map(|op| operation(op, 2, op == 1))),
+        &mut bytes,
+    );
     bytes
 }
 
 fn all_formats(tally: &Tally) -> [String; 5] {
     let report = judge(tally);
     let terminal = anstyle_stripped(&render::terminal::render(&report));
-    [render::html::render(&report, tally), render::junit::render(&report), render::markdown::render(&report), terminal, render::json(&report)]
+    [
+        render::html::render(&report, tally),
+        render::junit::render(&report),
+        render::markdown::render(&report),
+        terminal,
+        render::json(&report),
+    ]
 }
 
 /// Without our own colour codes, which all end in `m`.
 fn anstyle_stripped(text: &str) -> String {
-    ["0", "1", "2", "31", "32", "33"].iter().fold(text.to_owned(), |text, code| text.replace(&format!("\x1b[{code}m"), ""))
+    ["0", "1", "2", "31", "32", "33"]
+        .iter()
+        .fold(text.to_owned(), |text, code| text.replace(&format!("\x1b[{code}m"), ""))
 }
 
 #[test]
 fn foreign_text_stays_text_in_every_format() {
     let mut header = header(2, 1, Gate::default());
-    (header.scenario, header.about, header.command) = (HOSTILE.into(), HOSTILE.into(), "flakeline run x".into());
+    (header.scenario, header.about, header.command) =
+        (HOSTILE.into(), HOSTILE.into(), "flakeline run x".into());
     let hostile = || Some(HOSTILE.to_owned());
-    let failure = Operation { host: HOSTILE.into(), class: hostile(), error: hostile(), task: hostile(), ..operation(0, 2, true) };
+    let failure = Operation {
+        host: HOSTILE.into(),
+        class: hostile(),
+        error: hostile(),
+        task: hostile(),
+        ..operation(0, 2, true)
+    };
     let mut bytes = Vec::new();
     support::write(header, segment(1, [failure].into_iter()), &mut bytes);
     let file = saved(&bytes);
@@ -55,10 +74,18 @@ fn foreign_text_stays_text_in_every_format() {
     }
     assert!(!html.contains("<script") && !markdown.contains("<script"));
     assert!(!markdown.contains("[x](y)") && !markdown.contains("\n# heading") && !markdown.contains("@all"));
-    assert!(roxmltree::Document::parse(&junit).unwrap().descendants().any(|node| node.text().is_some_and(|text| text.contains("<script>alert"))));
+    assert!(
+        roxmltree::Document::parse(&junit)
+            .unwrap()
+            .descendants()
+            .any(|node| node.text().is_some_and(|text| text.contains("<script>alert")))
+    );
     let row = csv::Reader::from_reader(csv.as_bytes()).records().next().unwrap().unwrap();
     assert!(row.len() == 15 && row.iter().all(|cell| !cell.starts_with('=')) && row[14].starts_with("'=1+1"));
-    assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()["variants"][0]["messages"][0]["error"], HOSTILE);
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&json).unwrap()["variants"][0]["messages"][0]["error"],
+        HOSTILE
+    );
 }
 
 #[test]
@@ -69,7 +96,9 @@ fn a_history_cut_off_anywhere_is_incomplete_and_never_passes() {
     for length in (0..bytes.len() - 1).step_by(3) {
         match Tally::read(saved(&bytes[..length]).path()).map(|tally| judge(&tally)) {
             Ok(report) => assert!(!report.complete && report.verdict == Verdict::Inconclusive, "{length}"),
-            Err(error) => assert!(length < header_ends && matches!(error, Error::NoHeader { .. }), "{length}"),
+            Err(error) => {
+                assert!(length < header_ends && matches!(error, Error::NoHeader { .. }), "{length}")
+            }
         }
     }
 }

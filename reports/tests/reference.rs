@@ -136,12 +136,16 @@ fn number(value: f64) -> Value {
 #[test]
 fn comparisons() {
     check("unpaired", |given| {
-        let (candidate, base) = ((given.float("k1"), given.float("n1")), (given.float("k0"), given.float("n0")));
+        let (candidate, base) =
+            ((given.float("k1"), given.float("n1")), (given.float("k0"), given.float("n0")));
         let ratio = compare::ratio_interval(candidate, base, given.float("tail"));
         json!({"p_value": compare::unpaired_p_value(candidate, base), "ratio_lower": number(ratio.lower), "ratio_upper": number(ratio.upper)})
     });
     check("mcnemar", |given| json!({"p_value": compare::paired_p_value(given.int("b"), given.int("c"))}));
-    check("holm", |given| json!({"adjusted": compare::holm(&given.each("p_values").map(|p| p.as_f64().unwrap()).collect::<Vec<_>>())}));
+    check(
+        "holm",
+        |given| json!({"adjusted": compare::holm(&given.each("p_values").map(|p| p.as_f64().unwrap()).collect::<Vec<_>>())}),
+    );
 }
 
 #[test]
@@ -149,12 +153,24 @@ fn boosted_faults() {
     check("importance", |given| {
         let mut weighted = importance::Weighted::default();
         for group in given.each("groups").map(|group| Inputs(group.clone())) {
-            let weight = importance::log_weight(group.int("opportunities"), group.int("faults"), given.float("p"), given.float("q")).exp();
+            let weight = importance::log_weight(
+                group.int("opportunities"),
+                group.int("faults"),
+                given.float("p"),
+                given.float("q"),
+            )
+            .exp();
             (0..group.int("count")).for_each(|_| weighted.add(weight, group.0["failed"] == true));
         }
         let found = weighted.estimate();
-        let limit = |sign: f64| (found.rate > 0.0).then(|| (found.rate + sign * 1.96 * found.standard_error).clamp(0.0, 1.0));
-        assert!(found.interval.is_none_or(|interval| [Some(interval.lower), Some(interval.upper)] == [limit(-1.0), limit(1.0)]));
+        let limit = |sign: f64| {
+            (found.rate > 0.0).then(|| (found.rate + sign * 1.96 * found.standard_error).clamp(0.0, 1.0))
+        };
+        assert!(
+            found.interval.is_none_or(
+                |interval| [Some(interval.lower), Some(interval.upper)] == [limit(-1.0), limit(1.0)]
+            )
+        );
         json!({
             "estimate": found.rate, "se": found.standard_error, "lower": limit(-1.0), "upper": limit(1.0),
             "ess": found.effective_failures, "mean_weight": found.mean_weight, "mean_weight_se": found.mean_weight_error,
@@ -170,7 +186,10 @@ fn fleet_sizes() {
         let risk = |rate| capacity::risk(rate, given.int("hosts"), given.int("tasks"));
         json!({"estimate": risk(given.float("k") / given.float("n")), "lower": risk(interval(given).lower), "upper": risk(interval(given).upper)})
     });
-    check("largest_fleet", |given| json!({"hosts": capacity::largest_fleet(interval(given).upper, given.int("tasks"), given.float("target"))}));
+    check(
+        "largest_fleet",
+        |given| json!({"hosts": capacity::largest_fleet(interval(given).upper, given.int("tasks"), given.float("target"))}),
+    );
     check("knee", |given| {
         let failures: Vec<f64> = given.each("failures").map(|k| k.as_f64().unwrap()).collect();
         let at = |load: usize, tail| clopper_pearson(failures[load], given.float("n"), tail);

@@ -35,7 +35,9 @@ fn fleets(burst: f64, count: usize) -> impl Iterator<Item = Vec<Cluster>> {
 /// The shares of intervals that lie wholly under the truth, and wholly over it.
 fn misses(intervals: impl Iterator<Item = Interval>) -> (f64, f64) {
     let intervals: Vec<_> = intervals.collect();
-    let share = |is_miss: fn(&&Interval) -> bool| intervals.iter().filter(is_miss).count() as f64 / intervals.len() as f64;
+    let share = |is_miss: fn(&&Interval) -> bool| {
+        intervals.iter().filter(is_miss).count() as f64 / intervals.len() as f64
+    };
     (share(|interval| interval.upper <= RATE), share(|interval| interval.lower > RATE))
 }
 
@@ -43,7 +45,9 @@ fn exact(burst: f64, tail: f64) -> (f64, f64) {
     let mut known = HashMap::new();
     misses(fleets(burst, 20_000).map(|hosts| {
         let failures: u64 = hosts.iter().map(|host| host.failures).sum();
-        *known.entry(failures).or_insert_with(|| clopper_pearson(failures as f64, (HOSTS * EACH) as f64, tail))
+        *known
+            .entry(failures)
+            .or_insert_with(|| clopper_pearson(failures as f64, (HOSTS * EACH) as f64, tail))
     }))
 }
 
@@ -63,7 +67,10 @@ fn intervals_cover_at_least_94_percent() {
 #[test]
 fn a_fixed_gate_at_its_threshold_errs_at_most_5_percent_each_way() {
     for (false_passes, false_fails) in [exact(1.0, ALPHA), by_host(5.0, ALPHA)] {
-        assert!(false_passes <= 0.05 && false_fails <= 0.05 && false_passes > 0.0, "{false_passes}, {false_fails}");
+        assert!(
+            false_passes <= 0.05 && false_fails <= 0.05 && false_passes > 0.0,
+            "{false_passes}, {false_fails}"
+        );
     }
 }
 

@@ -19,7 +19,10 @@ fn rate(max: f64) -> Gate {
 }
 
 fn run(seed: u64, operations: u64, gate: Gate, fails: impl Fn(u64) -> bool) -> Tally {
-    tally(header(100, operations, gate), segment(seed, (0..operations).map(|op| operation(op, 100, fails(op)))))
+    tally(
+        header(100, operations, gate),
+        segment(seed, (0..operations).map(|op| operation(op, 100, fails(op)))),
+    )
 }
 
 fn judged(operations: u64, gate: Gate, fails: impl Fn(u64) -> bool) -> VariantReport {
@@ -34,7 +37,10 @@ fn an_inconclusive_gate_says_how_much_more_it_needs_and_that_is_enough() {
         assert_eq!(short.verdict, Verdict::Inconclusive);
         let at_same_rate = |op| op < short.failures * (2000 + short.gates[0].more_operations.unwrap()) / 2000;
         let long = judged(2100 + short.gates[0].more_operations.unwrap(), rate(0.001), at_same_rate);
-        assert!(long.verdict != Verdict::Inconclusive || long.gates[0].more_operations < Some(100), "{long:?}");
+        assert!(
+            long.verdict != Verdict::Inconclusive || long.gates[0].more_operations < Some(100),
+            "{long:?}"
+        );
     }
     assert!(budget_warning(&rate(0.001), Some(2994), 100, 1).unwrap().contains("2,995"));
     assert_eq!(budget_warning(&rate(0.001), Some(2995), 100, 1), None);
@@ -64,7 +70,10 @@ fn slow_failures_are_not_hidden_from_the_sequential_test() {
 #[test]
 fn quick_failures_rank_last_in_latency() {
     let p99 = |max_ms| gate(Limit::Latency { max_ms, quantile: 0.99 });
-    assert_eq!([20.0, 5.0].map(|max| judged(2000, p99(max), |_| false).verdict), [Verdict::Pass, Verdict::Fail]);
+    assert_eq!(
+        [20.0, 5.0].map(|max| judged(2000, p99(max), |_| false).verdict),
+        [Verdict::Pass, Verdict::Fail]
+    );
     assert_eq!(judged(2000, p99(20.0), |op| op % 20 == 0).verdict, Verdict::Fail);
     assert_eq!(judged(200, p99(20.0), |_| false).gates[0].more_operations, Some(99));
 }
@@ -89,8 +98,12 @@ fn class_count_and_amplification_gates_look_at_their_own_figure() {
 fn recovery_counts_from_the_end_of_the_window() {
     let recovery = |max_ms, operations, last_failure| {
         let mut header = header(100, operations, gate(Limit::Recovery { max_ms }));
-        header.variants[0].faults[0].window = Some(Window { start_ms: 100.0, end_ms: Some(300.0), period_ms: None });
-        let each = (0..operations).map(|op| Operation { duration_ms: 0.0, ..operation(op, 100, (100..=last_failure).contains(&op)) });
+        header.variants[0].faults[0].window =
+            Some(Window { start_ms: 100.0, end_ms: Some(300.0), period_ms: None });
+        let each = (0..operations).map(|op| Operation {
+            duration_ms: 0.0,
+            ..operation(op, 100, (100..=last_failure).contains(&op))
+        });
         let variant = judge(&tally(header, segment(1, each))).variants.remove(0);
         (variant.verdict, variant.recovery_ms)
     };
@@ -103,7 +116,13 @@ fn recovery_counts_from_the_end_of_the_window() {
 fn compared(base: &Tally, candidate: &Tally, bounds: Bounds) -> Comparison {
     let reports = (judge(base), judge(candidate));
     let side = |tally, report| Side { tally, report };
-    compare(&[(side(&base.variants[0], &reports.0.variants[0]), side(&candidate.variants[0], &reports.1.variants[0]))], bounds)
+    compare(
+        &[(
+            side(&base.variants[0], &reports.0.variants[0]),
+            side(&candidate.variants[0], &reports.1.variants[0]),
+        )],
+        bounds,
+    )
 }
 
 #[test]
@@ -111,9 +130,13 @@ fn matching_seeds_pair_operations_and_see_a_smaller_change() {
     let base = run(1, 20_000, Gate::default(), |op| op % 201 == 0);
     let six_more = |op| op % 201 == 0 || (1..=6).contains(&op);
     let verdict = |seed, gate| compared(&base, &run(seed, 20_000, gate, six_more), Bounds::default());
-    assert_eq!([1, 2].map(|seed| (verdict(seed, Gate::default()).verdict, seed)), [(Verdict::Fail, 1), (Verdict::Pass, 2)]);
+    assert_eq!(
+        [1, 2].map(|seed| (verdict(seed, Gate::default()).verdict, seed)),
+        [(Verdict::Fail, 1), (Verdict::Pass, 2)]
+    );
     // With four rates under test, the same evidence is no longer enough.
-    let limits = ["reset", "dns", "tls"].map(|class| Limit::Rate { max: 0.5, class: Some(class.into()) }).into();
+    let limits =
+        ["reset", "dns", "tls"].map(|class| Limit::Rate { max: 0.5, class: Some(class.into()) }).into();
     let corrected = verdict(1, Gate { limits, ..Gate::default() }).rows.remove(0);
     assert_eq!((corrected.verdict, (corrected.adjusted_p_value * 64.0).round()), (Verdict::Pass, 4.0));
 }
@@ -121,6 +144,7 @@ fn matching_seeds_pair_operations_and_see_a_smaller_change() {
 #[test]
 fn two_spotless_runs_pass_only_under_a_floor() {
     let spotless = run(1, 5000, Gate::default(), |_| false);
-    let verdicts = [None, Some(1e-4), Some(1e-3)].map(|floor| compared(&spotless, &spotless, Bounds { floor, ..Bounds::default() }).verdict);
+    let verdicts = [None, Some(1e-4), Some(1e-3)]
+        .map(|floor| compared(&spotless, &spotless, Bounds { floor, ..Bounds::default() }).verdict);
     assert_eq!(verdicts, [Verdict::Inconclusive, Verdict::Inconclusive, Verdict::Pass]);
 }

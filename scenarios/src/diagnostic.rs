@@ -38,6 +38,14 @@ pub struct Diagnostic {
     pub help: Option<String>,
 }
 
+impl std::fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Severity {
     Error,

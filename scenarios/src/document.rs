@@ -12,7 +12,7 @@ use crate::variants::{Params, merge, typed_like};
 
 pub const VERSION: u64 = 1;
 const MOST_VARIANTS: usize = 100;
-const FRAME: [&str; 6] = ["version", "name", "about", "expect", "params", "variants"];
+const FRAME: [&str; 7] = ["version", "name", "about", "directory", "expect", "params", "variants"];
 
 #[derive(Clone, Debug)]
 pub struct Document {
@@ -35,6 +35,8 @@ pub struct Overrides {
 pub struct Scenario {
     pub name: String,
     pub about: String,
+    /// Where relative paths start, if not beside the file. It may itself be relative to the file.
+    pub directory: Option<String>,
     pub variants: Vec<Variant>,
     pub warnings: Vec<Diagnostic>,
 }
@@ -47,6 +49,16 @@ pub struct Variant {
     pub plan: Plan,
     /// A scenario with no params or variants that gives the same plan.
     pub resolved: serde_json::Value,
+}
+
+impl Variant {
+    /// With more overrides, given as a variant would give them.
+    pub fn with(&self, overrides: &serde_json::Value) -> Result<Self> {
+        let mut document = Document::from_json(&self.resolved);
+        merge(&mut document.root, &Node::from_json(overrides, &Origin::Nowhere))?;
+        let Self { plan, resolved, .. } = document.resolve(&Overrides::default())?.variants.remove(0);
+        Ok(Self { plan, resolved, ..self.clone() })
+    }
 }
 
 impl Document {
@@ -106,7 +118,13 @@ impl Document {
             .get("name", |node| read::label(&read::text(node)?, &node.origin))?
             .unwrap_or(self.fallback_name.clone());
         let about = top.get("about", read::text)?.unwrap_or_default().trim().to_owned();
-        let mut scenario = Scenario { name, about, variants: Vec::new(), warnings: Vec::new() };
+        let mut scenario = Scenario {
+            name,
+            about,
+            directory: top.get("directory", read::text)?,
+            variants: Vec::new(),
+            warnings: Vec::new(),
+        };
         for entry in entries {
             let mut warnings = Vec::new();
             // Even the ones that will not run: a mistake should not wait for the day that they do.
@@ -176,6 +194,7 @@ fn resolve_variant(
     }
     let params = root.remove("params");
     root.remove("about");
+    root.remove("directory");
     Params::new(params.as_ref())?.apply(&mut root)?;
     let verdicts =
         [("pass", Verdict::Pass), ("fail", Verdict::Fail), ("inconclusive", Verdict::Inconclusive)];

@@ -12,7 +12,7 @@ use hickory_proto::rr::{RData, Record, RecordType};
 use parking_lot::Mutex;
 
 use self::lookup::{Lookups, Question};
-use crate::engine::{Chance, Engine, Event, Host, RuleId};
+use crate::engine::{Chance, Engine, Event, Host, RuleId, Step};
 use crate::fault::{Family, Fault, Point, Reply};
 use crate::rule::Rule;
 
@@ -143,6 +143,7 @@ impl Server {
                 host.fire(*rule);
             }
         }
+        host.tell(Step::Query { family: question.family, reply: outcome.0 });
         lookup.expects_repeat |= outcome != (Reply::Answer, Duration::ZERO);
         outcome
     }

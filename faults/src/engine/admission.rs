@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::State;
-use super::{Chance, Engine, Event, Host, Keying, RuleId};
+use super::{Chance, Engine, Event, Host, Keying, RuleId, Step};
 use crate::address::Via;
 use crate::fault::{Fault, Point};
 use crate::relay::Order;
@@ -66,6 +66,9 @@ impl Host {
             // Counted now, or a burst of SYNs would all pass `when_open_over` before the first is accepted.
             state.admitted += 1;
             self.engine.open.fetch_add(1, Relaxed);
+        }
+        if !is_immediate {
+            state.tell(&self.engine, Step::Attempt { via, answer: admission.answer });
         }
         // A late admission is counted when it is accepted.
         let is_counted = is_immediate || admission.answer != Answer::Admit;
@@ -155,7 +158,7 @@ impl Host {
     /// Fires a rule that may be `down`. Such a rule can act in an operation that began before its window
     /// opened, and a rule that acted must not look as if the traffic had bypassed it.
     fn fire_during_outage(&self, rule: RuleId) {
-        self.engine.rules[rule].opportunities.fetch_max(1, Relaxed);
+        self.engine.rules[rule].acted_undrawn.store(true, Relaxed);
         self.fire(rule);
     }
 

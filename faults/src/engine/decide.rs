@@ -38,20 +38,23 @@ impl Host {
         if candidates.is_empty() {
             return selected;
         }
-        let now = self.engine.now();
+        let now = if self.engine.needs_clock { self.engine.now() } else { Duration::ZERO };
         let mut state = self.slot().state.lock();
         for &id in candidates {
             let loaded = &self.engine.rules[id];
             let trigger = &loaded.rule.trigger;
-            let is_opportunity = self.is_covered_by(id)
-                && chance.via.is_none_or(|via| trigger.covers(via))
-                && trigger.action.as_ref().is_none_or(|wanted| {
-                    chance.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
-                })
-                && trigger.window.as_ref().is_none_or(|window| window.contains(now))
-                && applies(&loaded.rule);
+            let is_opportunity = applies(&loaded.rule)
+                && (loaded.is_plain
+                    || self.is_covered_by(id)
+                        && chance.via.is_none_or(|via| trigger.covers(via))
+                        && trigger.action.as_ref().is_none_or(|wanted| {
+                            chance.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
+                        })
+                        && trigger.window.as_ref().is_none_or(|window| window.contains(now)));
             if is_opportunity && self.selects(id, chance.point, &mut state, now) {
                 selected.push(id);
+                let opportunity = state.memories[id].in_operation - 1;
+                state.note_draw(id, opportunity);
             }
         }
         selected
@@ -60,14 +63,18 @@ impl Host {
     fn selects(&self, id: RuleId, point: Point, state: &mut State, now: Duration) -> bool {
         let loaded = &self.engine.rules[id];
         let trigger = &loaded.rule.trigger;
-        loaded.opportunities.fetch_add(1, Relaxed);
         let memory = &mut state.memories[id];
         let (index, total) = (memory.in_operation, memory.total);
         memory.in_operation += 1;
         memory.total += 1;
         let (op, round) = state.scope.unwrap_or((u64::MAX, total));
+        let is_drawn = self.key(loaded).at(op).at(index).unit() < trigger.probability;
+        if loaded.is_plain {
+            return is_drawn;
+        }
         self.is_loaded(id, point, state, now)
-            && self.key(loaded).at(op).at(index).unit() < trigger.probability
+            && is_drawn
+            && trigger.pinned.as_ref().is_none_or(|pinned| pinned.contains(&(op, index)))
             && trigger.first.is_none_or(|first| index < first)
             && trigger.every.is_none_or(|every| (total + 1).is_multiple_of(every))
             && self.is_following(loaded, state, now)
@@ -96,6 +103,9 @@ impl Host {
 
     /// When the clock alone can next change what the rules of `point` decide.
     pub(crate) fn next_edge(&self, point: Point) -> Duration {
+        if !self.engine.needs_clock {
+            return Duration::MAX;
+        }
         let candidates = &self.engine.by_point[point as usize];
         let timed = candidates.iter().filter(|&&id| self.engine.rule(id).trigger.is_timed());
         let edge_of = |&id: &RuleId| {

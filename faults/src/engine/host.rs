@@ -7,11 +7,13 @@ use parking_lot::Mutex;
 
 use super::admission::{Door, Outage};
 use super::memory::Memory;
-use super::{Engine, Event, HostSpec, Keying, RuleId};
+use super::{Engine, Event, HostSpec, Keying, RuleId, Step, Story};
 use crate::address::Via;
 use crate::draw::digest;
 use crate::fault::Fault;
 use crate::relay::Mailbox;
+
+const MOST_DRAWS: usize = 10_000;
 
 /// A cheap handle on one host of an engine.
 #[derive(Clone)]
@@ -59,6 +61,11 @@ pub struct Touches {
     pub lookups: u32,
     /// Whether any of the client's traffic reached the host or its name.
     pub contacted: bool,
+    /// The client had a connection to the host, live or dead, when the operation began.
+    pub reused: bool,
+    /// Each rule that was selected, and at which of its opportunities in the operation.
+    pub draws: Vec<(RuleId, u64)>,
+    pub story: Story,
 }
 
 impl Slot {
@@ -77,6 +84,18 @@ impl Slot {
 impl State {
     pub fn is_busy(&self) -> bool {
         !self.in_flight.is_empty()
+    }
+
+    pub fn tell(&mut self, engine: &Engine, step: Step) {
+        self.in_flight.iter_mut().for_each(|(_, touches)| touches.story.add(|| engine.now(), step));
+    }
+
+    pub fn note_draw(&mut self, rule: RuleId, opportunity: u64) {
+        if let [(_, touches)] = &mut self.in_flight[..]
+            && touches.draws.len() < MOST_DRAWS
+        {
+            touches.draws.push((rule, opportunity));
+        }
     }
 
     /// With several operations in flight there is no telling whose traffic it is, so all are marked.
@@ -136,7 +155,10 @@ impl Host {
             let causes = std::mem::take(&mut state.carried);
             let mut suspects = Vec::new();
             state.lingering.iter().for_each(|&rule| add(&mut suspects, rule));
-            state.in_flight.push((op, Touches { causes, suspects, ..Touches::default() }));
+            let reused = !(state.links.is_empty() && causes.is_empty() && suspects.is_empty());
+            let story = Story(causes.iter().map(|&rule| (self.engine.now(), Step::Fired(rule))).collect());
+            self.engine.tells_stories.store(true, Relaxed);
+            state.in_flight.push((op, Touches { causes, suspects, reused, story, ..Touches::default() }));
             if self.engine.keying == Keying::Operation {
                 state.scope = Some((op, round));
                 state.memories.iter_mut().for_each(|memory| memory.in_operation = 0);
@@ -171,6 +193,7 @@ impl Host {
                 add(&mut state.carried, rule);
             }
             state.in_flight.iter_mut().for_each(|(_, touches)| add(&mut touches.causes, rule));
+            state.tell(&self.engine, Step::Fired(rule));
             if loaded.is_followed {
                 state.memories[rule].rare().fired_at = Some(self.engine.now());
                 self.slot().serial.fetch_add(1, Relaxed);
@@ -181,10 +204,27 @@ impl Host {
             }
         };
         tracing::debug!(rule = loaded.rule.name, host = self.spec().name, op, "fault fired");
-        self.engine.report(Event::Fired { rule: &loaded.rule.name, host: &self.spec().name, op });
+        self.engine.report(Event::Fired {
+            rule: &loaded.rule.name,
+            host: &self.spec().name,
+            host_index: self.index,
+            op,
+        });
         if loaded.is_followed {
             self.enforce();
         }
+    }
+
+    /// Adds a step to the story of the operations in flight.
+    pub fn tell(&self, step: Step) {
+        if self.engine.tells_stories.load(Relaxed) {
+            self.slot().state.lock().tell(&self.engine, step);
+        }
+    }
+
+    /// How many opportunities `rule` has had in the current operation.
+    pub fn opportunities_in_operation(&self, rule: RuleId) -> u64 {
+        self.slot().state.lock().memories[rule].in_operation
     }
 
     pub(crate) fn note_traffic(&self) {
@@ -197,6 +237,7 @@ impl Host {
 
     pub(crate) fn opened(&self, via: Via, mailbox: &Arc<Mailbox>) {
         let mut state = self.slot().state.lock();
+        state.tell(&self.engine, Step::Connected(via));
         state.links.push((via, Arc::clone(mailbox)));
         match state.admitted.checked_sub(1) {
             Some(rest) => state.admitted = rest,

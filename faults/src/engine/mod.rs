@@ -4,12 +4,13 @@ mod admission;
 mod decide;
 mod host;
 mod memory;
+mod story;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,10 +22,11 @@ pub(crate) use self::host::Lingering;
 use self::host::Slot;
 pub use self::host::{Host, Touches};
 use self::memory::RateLog;
+pub use self::story::{Step, Story};
 use crate::address::{self, Via};
 use crate::draw::Key;
 use crate::fault::{Family, Point};
-use crate::rule::{Hosts, Rule, glob_matches};
+use crate::rule::{Hosts, Rule, Trigger, glob_matches};
 
 /// A rule's position in the list that the engine was given.
 pub type RuleId = usize;
@@ -63,6 +65,7 @@ pub enum Event<'a> {
     Fired {
         rule: &'a str,
         host: &'a str,
+        host_index: usize,
         op: Option<u64>,
     },
     StrayLookup {
@@ -92,7 +95,12 @@ pub struct Engine {
     keying: Keying,
     has_actions: bool,
     has_boots: bool,
-    epoch: OnceLock<Instant>,
+    /// Whether any rule looks at the clock, which is slow to read.
+    needs_clock: bool,
+    /// When the clock started, and what it showed then.
+    epoch: OnceLock<(Instant, Duration)>,
+    /// Whether any operation has begun.
+    tells_stories: AtomicBool,
     open: AtomicU64,
     observer: Observer,
 }
@@ -104,7 +112,10 @@ struct Loaded {
     covers: Option<Vec<bool>>,
     leader: Option<RuleId>,
     is_followed: bool,
-    opportunities: AtomicU64,
+    /// Nothing but its probability narrows it.
+    is_plain: bool,
+    /// It acted without being drawn, as an outage does on an operation that began before it.
+    acted_undrawn: AtomicBool,
     fleet_rate: Mutex<RateLog>,
 }
 
@@ -129,11 +140,13 @@ impl Engine {
             let key = Key::new(seed).named(&rule.name);
             loaded.push(Loaded {
                 covers: covered_hosts(&rule.trigger.hosts, key, &hosts),
+                is_plain: rule.trigger
+                    == Trigger { probability: rule.trigger.probability, ..Trigger::default() },
                 key,
                 rule,
                 leader: leaders[id],
                 is_followed: leaders.contains(&Some(id)),
-                opportunities: AtomicU64::new(0),
+                acted_undrawn: AtomicBool::new(false),
                 fleet_rate: Mutex::default(),
             });
         }
@@ -142,10 +155,14 @@ impl Engine {
             hosts: hosts.into_iter().map(|spec| Slot::new(spec, loaded.len())).collect(),
             has_actions: loaded.iter().any(|loaded| loaded.rule.trigger.action.is_some()),
             has_boots: loaded.iter().any(|loaded| loaded.rule.trigger.booting.is_some()),
+            needs_clock: loaded
+                .iter()
+                .any(|loaded| loaded.rule.trigger.is_timed() || loaded.rule.trigger.rate_over.is_some()),
             rules: loaded,
             by_point,
             keying,
             epoch: OnceLock::new(),
+            tells_stories: AtomicBool::new(false),
             open: AtomicU64::new(0),
             observer: Box::new(observer),
         })
@@ -153,11 +170,16 @@ impl Engine {
 
     /// Starts the clock that windows count from. Until then it stands at zero.
     pub fn start(&self) {
-        self.epoch.get_or_init(Instant::now);
+        self.start_at(Duration::ZERO);
+    }
+
+    /// For a replay that begins part of the way through.
+    pub fn start_at(&self, time: Duration) {
+        self.epoch.get_or_init(|| (Instant::now(), time));
     }
 
     pub fn now(&self) -> Duration {
-        self.epoch.get().map_or(Duration::ZERO, Instant::elapsed)
+        self.epoch.get().map_or(Duration::ZERO, |(started, time)| started.elapsed() + *time)
     }
 
     pub fn host(self: &Arc<Self>, index: usize) -> Host {
@@ -187,7 +209,17 @@ impl Engine {
 
     /// How many opportunities each rule has had so far.
     pub fn opportunities(&self) -> impl Iterator<Item = (&Rule, u64)> {
-        self.rules.iter().map(|loaded| (&loaded.rule, loaded.opportunities.load(Relaxed)))
+        let mut totals = vec![0; self.rules.len()];
+        for slot in &self.hosts {
+            totals
+                .iter_mut()
+                .zip(&slot.state.lock().memories)
+                .for_each(|(total, memory)| *total += memory.total);
+        }
+        self.rules
+            .iter()
+            .zip(totals)
+            .map(|(loaded, total)| (&loaded.rule, total.max(loaded.acted_undrawn.load(Relaxed).into())))
     }
 
     /// Whether any rule acts before a connection is accepted.

@@ -21,7 +21,8 @@ use tokio::time::{Instant, sleep_until};
 use self::packet::Segment;
 use crate::engine::{Admission, Answer, Engine, Event, Host};
 use crate::fault::Family;
-use crate::sys::{filter, ready};
+use crate::sys::filter;
+pub use crate::sys::ready::watch;
 
 /// Linux ignores an ICMP error that arrives while `connect()` holds the socket's lock, so it is sent twice.
 const ICMP_REPEAT: Duration = Duration::from_millis(10);
@@ -29,6 +30,15 @@ const ICMP_REPEAT: Duration = Duration::from_millis(10);
 /// Puts `listener` behind the gate.
 pub fn guard(listener: &TcpListener) -> io::Result<()> {
     SockRef::from(listener).attach_filter(&filter::ONLY_MARKED_SYNS)
+}
+
+/// A socket that gives each IP packet of the network namespace once.
+pub fn tap_everything() -> io::Result<Socket> {
+    let protocol = Protocol::from(i32::from((libc::ETH_P_ALL as u16).to_be()));
+    let tap = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(protocol))?;
+    tap.attach_filter(&filter::ARRIVALS)?;
+    tap.set_recv_buffer_size(64 << 20)?;
+    Ok(tap)
 }
 
 /// The gate of one address family. Needs `CAP_NET_RAW` and `CAP_NET_ADMIN` in the network namespace.
@@ -65,7 +75,7 @@ impl Gate {
         Ok(Self {
             sender: Arc::new(Sender { socket, engine: Arc::clone(&engine) }),
             engine,
-            tap: ready::watch(Arc::new(tap))?,
+            tap: watch(Arc::new(tap))?,
             guarded_ports,
             own,
             held: Recent::default(),

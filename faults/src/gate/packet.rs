@@ -76,6 +76,22 @@ impl<'a> Segment<'a> {
     }
 }
 
+/// Whether a packet goes to or from the host, or is a DNS message that holds its name.
+pub fn concerns(packet: &[u8], host: usize, name: &str) -> bool {
+    match Segment::parse(packet).filter(|segment| segment.from.port() != 53 && segment.to.port() != 53) {
+        Some(segment) => [segment.from, segment.to]
+            .iter()
+            .any(|end| crate::address::decode(end.ip()).is_some_and(|(other, _)| other == host)),
+        None => {
+            let labels: Vec<u8> = name
+                .split('.')
+                .flat_map(|label| [label.len() as u8].into_iter().chain(label.bytes()))
+                .collect();
+            packet.windows(labels.len()).any(|window| window.eq_ignore_ascii_case(&labels))
+        }
+    }
+}
+
 /// Puts an IP header before `payload` and fills in the payload's checksum.
 fn wrap(from: IpAddr, to: IpAddr, protocol: IpNextHeaderProtocol, payload: &[u8]) -> Vec<u8> {
     let checksum_word = if protocol == Protocols::Tcp { 8 } else { 1 };

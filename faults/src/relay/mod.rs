@@ -37,7 +37,7 @@ pub(crate) use self::link::{Mailbox, Order};
 pub use self::peer::Peer;
 use self::pipe::Pipe;
 use crate::address::Via;
-use crate::engine::{Event, Host, Lingering};
+use crate::engine::{Event, Host, Lingering, Step};
 use crate::fault::{Expiry, Point};
 use crate::sys::diag;
 
@@ -214,11 +214,23 @@ impl Relay {
 
     /// Reads once, and says whether anything came.
     fn receive(&mut self, cx: &mut Context<'_>, side: usize, server: &mut Peer) -> Result<bool, Ending> {
+        let was_bulk = self.lanes[side].pipe.is_some();
         let from = if side == UP { &self.client } else { &*server };
         let read = match (&mut self.lanes[side].pipe, from.tcp()) {
             (Some(pipe), Some(from)) => pipe.poll_fill(cx, from),
             _ => BUFFER.with_borrow_mut(|buffer| self.copy(cx, side, server, buffer))?,
         };
+        match &read {
+            Poll::Ready(Ok(0) | Err(_)) => self
+                .host
+                .tell(Step::HungUp { by_client: side == UP, is_reset: matches!(read, Poll::Ready(Err(_))) }),
+            Poll::Ready(Ok(length)) if was_bulk => self.host.tell(if side == UP {
+                Step::Sent(*length as u64)
+            } else {
+                Step::Answered(*length as u64)
+            }),
+            _ => {}
+        }
         let lane = &mut self.lanes[side];
         match read {
             Poll::Pending => lane.pipe.take().into_iter().for_each(Pipe::give_back),
@@ -238,6 +250,7 @@ impl Relay {
     ) -> Result<Poll<io::Result<usize>>, Ending> {
         let read = if side == UP { &mut self.client } else { &mut *server }.poll_read(cx, buffer);
         let Poll::Ready(Ok(length @ 1..)) = read else { return Ok(read) };
+        self.host.tell(if side == UP { Step::Sent(length as u64) } else { Step::Answered(length as u64) });
         self.on_bytes(side)?;
         let is_bulk = length == BUFFER_SIZE && self.may_splice(server);
         let lane = &mut self.lanes[side];

@@ -30,6 +30,14 @@ const fn if_equal(k: u32, yes: u8, no: u8) -> SockFilter {
 
 pub const DROP_ALL: [SockFilter; 1] = [DROP];
 
+/// For a packet socket, which sees each loopback packet both leave and arrive.
+pub const ARRIVALS: [SockFilter; 4] = [
+    step(BPF_LD | BPF_W | BPF_ABS, (SKF_AD_OFF + libc::SKF_AD_PKTTYPE) as u32),
+    if_equal(libc::PACKET_OUTGOING as u32, 1, 0),
+    KEEP,
+    DROP,
+];
+
 /// For a listener: drops every SYN that the gate did not send.
 pub const ONLY_MARKED_SYNS: [SockFilter; 7] = [
     step(BPF_LD | BPF_B | BPF_ABS, FLAGS_OFFSET),

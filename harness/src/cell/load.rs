@@ -73,22 +73,34 @@ impl Load {
         let mut previous = None;
         loop {
             let round = lane.next_round.replace(lane.next_round.get() + 1);
-            let op = round * self.targets + lane.position;
-            if op >= self.operations {
-                return Ok(());
-            }
+            let focus = setting.job.focus.as_ref();
+            let op = focus.map_or(Some(round * self.targets + lane.position), |focus| {
+                focus.ops.get(round as usize).copied()
+            });
+            let Some(op) = op.filter(|&op| op < self.operations) else { return Ok(()) };
             let scheduled = match setting.plan.load.pacing {
-                Pacing::Rate(rate) => Some(self.started + Duration::from_secs_f64(op as f64 / rate)),
-                Pacing::Gap(_) => None,
+                Pacing::Rate(rate) if focus.is_none() => {
+                    Some(self.started + Duration::from_secs_f64(op as f64 / rate))
+                }
+                _ => None,
             };
-            let due = scheduled.or_else(|| pacing::due(setting, op, previous));
+            let due = match focus.filter(|_| setting.plan.load.align.is_none()) {
+                Some(focus) => {
+                    Some(Instant::now() + Duration::from_secs_f64(focus.pauses_ms[round as usize] / 1000.0))
+                }
+                None => scheduled.or_else(|| pacing::due(setting, op, previous)),
+            };
             if let Some(due) = due.filter(|&due| due > Instant::now()) {
                 sleep_until(due).await;
             }
             let _capacity = self.capacities[lane.group].acquire().await?;
             // Boxed, so that ten thousand waiting hosts do not each carry a client's state.
-            Box::pin(self.perform(Target { op, host: lane.host, group: lane.group }, round, scheduled))
-                .await?;
+            Box::pin(self.perform(
+                Target { op, host: lane.host, group: lane.group },
+                op / self.targets,
+                scheduled,
+            ))
+            .await?;
             previous = Some(Instant::now());
         }
     }

@@ -9,6 +9,7 @@
 //! ```
 
 pub mod broker;
+pub mod capture;
 mod load;
 pub mod pacing;
 mod reaper;
@@ -20,20 +21,22 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
-use flakeline_reports::history::{Mode, Shard};
+use flakeline_reports::history::{Boost, Mode, Shard};
 use flakeline_scenarios::document::{Document, Overrides};
 use flakeline_scenarios::plan::Plan;
 use rustix::process::{WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
 
 use self::broker::Broker;
+use self::capture::Capture;
 use self::recorder::Recorder;
 use crate::exit::Exit;
 use crate::{sandbox, sys};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Job {
     pub scenario: serde_json::Value,
     pub variant: String,
@@ -43,6 +46,21 @@ pub struct Job {
     pub directory: OsString,
     /// Where the upstreams and containers are, by the position of their hosts' group.
     pub outside: BTreeMap<usize, SocketAddr>,
+    pub focus: Option<Focus>,
+    pub is_traced: bool,
+    pub boosts: Vec<Boost>,
+    /// The pcapng file to append to.
+    pub capture: Option<OsString>,
+}
+
+/// Some of one host's operations, to be run as they were before.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Focus {
+    pub ops: Vec<u64>,
+    /// Before each.
+    pub pauses_ms: Vec<f64>,
+    /// What the run's clock showed when the first began.
+    pub clock_ms: f64,
 }
 
 /// What every part of a running cell may need.
@@ -54,6 +72,7 @@ pub struct Setting {
     pub recorder: Recorder,
     /// Set in the sandbox.
     pub broker: Option<Broker>,
+    pub capture: OnceLock<Capture>,
 }
 
 impl Setting {
@@ -85,7 +104,14 @@ fn keep(job: Job) -> Result<Exit> {
     let Some(reaper) = sys::fork()? else {
         drop(desk);
         let broker = (job.mode == Mode::Sandbox).then_some(broker);
-        let setting = Setting { job, plan, scratch: scratch.keep(), recorder: Recorder::default(), broker };
+        let setting = Setting {
+            job,
+            plan,
+            scratch: scratch.keep(),
+            recorder: Recorder::default(),
+            broker,
+            capture: OnceLock::new(),
+        };
         return reaper::main(setting);
     };
     drop(broker);

@@ -59,7 +59,7 @@ impl Recorder {
     pub fn observe(&self, at: Duration, event: engine::Event<'_>) {
         let at_ms = millis(at);
         match event {
-            engine::Event::Fired { rule, host, op } => {
+            engine::Event::Fired { rule, host, op, .. } => {
                 self.record(&Event::Fault { rule: rule.into(), host: host.into(), op, at_ms })
             }
             engine::Event::StrayLookup { name } => {

@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 use tokio::time::sleep;
 
+use super::capture::Capture;
 use super::usage::{Meter, Pulse};
 use super::{Setting, load};
 use crate::clients::{Client, Surroundings};
@@ -60,13 +61,26 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
         ready_ms: millis(began.elapsed()),
     }));
     let meter = Meter::start(&pulse);
-    fleet.engine.start();
+    if let Some(path) = &job.capture {
+        let capture = Capture::open(path.as_ref())?;
+        let capture = setting.capture.get_or_init(|| capture);
+        // On a thread of its own, so that a busy load loses no packet.
+        let runtime = sys::runtime()?;
+        std::thread::spawn(move || runtime.block_on(capture.follow()));
+    }
+    let clock = Duration::from_secs_f64(
+        job.focus
+            .as_ref()
+            .filter(|_| !setting.plan.client.is_batch())
+            .map_or(0.0, |focus| focus.clock_ms / 1000.0),
+    );
+    fleet.engine.start_at(clock);
     let finished = tokio::select! {
         ran = load::run(&surroundings, &client) => ran.inspect_err(|error| recorder.trouble(&format!("{error:#}"))).is_ok(),
         () = keep_recording(&fleet) => false,
         _ = &mut stop => false,
     };
-    let (elapsed_ms, usage) = (millis(fleet.engine.now()), meter.read(&pulse));
+    let (elapsed_ms, usage) = (millis(fleet.engine.now() - clock), meter.read(&pulse));
     if finished {
         client.finish().await;
     }
@@ -77,6 +91,7 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
         surroundings.record_abandoned()
     }
     record_tally(&fleet);
+    setting.capture.get().map(Capture::finish).transpose()?;
     recorder.record(&Event::End(End { finished, elapsed_ms, usage }));
     servers.stop().await;
     Ok(())

@@ -9,6 +9,7 @@ mod inventory;
 mod lines;
 pub mod process;
 pub mod stacks;
+mod story;
 mod surroundings;
 mod worker;
 

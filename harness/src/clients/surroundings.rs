@@ -9,13 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use flakeline_faults::engine::RuleId;
+use flakeline_faults::fault::Fault;
 use flakeline_reports::history::{Event, Operation, millis};
+use flakeline_reports::stats::importance::log_weight;
 use flakeline_scenarios::template;
 use tokio::process::Command;
 
 use super::classify::classify;
 use super::process::find_program;
-use super::{Outcome, inventory};
+use super::{Outcome, inventory, story};
 use crate::cell::Setting;
 use crate::fleet::{Fleet, tls};
 use crate::sys;
@@ -48,13 +51,18 @@ pub struct Surroundings {
 
 impl Surroundings {
     pub fn new(setting: &'static Setting, fleet: Arc<Fleet>) -> Result<Self> {
-        let in_shard =
-            |position: u64| setting.job.shard.is_none_or(|shard| position % shard.of + 1 == shard.index);
+        let targets = setting.plan.targets();
+        let focused =
+            setting.job.focus.as_ref().and_then(|focus| Some(focus.ops.first()? % targets.len() as u64));
+        let is_ours = |position: u64| {
+            focused.is_none_or(|only| position == only)
+                && setting.job.shard.is_none_or(|shard| position % shard.of + 1 == shard.index)
+        };
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         let mut this = Self {
             setting,
             fleet,
-            targets: (0..).zip(setting.plan.targets()).filter(|&(position, _)| in_shard(position)).collect(),
+            targets: (0..).zip(targets).filter(|&(position, _)| is_ours(position)).collect(),
             values: Vec::new(),
             // Classes come from English messages.
             env: vec![("LANGUAGE".to_owned(), "en".to_owned())],
@@ -176,8 +184,41 @@ impl Surroundings {
             operation.lookups += touches.lookups;
             operation.executed = operation.executed.max(entry.executed);
             operation.bypassed &= !touches.contacted && rules.is_empty();
+            operation.reused |= touches.reused;
+            let cut_in =
+                touches.causes.iter().any(|&rule| !matches!(engine.rule(rule).fault, Fault::Shape { .. }));
+            if open.len() == 1 && (self.setting.job.is_traced || cut_in || operation.error.is_some()) {
+                operation.story = story::tell(&touches.story, &self.fleet, host);
+            }
+            if self.setting.job.is_traced {
+                operation.draws = touches
+                    .draws
+                    .iter()
+                    .map(|&(rule, opportunity)| (engine.rule(rule).name.clone(), opportunity))
+                    .collect();
+            }
+            if !self.setting.job.boosts.is_empty() {
+                operation.weight = Some(self.log_weight(host, &touches.draws).exp());
+            }
         }
         self.setting.recorder.record(&Event::Operation(operation));
+    }
+
+    /// Of the host's latest operation, in a boosted run.
+    fn log_weight(&self, host: usize, draws: &[(RuleId, u64)]) -> f64 {
+        let (rules, host) = (&self.setting.plan.rules, self.fleet.engine.host(host));
+        let each = self.setting.job.boosts.iter().filter_map(|boost| {
+            let rule = rules.iter().position(|rule| rule.name == boost.rule)?;
+            let opportunities =
+                host.opportunities_in_operation(rule).min(rules[rule].trigger.first.unwrap_or(u64::MAX));
+            Some(log_weight(
+                opportunities,
+                draws.iter().filter(|draw| draw.0 == rule).count() as u64,
+                boost.real,
+                boost.boosted,
+            ))
+        });
+        each.sum()
     }
 
     pub fn record_abandoned(&self) {

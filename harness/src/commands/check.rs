@@ -19,7 +19,7 @@ pub fn main(args: &Args) -> Result<Exit> {
     let (source, document, overrides) = args.selection.open()?;
     let scenario = document.resolve(&overrides).within(&source)?;
     preflight::check(&scenario, &source)?;
-    preflight::warn(&scenario, &source, 1);
+    preflight::warn(&scenario, &source, Some(1));
     say(format_args!("{} is valid.\n", one_line(&source.name, 200)));
     for variant in &scenario.variants {
         let plan = &variant.plan;

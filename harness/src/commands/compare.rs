@@ -49,7 +49,10 @@ pub struct Args {
 }
 
 fn margin(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|margin: &f64| margin.is_finite() && *margin >= 1.0).ok_or("expected a number from 1 up".to_owned())
+    text.parse()
+        .ok()
+        .filter(|margin: &f64| margin.is_finite() && *margin >= 1.0)
+        .ok_or("expected a number from 1 up".to_owned())
 }
 
 fn sides<'a>((tally, report): &'a (Tally, Report)) -> Vec<Side<'a>> {
@@ -58,22 +61,36 @@ fn sides<'a>((tally, report): &'a (Tally, Report)) -> Vec<Side<'a>> {
 
 pub fn main(args: &Args) -> Result<Exit> {
     let out = args.out.as_deref().map(OutDir::check).transpose()?;
-    let open = |dir: &PathBuf| read(dir).map(|tally| (judge(&tally), tally)).map(|(report, tally)| (tally, report));
+    let open =
+        |dir: &PathBuf| read(dir).map(|tally| (judge(&tally), tally)).map(|(report, tally)| (tally, report));
     let (base_run, other_run) = (open(&args.base)?, args.candidate.as_ref().map(open).transpose()?);
     let candidate_run = other_run.as_ref().unwrap_or(&base_run);
     let (bases, candidates) = (sides(&base_run), sides(candidate_run));
-    let chosen = |run: &(Tally, Report), name: &Option<String>| name.as_deref().map(|name| choose_variant(&run.0.header, name)).transpose();
-    let (base, candidate) = (chosen(&base_run, &args.base_variant)?, chosen(candidate_run, &args.candidate_variant)?);
+    let chosen = |run: &(Tally, Report), name: &Option<String>| {
+        name.as_deref().map(|name| choose_variant(&run.0.header, name)).transpose()
+    };
+    let (base, candidate) =
+        (chosen(&base_run, &args.base_variant)?, chosen(candidate_run, &args.candidate_variant)?);
 
     let mut pairs = Vec::new();
-    for (position, &after) in candidates.iter().enumerate().filter(|&(position, _)| candidate.is_none_or(|chosen| chosen == position)) {
-        let namesake = bases.iter().position(|before| before.report.name == after.report.name).or((bases.len() == 1).then_some(0));
+    for (position, &after) in candidates
+        .iter()
+        .enumerate()
+        .filter(|&(position, _)| candidate.is_none_or(|chosen| chosen == position))
+    {
+        let namesake = bases
+            .iter()
+            .position(|before| before.report.name == after.report.name)
+            .or((bases.len() == 1).then_some(0));
         match (other_run.is_some(), base, namesake) {
             (false, ..) if position == base.unwrap_or(0) => {}
             (false, ..) | (true, Some(_), _) => pairs.push((bases[base.unwrap_or(0)], after)),
             (true, None, Some(namesake)) => pairs.push((bases[namesake], after)),
             (true, None, None) => {
-                return Err(bad_input(format!("the base has no variant `{}`; choose with --base-variant and --candidate-variant", after.report.name)));
+                return Err(bad_input(format!(
+                    "the base has no variant `{}`; choose with --base-variant and --candidate-variant",
+                    after.report.name
+                )));
             }
         }
     }
@@ -82,10 +99,16 @@ pub fn main(args: &Args) -> Result<Exit> {
     }
     for (before, after) in pairs.iter().filter(|_| !args.allow_different_faults) {
         let (ours, theirs) = (plan_of(&before.tally.header)?.rules, plan_of(&after.tally.header)?.rules);
-        let differing = ours.iter().find(|rule| !theirs.contains(rule)).or(theirs.iter().find(|rule| !ours.contains(rule)));
+        let differing = ours
+            .iter()
+            .find(|rule| !theirs.contains(rule))
+            .or(theirs.iter().find(|rule| !ours.contains(rule)));
         if let Some(rule) = differing {
             let remedy = "so a difference in failures says nothing about the client; add --allow-different-faults to compare anyway";
-            return Err(bad_input(format!("the fault `{}` is not the same on both sides, {remedy}", rule.name)));
+            return Err(bad_input(format!(
+                "the fault `{}` is not the same on both sides, {remedy}",
+                rule.name
+            )));
         }
     }
 

@@ -28,7 +28,8 @@ pub struct Args {
 pub fn main(args: &Args) -> Result<Exit> {
     let out = OutDir::check(&args.out)?;
     // Each is read to its end first, so that a damaged one leaves nothing half written.
-    let mut shards = args.dirs.iter().map(|dir| Ok((dir.clone(), read(dir)?.header))).collect::<Result<Vec<_>>>()?;
+    let mut shards =
+        args.dirs.iter().map(|dir| Ok((dir.clone(), read(dir)?.header))).collect::<Result<Vec<_>>>()?;
     shards.sort_by_key(|(_, header)| header.shard.map(|shard| shard.index));
     let mut history = out.begin(&merged_header(&shards).map_err(bad_input)?)?;
     let (mut lines, mut written) = (0u64, Ok(()));

@@ -4,13 +4,19 @@ pub mod check;
 pub mod compare;
 mod doctor;
 pub mod exec;
+pub mod explain;
+pub mod hunt;
 pub mod init;
 mod list;
 pub mod merge;
 mod open;
+pub mod replay;
 pub mod report;
 pub mod run;
 mod saved;
+pub mod shrink;
+mod study;
+pub mod sweep;
 
 use anyhow::Result;
 
@@ -24,6 +30,11 @@ pub async fn dispatch(command: Command) -> Result<Exit> {
         Command::Report(args) => report::main(&args),
         Command::Compare(args) => compare::main(&args),
         Command::Merge(args) => merge::main(&args),
+        Command::Explain(args) => explain::main(&args),
+        Command::Replay(args) => replay::main(args).await,
+        Command::Shrink(args) => shrink::main(args).await,
+        Command::Hunt(args) => hunt::main(args).await,
+        Command::Sweep(args) => sweep::main(args).await,
         Command::List => list::main(),
         Command::Init(args) => init::main(&args),
         Command::Check(args) => check::main(&args),

@@ -39,12 +39,16 @@ pub struct Args {
 
 fn size(text: &str) -> Result<(u64, u64), String> {
     let number = |text: &str| units::count(text).ok().filter(|&number| number > 0);
-    text.split_once(['x', 'X', '×']).and_then(|(hosts, tasks)| number(hosts).zip(number(tasks))).ok_or("write it like 80x25".to_owned())
+    text.split_once(['x', 'X', '×'])
+        .and_then(|(hosts, tasks)| number(hosts).zip(number(tasks)))
+        .ok_or("write it like 80x25".to_owned())
 }
 
 pub fn chance(text: &str) -> Result<f64, String> {
     let chance = units::probability(text).map_err(|(problem, help)| format!("{problem}; {help}"))?;
-    Some(chance).filter(|&chance| chance > 0.0 && chance < 1.0).ok_or("it must lie strictly between 0 and 100%".to_owned())
+    Some(chance)
+        .filter(|&chance| chance > 0.0 && chance < 1.0)
+        .ok_or("it must lie strictly between 0 and 100%".to_owned())
 }
 
 pub fn read(dir: &Path) -> Result<Tally> {
@@ -61,14 +65,20 @@ pub fn main(args: &Args) -> Result<Exit> {
         return written.map(|()| Exit::Pass).map_err(|error| anyhow!(error));
     }
     let tally = read(&args.dir)?;
-    let report = judge_for(&tally, Question { size: args.fleet, target: args.target.unwrap_or(Question::default().target) });
+    let report = judge_for(
+        &tally,
+        Question { size: args.fleet, target: args.target.unwrap_or(Question::default().target) },
+    );
     let folder = if args.dir.is_file() { args.dir.parent().unwrap_or(&args.dir) } else { &args.dir };
     OutDir(folder.to_owned()).write_reports(&report, &tally)?;
     say(terminal::render(&report));
     if args.fleet.is_some() || args.target.is_some() {
         let mut page = Page("\n".to_owned());
         for variant in &report.variants {
-            page.wrapped(&format!("{}: ", one_line(&variant.name, 30)), &capacity_sentences(&variant.capacity));
+            page.wrapped(
+                &format!("{}: ", one_line(&variant.name, 30)),
+                &capacity_sentences(&variant.capacity),
+            );
         }
         say(page.0);
     }

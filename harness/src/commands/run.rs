@@ -11,7 +11,7 @@ use flakeline_scenarios::source::Source;
 use super::open::Selection;
 use crate::controller::mode::ModeChoice;
 use crate::controller::out::OutDir;
-use crate::controller::{Interrupt, Run, preflight};
+use crate::controller::{Interrupt, Run, boost, preflight};
 use crate::exit::{Exit, Located, say};
 
 #[derive(clap::Args)]
@@ -43,11 +43,21 @@ pub struct Options {
     /// Run only the Ith of N shares of the hosts, with the draws of the whole run; `merge` joins them
     #[arg(long, value_name = "I/N", value_parser = shard, requires = "seed")]
     shard: Option<Shard>,
+    /// Also write the sandbox's packets to capture.pcapng, with the faults as comments
+    #[arg(long, requires = "out")]
+    pcap: bool,
+    /// Estimate a very rare rate by injecting more faults and weighting the operations back
+    #[arg(long, conflicts_with = "shard")]
+    boost: bool,
 }
 
 fn shard(text: &str) -> Result<Shard, String> {
-    let shard = text.split_once('/').and_then(|(index, of)| Some(Shard { index: index.parse().ok()?, of: of.parse().ok()? }));
-    shard.filter(|shard| (1..=shard.of).contains(&shard.index)).ok_or("write it like 1/4; shards count from 1".to_owned())
+    let shard = text
+        .split_once('/')
+        .and_then(|(index, of)| Some(Shard { index: index.parse().ok()?, of: of.parse().ok()? }));
+    shard
+        .filter(|shard| (1..=shard.of).contains(&shard.index))
+        .ok_or("write it like 1/4; shards count from 1".to_owned())
 }
 
 pub async fn main(args: Args) -> Result<Exit> {
@@ -57,10 +67,19 @@ pub async fn main(args: Args) -> Result<Exit> {
 
 pub async fn execute(scenario: Scenario, source: &Source, options: Options) -> Result<Exit> {
     let out = options.out.as_deref().map(OutDir::check).transpose()?;
+    if options.boost {
+        boost::check(&scenario).within(source)?;
+    }
     options.shard.map_or(Ok(()), |shard| preflight::check_shard(&scenario, shard)).within(source)?;
-    let run = Run { repeat: options.repeat, shard: options.shard, ..Run::prepare(scenario, source, options.mode, options.seed).await? };
-    preflight::warn(&run.scenario, source, run.repeat);
-    let interrupt = Interrupt::listen()?;
+    let run = Run {
+        repeat: options.repeat,
+        shard: options.shard,
+        ..Run::prepare(scenario, source, options.mode, options.seed).await?
+    };
+    let (run, interrupt) = (run.capturing(options.pcap)?, Interrupt::listen()?);
+    let run = if options.boost { run.boosted(&interrupt).await? } else { run };
+    // A boosted rate needs no large budget.
+    preflight::warn(&run.scenario, source, (!options.boost).then_some(run.repeat));
     let outcome = run.execute(out.as_ref(), &interrupt, |_| {}).await?;
     say(terminal::render(&outcome.report));
     out.inspect(OutDir::announce);

@@ -1,21 +1,221 @@
 //! What the commands that work on saved runs share.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use flakeline_reports::history::{Header, VariantHeader};
+use flakeline_faults::engine::Keying;
+use flakeline_faults::fault::Fault;
+use flakeline_faults::rule::Rule;
+use flakeline_reports::gate::Gate;
+use flakeline_reports::history::{Event, Header, Mode, Operation, Reader, VariantHeader};
+use flakeline_reports::text::count;
 use flakeline_scenarios::diagnostic::Origin;
-use flakeline_scenarios::document::{Document, Overrides};
+use flakeline_scenarios::document::{Document, Overrides, Scenario, Variant};
 use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::load::Pacing;
 use flakeline_scenarios::source::Source;
 
-use crate::exit::Located;
+use crate::cell::Focus;
+use crate::controller::Run;
+use crate::controller::mode::ModeChoice;
+use crate::exit::{Located, bad_input};
+
+#[derive(clap::Args)]
+pub struct Pick {
+    /// The folder that a run's --out wrote
+    pub dir: PathBuf,
+    /// Which variant [default: all, or with --op the first in which it failed]
+    #[arg(long, value_name = "NAME")]
+    pub variant: Option<String>,
+    /// Which seed, of a run made with --repeat
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
 
 pub fn choose_variant(header: &Header, name: &str) -> Result<usize> {
     let names = || header.variants.iter().map(|variant| &variant.name);
-    let unknown = || Origin::Nowhere.problem(format!("the run has no variant `{name}`")).suggest(name, names());
+    let unknown =
+        || Origin::Nowhere.problem(format!("the run has no variant `{name}`")).suggest(name, names());
     names().position(|other| other == name).ok_or_else(unknown).within(&Source::default())
 }
 
-pub fn plan_of(variant: &VariantHeader) -> Result<Plan> {
-    let source = Source { name: "the scenario in the saved run".to_owned(), ..Source::default() };
-    Ok(Document::from_json(&variant.scenario).resolve(&Overrides::default()).within(&source)?.variants.remove(0).plan)
+fn source() -> Source {
+    Source { name: "the scenario in the saved run".to_owned(), ..Source::default() }
+}
+
+fn variant_of(saved: &VariantHeader) -> Result<Variant> {
+    let mut variant = Document::from_json(&saved.scenario)
+        .resolve(&Overrides::default())
+        .within(&source())?
+        .variants
+        .remove(0);
+    variant.plan.gate = saved.gate.clone();
+    Ok(Variant { name: saved.name.clone(), expect: saved.expect, ..variant })
+}
+
+pub fn plan_of(saved: &VariantHeader) -> Result<Plan> {
+    Ok(variant_of(saved)?.plan)
+}
+
+/// The saved run again, with some of its variants. `patch` may give overrides for a variant's scenario.
+pub async fn rerun(
+    header: &Header,
+    variants: &[usize],
+    patch: impl Fn(&serde_json::Value) -> Option<serde_json::Value>,
+) -> Result<Run> {
+    let each = variants.iter().map(|&position| {
+        let variant = variant_of(&header.variants[position])?;
+        // Another client makes the old expectation meaningless.
+        patch(&variant.resolved).map_or(Ok(variant.clone()), |patch| {
+            Ok(Variant { expect: None, ..variant.with(&patch).within(&source())? })
+        })
+    });
+    let variants = each.collect::<Result<_>>()?;
+    let scenario = Scenario {
+        name: header.scenario.clone(),
+        about: header.about.clone(),
+        directory: None,
+        variants,
+        warnings: Vec::new(),
+    };
+    // A run that came from another machine, such as a CI artifact, is replayed from here.
+    let source = Source {
+        directory: Some(PathBuf::from(&header.directory)).filter(|directory| directory.is_dir()),
+        ..source()
+    };
+    let mode = if header.mode == Mode::Portable { ModeChoice::Portable } else { ModeChoice::Auto };
+    let boosts =
+        header.variants.iter().map(|variant| (variant.name.clone(), variant.boosts.clone())).collect();
+    Ok(Run {
+        repeat: header.repeat,
+        shard: header.shard,
+        boosts,
+        ..Run::prepare(scenario, &source, mode, Some(header.seed)).await?
+    })
+}
+
+/// One operation of a saved run.
+pub struct Saved {
+    pub header: Header,
+    pub variant: usize,
+    pub seed: u64,
+    /// Its host's operations up to it, in order.
+    pub lead_up: Vec<Operation<'static>>,
+}
+
+impl Saved {
+    pub fn find(pick: &Pick, op: u64) -> Result<Self> {
+        let (header, _) = Reader::open(&pick.dir).map_err(bad_input)?;
+        let wanted = pick.variant.as_deref().map(|name| choose_variant(&header, name)).transpose()?;
+        let (mut found, mut operations) = (None::<((usize, u64), Operation<'static>)>, 0);
+        each_operation(pick, &header, |segment, operation| {
+            if wanted.is_none_or(|variant| variant == segment.0)
+                && pick.seed.is_none_or(|seed| seed == segment.1)
+            {
+                operations = operations.max(operation.op.saturating_add(1));
+                if operation.op == op && found.as_ref().is_none_or(|(_, earlier)| earlier.ok && !operation.ok)
+                {
+                    found = Some((segment, operation.to_owned()));
+                }
+            }
+        })?;
+        let Some((segment, operation)) = found else {
+            let range = operations
+                .checked_sub(1)
+                .map_or("it has none".to_owned(), |last| format!("its numbers go from 0 to {}", count(last)));
+            return Err(bad_input(format!("{} has no operation {op}; {range}", pick.dir.display())));
+        };
+        let mut lead_up = Vec::new();
+        each_operation(pick, &header, |other, earlier| {
+            if other == segment && earlier.host == operation.host && earlier.op < op {
+                lead_up.push(Operation { story: Vec::new(), error: None, ..earlier.to_owned() });
+            }
+        })?;
+        lead_up.sort_by_key(|earlier| earlier.op);
+        lead_up.push(operation);
+        Ok(Self { header, variant: segment.0, seed: segment.1, lead_up })
+    }
+
+    pub fn find_failed(pick: &Pick, op: u64) -> Result<Self> {
+        let saved = Self::find(pick, op)?;
+        if saved.operation().ok {
+            return Err(bad_input(format!(
+                "operation {op} did not fail; the report's `first op` column names some that did"
+            )));
+        }
+        Ok(saved)
+    }
+
+    pub fn operation(&self) -> &Operation<'static> {
+        &self.lead_up[self.lead_up.len() - 1]
+    }
+
+    /// Narrows `run` to the operation's host, and to the operations that it depends on, or `from_start` all before it.
+    pub fn focused(&self, mut run: Run, from_start: bool) -> Run {
+        let plan = &mut run.scenario.variants[0].plan;
+        plan.gate = Gate::default();
+        let counts_on =
+            |rule: &Rule| rule.trigger.remembers() || matches!(rule.fault, Fault::Down { lasts: Some(_) });
+        // A process of the user's may keep anything, and a count of the host's goes back to its first connection.
+        let is_stateless = plan.keying() == Keying::Operation
+            && !plan.client.is_long_lived()
+            && !plan.rules.iter().any(counts_on);
+        let fresh = self.lead_up.iter().rposition(|operation| !operation.reused);
+        let needed = &self.lead_up[fresh.filter(|_| is_stateless && !from_start).unwrap_or(0)..];
+        let is_timed = plan.rules.iter().any(|rule| {
+            rule.trigger.is_timed()
+                || rule.trigger.rate_over.is_some()
+                || matches!(rule.fault, Fault::Idle { .. } | Fault::Down { lasts: Some(_) })
+        }) || !matches!(&plan.load.pacing, Pacing::Gap(gap) if gap.end().is_zero());
+        let pause = |pair: &[Operation<'_>]| {
+            if is_timed {
+                (pair[1].start_ms - pair[0].start_ms - pair[0].duration_ms).clamp(0.0, 1e9)
+            } else {
+                0.0
+            }
+        };
+        let focus = Focus {
+            ops: needed.iter().map(|operation| operation.op).collect(),
+            pauses_ms: [0.0].into_iter().chain(needed.windows(2).map(pause)).collect(),
+            clock_ms: needed[0].start_ms.clamp(0.0, 1e12),
+        };
+        plan.load.operations = plan.load.operations.map(|_| needed.len() as u64);
+        run.scenario.variants[0].expect = None;
+        run.boosts.clear();
+        let is_fleet_wide = self.operation().host == "*";
+        Run {
+            focus: (!is_fleet_wide).then_some(focus),
+            is_traced: true,
+            repeat: 1,
+            shard: run.shard.filter(|_| is_fleet_wide),
+            shows_progress: false,
+            ..run
+        }
+    }
+}
+
+/// `visit` gets each operation with its variant and seed.
+fn each_operation(
+    pick: &Pick,
+    header: &Header,
+    mut visit: impl FnMut((usize, u64), &Operation<'_>),
+) -> Result<()> {
+    let mut segment = None;
+    let read = Reader::open(&pick.dir).and_then(|(_, mut reader)| {
+        reader.for_each(|event, _| {
+            match (event, segment) {
+                (Event::Start(start), _) => {
+                    segment = header
+                        .variants
+                        .iter()
+                        .position(|variant| variant.name == start.variant)
+                        .zip(Some(start.seed))
+                }
+                (Event::Operation(operation), Some(segment)) => visit(segment, operation),
+                _ => {}
+            }
+            Ok(())
+        })
+    });
+    read.map_err(bad_input)
 }

@@ -27,16 +27,17 @@ pub(super) fn describe(run: &Run) -> Header {
         directory: run.directory.to_string_lossy().into_owned(),
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         shard: run.shard,
-        variants: run.scenario.variants.iter().map(describe_variant).collect(),
+        variants: run.scenario.variants.iter().map(|variant| describe_variant(variant, run)).collect(),
     }
 }
 
-fn describe_variant(variant: &Variant) -> VariantHeader {
+fn describe_variant(variant: &Variant, run: &Run) -> VariantHeader {
     let plan = &variant.plan;
     VariantHeader {
         name: variant.name.clone(),
         expect: variant.expect,
-        hosts: plan.targets().len() as u64,
+        hosts: if run.focus.is_some() { 1 } else { plan.targets().len() as u64 },
+        boosts: run.boosts.get(&variant.name).cloned().unwrap_or_default(),
         operations: plan.load.operations,
         timeout_ms: Some(millis(plan.client.timeout)),
         gate: plan.gate.clone(),

@@ -1,6 +1,7 @@
 //! The controller stays outside the sandbox. It starts a cell for each variant and seed, writes down what the
 //! cell reports, and judges it.
 
+pub mod boost;
 pub mod cell;
 #[cfg(feature = "containers")]
 pub mod container;
@@ -12,10 +13,11 @@ mod outside;
 pub mod preflight;
 mod progress;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use flakeline_reports::history::{Event, Mode, Shard};
+use flakeline_reports::history::{Boost, Event, Mode, Shard};
 use flakeline_reports::judge::judge;
 use flakeline_reports::report::Report;
 use flakeline_reports::tally::Tally;
@@ -28,8 +30,8 @@ use self::mode::ModeChoice;
 use self::out::{History, OutDir};
 use self::outside::Outside;
 use self::progress::Progress;
-use crate::cell::Job;
-use crate::exit::Exit;
+use crate::cell::{Focus, Job, capture};
+use crate::exit::{Exit, bad_input};
 use crate::sys;
 
 /// A scenario that has passed every check, and how to run it.
@@ -43,9 +45,17 @@ pub struct Run {
     pub repeat: u64,
     pub shard: Option<Shard>,
     pub shows_progress: bool,
+    pub captures_packets: bool,
+    /// Set to run only a part of one host's operations.
+    pub focus: Option<Focus>,
+    /// Whether every operation keeps its story and its draws.
+    pub is_traced: bool,
+    /// By variant.
+    pub boosts: BTreeMap<String, Vec<Boost>>,
 }
 
 pub struct Outcome {
+    pub tally: Tally,
     pub report: Report,
     pub was_interrupted: bool,
 }
@@ -60,6 +70,7 @@ impl Outcome {
 struct Sink<'a> {
     tally: Tally,
     history: Option<History>,
+    capture: Option<PathBuf>,
     observe: &'a mut dyn FnMut(&Event<'_>),
 }
 
@@ -102,15 +113,26 @@ impl Run {
         let (mode, mode_reason) = mode::choose(mode, &scenario, source).await?;
         preflight::check_descriptors(&scenario, mode)?;
         Ok(Self {
+            directory: preflight::directory(&scenario, source)?,
             scenario,
-            directory: preflight::directory(source)?,
             mode,
             mode_reason,
             seed: seed.unwrap_or_else(sys::random_number),
             repeat: 1,
             shard: None,
             shows_progress: true,
+            captures_packets: false,
+            focus: None,
+            is_traced: false,
+            boosts: BTreeMap::new(),
         })
+    }
+
+    pub fn capturing(self, captures_packets: bool) -> Result<Self> {
+        if captures_packets && self.mode == Mode::Portable {
+            return Err(bad_input("--pcap needs the sandbox; `flakeline doctor` says how to allow it"));
+        }
+        Ok(Self { captures_packets, ..self })
     }
 
     /// `observe` sees each event as it is recorded.
@@ -122,7 +144,11 @@ impl Run {
     ) -> Result<Outcome> {
         let header = header::describe(self);
         let history = out.map(|out| out.begin(&header)).transpose()?;
-        let mut sink = Sink { tally: Tally::new(header), history, observe: &mut observe };
+        let capture = out
+            .filter(|_| self.captures_packets)
+            .map(|out| std::path::absolute(out.0.join(capture::FILE)))
+            .transpose()?;
+        let mut sink = Sink { tally: Tally::new(header), history, capture, observe: &mut observe };
         for (index, variant) in self.scenario.variants.iter().enumerate() {
             let progress = Progress::new(self, variant);
             for seed in (self.seed..).take(self.repeat as usize) {
@@ -140,7 +166,7 @@ impl Run {
             sink.trouble(&format!("{error:#}"));
             report = judge(&sink.tally);
         }
-        Ok(Outcome { report, was_interrupted: interrupt.has_come() })
+        Ok(Outcome { tally: sink.tally, report, was_interrupted: interrupt.has_come() })
     }
 
     async fn segment(
@@ -158,7 +184,11 @@ impl Run {
                 started = outside.start(&variant.plan, progress) => started?,
                 () = interrupt.comes() => return Ok(()),
             }
-            let mut cell = Cell::start(&self.job(variant, seed, &outside)).await?;
+            let mut cell = Cell::start(&Job {
+                capture: sink.capture.clone().map(Into::into),
+                ..self.job(variant, seed, &outside)
+            })
+            .await?;
             let mut has_ended = false;
             loop {
                 let lines = tokio::select! {
@@ -201,6 +231,10 @@ impl Run {
             shard: self.shard,
             directory: self.directory.clone().into(),
             outside: outside.addresses.clone(),
+            focus: self.focus.clone(),
+            is_traced: self.is_traced,
+            boosts: self.boosts.get(&variant.name).cloned().unwrap_or_default(),
+            capture: None,
         }
     }
 }

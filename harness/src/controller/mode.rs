@@ -64,15 +64,7 @@ pub async fn probe(mode: Mode) -> Result<Vec<String>, String> {
         "load": {"operations": 2},
         "faults": [{"kind": "refuse", "every": 2}],
     });
-    let job = Job {
-        scenario,
-        variant: "probe".to_owned(),
-        seed: 0,
-        mode,
-        shard: None,
-        directory: "/".into(),
-        outside: Default::default(),
-    };
+    let job = Job { scenario, variant: "probe".to_owned(), mode, directory: "/".into(), ..Job::default() };
     let tried = async {
         let mut cell = Cell::start(&job).await?;
         let (mut classes, mut notices, mut troubles) = (Vec::new(), Vec::new(), Vec::new());

@@ -94,6 +94,12 @@ pub fn create(path: &Path) -> Result<File> {
     })
 }
 
+/// Refuses a file that could not be created later, without creating it.
+pub fn check_new(path: &Path) -> Result<()> {
+    create(path)?;
+    Ok(fs::remove_file(path)?)
+}
+
 pub fn create_new(path: &Path, text: &str) -> Result<()> {
     create(path)?.write_all(text.as_bytes()).with_context(|| format!("cannot write {}", path.display()))
 }

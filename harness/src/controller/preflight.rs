@@ -15,19 +15,26 @@ use flakeline_scenarios::template;
 
 use crate::clients::process::find_program;
 use crate::clients::stacks;
-use crate::exit::{Located, log};
+use crate::exit::{Located, bad_input, log};
 use crate::sys;
 
-pub fn directory(source: &Source) -> Result<PathBuf> {
-    source
+pub fn directory(scenario: &Scenario, source: &Source) -> Result<PathBuf> {
+    let beside = source
         .directory
         .clone()
         .map_or_else(std::env::current_dir, Ok)
-        .context("cannot find the current directory")
+        .context("cannot find the current directory")?;
+    match scenario.directory.as_ref().map(|own| beside.join(own)) {
+        Some(own) if !own.is_dir() => Err(bad_input(format!(
+            "the scenario's `directory`, {}, is no folder here; change or remove that key",
+            own.display()
+        ))),
+        own => Ok(own.unwrap_or(beside)),
+    }
 }
 
 pub fn check(scenario: &Scenario, source: &Source) -> Result<()> {
-    let directory = directory(source)?;
+    let directory = directory(scenario, source)?;
     scenario.variants.iter().try_for_each(|variant| check_plan(&variant.plan, &directory)).within(source)
 }
 
@@ -99,21 +106,31 @@ pub fn check_shard(scenario: &Scenario, shard: Shard) -> diagnostic::Result<()> 
         let hosts = (plan.targets().len() as u64).min(plan.load.operations.unwrap_or(u64::MAX));
         if hosts < shard.of {
             let flag = diagnostic::Origin::flag(format!("--shard {}/{}", shard.index, shard.of));
-            return Err(flag.problem(format!("only {hosts} hosts get operations, so some shards would be empty")).help("use fewer shards"));
+            return Err(flag
+                .problem(format!("only {hosts} hosts get operations, so some shards would be empty"))
+                .help("use fewer shards"));
         }
-        if let Some((_, origin)) = plan.rules.iter().zip(&plan.rule_origins).find(|(rule, _)| rule.trigger.fleet_wide) {
-            return Err(origin.problem("a shard sees only its own part of the fleet's load").help("use across = \"host\", or run without --shard"));
+        if let Some((_, origin)) =
+            plan.rules.iter().zip(&plan.rule_origins).find(|(rule, _)| rule.trigger.fleet_wide)
+        {
+            return Err(origin
+                .problem("a shard sees only its own part of the fleet's load")
+                .help("use across = \"host\", or run without --shard"));
         }
         if plan.gate.stop_early {
-            return Err(plan.gate_origin.problem("shards cannot agree on when to stop").help("remove `stop_early`, or run without --shard"));
+            return Err(plan
+                .gate_origin
+                .problem("shards cannot agree on when to stop")
+                .help("remove `stop_early`, or run without --shard"));
         }
     }
     Ok(())
 }
 
-pub fn warn(scenario: &Scenario, source: &Source, repeat: u64) {
+/// Budgets are checked if the number of seeds is given.
+pub fn warn(scenario: &Scenario, source: &Source, repeat: Option<u64>) {
     let budgets = scenario.variants.iter().filter_map(|variant| {
-        let plan = &variant.plan;
+        let (plan, repeat) = (&variant.plan, repeat?);
         let operations = plan.load.operations.map(|operations| operations.saturating_mul(repeat));
         Some(plan.gate_origin.problem(budget_warning(
             &plan.gate,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use flakeline_faults::draw::digest;
-use flakeline_faults::engine::Host;
+use flakeline_faults::engine::{Host, Step};
 use flakeline_reports::history::{Event, millis};
 use flakeline_reports::text::one_line;
 use parking_lot::Mutex;
@@ -51,6 +51,7 @@ impl Ledger {
 
     /// Notes work that names its operation.
     pub(super) fn execute_numbered(&self, host: &Host, op: u64) {
+        host.tell(Step::Executed);
         let mut book = self.books[host.index()].lock();
         let times = book.numbered.entry(op).or_default();
         *times += 1;
@@ -70,6 +71,7 @@ impl Ledger {
         {
             return self.execute_numbered(host, op);
         }
+        host.tell(Step::Executed);
         let mut book = self.books[host.index()].lock();
         if self.setting.plan.load.per_host == 1 && book.commands.len() < MOST_COMMANDS {
             let times = book.commands.entry(digest(command)).or_default();

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use flakeline_faults::address::Via;
-use flakeline_faults::engine::{Engine, Host};
+use flakeline_faults::engine::{Engine, Event, Host};
 use flakeline_faults::listen::Port;
 use flakeline_faults::relay::{Framing, Link, Peer, relay};
 use flakeline_scenarios::plan::hosts::Server;
@@ -61,7 +61,13 @@ impl Fleet {
         let plan = &setting.plan;
         let specs = plan.hosts().map(|(name, group)| group.spec(name)).collect();
         let engine = Engine::new(setting.job.seed, plan.rules.clone(), specs, plan.keying(), |at, event| {
-            setting.recorder.observe(at, event)
+            if let (Some(capture), &Event::Fired { rule, host, host_index, op }) =
+                (setting.capture.get(), &event)
+            {
+                let during = op.map(|op| format!(", operation {op}")).unwrap_or_default();
+                capture.comment(host_index, host, format!("flakeline: fault `{rule}` on {host}{during}"));
+            }
+            setting.recorder.observe(at, event);
         });
         let hosts = engine.hosts().len();
         let serves = |kind: &str| plan.groups.iter().any(|group| group.server.kind() == kind);

@@ -12,10 +12,12 @@ mod lifetime;
 mod modes;
 mod rates;
 mod reports;
+mod reproducing;
 mod servers;
-mod templates;
 mod ssh;
 mod streams;
+mod studies;
+mod templates;
 mod winrm;
 
 use libtest_mimic::Arguments;
@@ -32,7 +34,9 @@ fn main() {
         modes::trials(),
         rates::trials(),
         reports::trials(),
+        reproducing::trials(),
         servers::trials(),
+        studies::trials(),
         templates::trials(),
         ssh::trials(),
         streams::trials(),

@@ -18,18 +18,28 @@ crate::tests! {
     the_page_works_offline_in_light_and_dark_and_on_a_phone: [BROWSER],
 }
 
-const FAULTS: [&str; 2] = ["kind = 'reset', probability = '10%'", "kind = 'refuse', probability = '10%', hosts = '50%'"];
+const FAULTS: [&str; 2] =
+    ["kind = 'reset', probability = '10%'", "kind = 'refuse', probability = '10%', hosts = '50%'"];
 
 fn a_client_that_loses_its_retry_fails_compare() {
     let folder = Folder::new();
     for (name, retries, seed) in [("base", 1, 1), ("same", 1, 1), ("other-seed", 1, 3), ("lost", 0, 1)] {
-        folder.run(&built_in(&FAULTS[..1], &format!("retries = {retries}"), "operations = 8000"), &format!("--seed {seed} --out {name}")).exits(0);
+        folder
+            .run(
+                &built_in(&FAULTS[..1], &format!("retries = {retries}"), "operations = 8000"),
+                &format!("--seed {seed} --out {name}"),
+            )
+            .exits(0);
     }
     folder.call("flakeline compare base same").exits(0).says("paired: 0 operations did worse");
     folder.call("flakeline compare base other-seed").exits(0).says("unpaired");
     folder.call("flakeline compare base lost --out compared").exits(1).says("fails more often");
     let row = &serde_json::from_str::<Value>(&folder.read("compared/compare.json")).unwrap()["rows"][0];
-    assert!(row["ratio_lower"].as_f64() > Some(5.0) && row["paired"] == true && folder.read("compared/summary.md").contains("✗"));
+    assert!(
+        row["ratio_lower"].as_f64() > Some(5.0)
+            && row["paired"] == true
+            && folder.read("compared/summary.md").contains("✗")
+    );
     folder.call("flakeline compare base same --margin 1.01").exits(3);
 }
 
@@ -37,9 +47,16 @@ fn compare_refuses_different_faults_and_knows_variants() {
     let folder = Folder::new();
     let variants = "variants = { a = {}, b.client.options.retries = 3, c.faults.reset.probability = 0.1, d.faults.reset.probability = 0.2 }";
     let ran = folder.run(&(built_in(&FAULTS[..1], "", "operations = 1000") + variants), "--out run").exits(0);
-    assert_eq!((&ran.report["comparisons"][0]["candidate"], &ran.report["comparisons"][0]["reading"]), (&json!("b"), &json!("better")));
+    assert_eq!(
+        (&ran.report["comparisons"][0]["candidate"], &ran.report["comparisons"][0]["reading"]),
+        (&json!("b"), &json!("better"))
+    );
     folder.call("flakeline compare run --base-variant b --candidate-variant c").exits(1);
-    folder.call("flakeline compare run").exits(2).says("the fault `reset` is not the same").says("--allow-different-faults");
+    folder
+        .call("flakeline compare run")
+        .exits(2)
+        .says("the fault `reset` is not the same")
+        .says("--allow-different-faults");
     folder.call("flakeline compare run --allow-different-faults").exits(1).says("d against a");
     folder.call("flakeline compare run --base-variant e").exits(2).says("no variant `e`");
 }
@@ -53,8 +70,18 @@ fn run_shards(folder: &Folder, scenario: &str) {
 
 fn four_merged_shards_give_the_failures_of_the_whole_run() {
     let folder = Folder::new();
-    run_shards(&folder, &built_in(&[FAULTS[0], FAULTS[1], "kind = 'close', burst = { good = 20, bad = 3 }"], "", "operations = 4001"));
-    let (merged, whole) = (folder.call("flakeline merge 3 1 4 2 --out merged").exits(0), folder.call("flakeline run s.toml --seed 5 --out whole"));
+    run_shards(
+        &folder,
+        &built_in(
+            &[FAULTS[0], FAULTS[1], "kind = 'close', burst = { good = 20, bad = 3 }"],
+            "",
+            "operations = 4001",
+        ),
+    );
+    let (merged, whole) = (
+        folder.call("flakeline merge 3 1 4 2 --out merged").exits(0),
+        folder.call("flakeline run s.toml --seed 5 --out whole"),
+    );
     assert!(whole.count("failures") > 500);
     assert_eq!(merged.failures(), whole.failures());
     for key in ["operations", "rate", "classes", "faults", "complete"] {
@@ -68,10 +95,18 @@ fn merge_refuses_duplicates_and_mismatches_and_names_missing_shards() {
     run_shards(&folder, &built_in(&[], "", "operations = 200"));
     folder.call("flakeline run s.toml --seed 6 --shard 2/4 --out reseeded").exits(0);
     folder.call("flakeline run s.toml --seed 5 --shard 2/4 --operations 300 --out resized").exits(0);
-    for (dirs, said) in [("1 2 1", "both shard 1/4"), ("1 reseeded", "their seed differs"), ("1 resized", "their scenario differs"), ("1 nowhere", "cannot read")] {
+    for (dirs, said) in [
+        ("1 2 1", "both shard 1/4"),
+        ("1 reseeded", "their seed differs"),
+        ("1 resized", "their scenario differs"),
+        ("1 nowhere", "cannot read"),
+    ] {
         folder.call(&format!("flakeline merge {dirs} --out merged")).exits(2).says(said);
     }
-    assert_eq!(folder.call("flakeline merge 1 3 --out merged").exits(3).says("lacks shard 2 and 4").report["complete"], false);
+    assert_eq!(
+        folder.call("flakeline merge 1 3 --out merged").exits(3).says("lacks shard 2 and 4").report["complete"],
+        false
+    );
     folder.call("flakeline run s.toml --shard 1/4").exits(2).says("--seed");
     let fleet_wide = built_in(&["kind = 'reset', when_open_over = 9, across = 'fleet'"], "", "");
     folder.run(&fleet_wide, "--shard 1/2").exits(2).says("its own part of the fleet's load");
@@ -86,15 +121,22 @@ const HOSTILE: &str = r#"
 
 fn report_rebuilds_every_file_from_the_history_alone() {
     let folder = Folder::new();
-    let ran = folder.run(HOSTILE, "--out run").exits(0).says(r"<script>document.write(1)</script> \u{1b}[2J ��");
+    let ran =
+        folder.run(HOSTILE, "--out run").exits(0).says(r"<script>document.write(1)</script> \u{1b}[2J ��");
     std::fs::create_dir(folder.path("copy")).unwrap();
     folder.write("copy/history.jsonl", &ran.history);
     assert!(ran.stdout.starts_with(&folder.call("flakeline report copy").exits(0).stdout));
     for name in ["report.json", "report.html", "junit.xml", "summary.md"] {
-        assert!(folder.read(&format!("copy/{name}")) == folder.read(&format!("run/{name}")) && folder.read(&format!("run/{name}")).contains("cmd()"), "{name}");
+        assert!(
+            folder.read(&format!("copy/{name}")) == folder.read(&format!("run/{name}"))
+                && folder.read(&format!("run/{name}")).contains("cmd()"),
+            "{name}"
+        );
     }
     let csv = folder.call("flakeline report copy --csv -").exits(0).stdout;
-    assert!(csv.lines().filter(|line| line.starts_with("default,1,")).count() == 60 && csv.contains(",'=cmd()"));
+    assert!(
+        csv.lines().filter(|line| line.starts_with("default,1,")).count() == 60 && csv.contains(",'=cmd()")
+    );
 
     folder.write("copy/history.jsonl", &ran.history.as_bytes()[..ran.history.len() - 20]);
     folder.call("flakeline report copy").exits(3).says("cut off");
@@ -104,15 +146,22 @@ fn report_rebuilds_every_file_from_the_history_alone() {
 
 fn a_gate_can_stop_the_run_early() {
     for (retries, code) in [(0, 1), (9, 0)] {
-        let scenario = built_in(&FAULTS[..1], &format!("retries = {retries}"), "operations = 2000000") + "gate = { max_failure_rate = '1%', stop_early = true }";
+        let scenario = built_in(&FAULTS[..1], &format!("retries = {retries}"), "operations = 2000000")
+            + "gate = { max_failure_rate = '1%', stop_early = true }";
         let ran = Folder::new().run(&scenario, "").exits(code).says("sequential test");
-        assert!(ran.count("operations") < 2_000_000 && ran.first()["stopped_early"] == true && ran.report["complete"] == true);
+        assert!(
+            ran.count("operations") < 2_000_000
+                && ran.first()["stopped_early"] == true
+                && ran.report["complete"] == true
+        );
         assert!(code == 1 || ran.stdout.contains("0 of 595 operations"), "{ran}");
     }
 }
 
 fn repeat_makes_the_run_the_unit() {
-    let scenario = built_in(&["kind = 'reset', probability = '10%', between = '0s..'"], "", "operations = 300") + "gate.max_failure_rate = '2%'";
+    let scenario =
+        built_in(&["kind = 'reset', probability = '10%', between = '0s..'"], "", "operations = 300")
+            + "gate.max_failure_rate = '2%'";
     Folder::new().run(&scenario, "").exits(3).says("--repeat");
     let ran = Folder::new().run(&scenario, "--repeat 6").exits(1).says("Korn-Graubard over 6 runs");
     let seeds: Vec<_> = ran.events("start").iter().map(|start| start["seed"].clone()).collect();
@@ -123,7 +172,9 @@ fn recovery_is_timed_after_an_outage() {
     // A stall that begins inside the window fails its operation two seconds later.
     let scenario = |max: &str| {
         let rules = crate::support::faults(&["kind = 'stall', between = '0s..1s'"]);
-        format!("{rules}hosts = [{{ serve = 'http' }}]\nclient = {{ stack = 'hyper', timeout = '2s' }}\nload.operations = 3\ngate.max_recovery = '{max}'")
+        format!(
+            "{rules}hosts = [{{ serve = 'http' }}]\nclient = {{ stack = 'hyper', timeout = '2s' }}\nload.operations = 3\ngate.max_recovery = '{max}'"
+        )
     };
     Folder::new().run(&scenario("0.5s"), "").exits(1).says("after its window");
     assert!(Folder::new().run(&scenario("1h"), "").exits(0).first()["recovery_ms"].as_f64() >= Some(999.0));
@@ -132,13 +183,19 @@ fn recovery_is_timed_after_an_outage() {
 fn check_warns_of_a_budget_that_cannot_pass() {
     let folder = Folder::new();
     folder.write("s.toml", built_in(&[], "", "operations = 1000") + "gate.max_failure_rate = '0.1%'");
-    folder.call("flakeline check s.toml").exits(0).says("cannot pass max_failure_rate on 1,000 operations: that takes 2,995");
+    folder
+        .call("flakeline check s.toml")
+        .exits(0)
+        .says("cannot pass max_failure_rate on 1,000 operations: that takes 2,995");
     assert_eq!(folder.call("flakeline check s.toml --operations 3000").exits(0).stderr, "");
 }
 
 /// What Chromium finds on the page, wide and light, then narrow and dark.
 pub fn browse(folder: &Folder, page: &str) -> [Value; 2] {
-    let views: [Value; 2] = serde_json::from_str(&folder.call(&format!("python3 '{}' {page}", client("browse.py"))).exits(0).stdout).unwrap();
+    let views: [Value; 2] = serde_json::from_str(
+        &folder.call(&format!("python3 '{}' {page}", client("browse.py"))).exits(0).stdout,
+    )
+    .unwrap();
     for view in &views {
         assert_eq!(json!([view["overflows"], view["scripts"], view["requests"]]), json!([false, 0, 1]));
     }
@@ -151,7 +208,14 @@ fn the_page_works_offline_in_light_and_dark_and_on_a_phone() {
     let ran = folder.run(HOSTILE, "--out run").exits(0);
     for view in browse(&folder, "run/report.html") {
         let text = view["text"].as_str().unwrap();
-        for words in ["✓ pass", ran.first()["summary"].as_str().unwrap(), "unexplained failure", "<script>document.write(1)", "Window of reset", "--seed 1"] {
+        for words in [
+            "✓ pass",
+            ran.first()["summary"].as_str().unwrap(),
+            "unexplained failure",
+            "<script>document.write(1)",
+            "Window of reset",
+            "--seed 1",
+        ] {
             assert!(text.contains(words), "no `{words}` in {text}");
         }
         assert_eq!(view["pictures"], 4);

@@ -21,16 +21,27 @@ fn the_workflows_pass_actionlint() {
     // Laid out as in a user's repository, so that the action's inputs are checked too.
     folder.call("mkdir -p .git .github/workflows flakeline/").exits(0);
     folder.call(&format!("cp -r '{CI}' flakeline/")).exits(0);
-    folder.call(&format!("cp '{CI}/templates/github-baseline.yml' '{CI}/templates/github-matrix.yml' .github/workflows")).exits(0);
+    folder
+        .call(&format!(
+            "cp '{CI}/templates/github-baseline.yml' '{CI}/templates/github-matrix.yml' .github/workflows"
+        ))
+        .exits(0);
     folder.call("actionlint").exits(0);
-    folder.write(".github/workflows/github-matrix.yml", folder.read(".github/workflows/github-matrix.yml").replace("merge: shards", "marge: shards"));
+    folder.write(
+        ".github/workflows/github-matrix.yml",
+        folder.read(".github/workflows/github-matrix.yml").replace("merge: shards", "marge: shards"),
+    );
     folder.call("actionlint").exits(1).says("marge");
 }
 
 fn the_actions_script_gates_compares_and_merges() {
     let folder = Folder::new();
-    folder.write("s.toml", built_in(&RESETS, "retries = '{retries}'", "operations = 2000") + "params.retries = 1");
-    let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    folder.write(
+        "s.toml",
+        built_in(&RESETS, "retries = '{retries}'", "operations = 2000") + "params.retries = 1",
+    );
+    let path =
+        format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let gate = |inputs: &str| {
         folder.call(&format!("env 'PATH={path}' GITHUB_STEP_SUMMARY=summary GITHUB_OUTPUT=output SCENARIO=s.toml SEED=1 {inputs} '{CI}/github-action/gate.sh'"))
     };
@@ -39,7 +50,9 @@ fn the_actions_script_gates_compares_and_merges() {
     for shard in 1..=2 {
         gate(&format!("OUT=shards/{shard} SHARD={shard}/2")).exits(0);
     }
-    gate("OUT=merged MERGE=shards BASELINE=base 'COMPARE_ARGS=--floor 5%'").exits(0).says("0 operations did worse and 0 better");
+    gate("OUT=merged MERGE=shards BASELINE=base 'COMPARE_ARGS=--floor 5%'")
+        .exits(0)
+        .says("0 operations did worse and 0 better");
     assert_eq!(folder.read("output"), "verdict=pass\nverdict=fail\nverdict=pass\n");
     assert!(folder.read("summary").contains("Against the baseline: fail"));
 }
@@ -51,7 +64,9 @@ fn shards_in_separate_containers_make_the_whole_run() {
     folder.call(&format!("cp '{BINARY}' ./flakeline")).exits(0);
     let libraries = folder.call(&format!("ldd '{BINARY}'")).exits(0).stdout;
     let libraries: Vec<_> = libraries.split_whitespace().filter(|word| word.starts_with('/')).collect();
-    folder.call(&format!("tar --dereference -cf image.tar ./flakeline s.toml tmp {}", libraries.join(" "))).exits(0);
+    folder
+        .call(&format!("tar --dereference -cf image.tar ./flakeline s.toml tmp {}", libraries.join(" ")))
+        .exits(0);
     folder.call(&format!("docker import image.tar {}", image.0)).exits(0);
     for shard in 1..=4 {
         let name = format!("flakeline-test-{}", marker());

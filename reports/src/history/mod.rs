@@ -103,9 +103,10 @@ pub struct Header {
     pub variants: Vec<VariantHeader>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
+    #[default]
     Sandbox,
     Portable,
 }
@@ -136,6 +137,8 @@ pub struct VariantHeader {
     pub timeout_ms: Option<f64>,
     pub gate: Gate,
     pub faults: Vec<FaultHeader>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub boosts: Vec<Boost>,
     /// The scenario with this variant and the params applied: itself a valid scenario.
     pub scenario: serde_json::Value,
 }
@@ -215,6 +218,73 @@ pub struct Operation<'a> {
     /// None of the client's traffic reached the host or its name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bypassed: bool,
+    /// It began with a connection left by an earlier operation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reused: bool,
+    /// In a boosted variant, how much likelier its luck is at the real probabilities.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<f64>,
+    /// In a replay, each rule that was selected and at which of its opportunities.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub draws: Vec<(String, u64)>,
+    /// Kept unless the operation succeeded and met no fault that did more than slow it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub story: Vec<Step>,
+}
+
+impl Operation<'_> {
+    pub fn to_owned(&self) -> Operation<'static> {
+        let Self { variant, host, class, causes, error, warning, task, draws, story, .. } = self.clone();
+        let Self {
+            op,
+            ok,
+            start_ms,
+            duration_ms,
+            connections,
+            lookups,
+            executed,
+            bypassed,
+            reused,
+            weight,
+            ..
+        } = *self;
+        let (variant, host) = (variant.into_owned().into(), host.into_owned().into());
+        Operation {
+            variant,
+            op,
+            host,
+            ok,
+            class,
+            causes,
+            error,
+            warning,
+            task,
+            start_ms,
+            duration_ms,
+            connections,
+            lookups,
+            executed,
+            bypassed,
+            reused,
+            weight,
+            draws,
+            story,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub at_ms: f64,
+    pub what: String,
+}
+
+/// A rule that was drawn more often than it really happens.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Boost {
+    pub rule: String,
+    pub real: f64,
+    pub boosted: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

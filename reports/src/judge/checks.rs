@@ -91,6 +91,13 @@ fn fixed_rate(max: f64, class: Option<&str>, variant: &VariantTally) -> Finding 
     if rate.lower > max {
         return (Verdict::Fail, format!("at least {}, with 95% confidence", percent(rate.lower)), None);
     }
+    if rate.method == rate::WEIGHTED {
+        return (
+            Verdict::Inconclusive,
+            format!("could be {} to {}; run more operations", percent(rate.lower), percent(rate.upper)),
+            None,
+        );
+    }
     let needed = trials_to_decide(rate.estimate, max, ALPHA);
     let more = needed.map(|needed| match &rate.clusters {
         None => needed.saturating_sub(variant.counts.operations),

@@ -6,7 +6,7 @@ use crate::gate::{Count, Limit, Unit};
 use crate::report::Rate;
 use crate::stats::rate::looks_clustered;
 use crate::tally::{RunTally, Tally, VariantTally};
-use crate::text::{count, counted, duration, percent, some_of};
+use crate::text::{count, counted, duration, percent, significant, some_of};
 
 const FEW_AFFECTED: u64 = 5;
 const FEW_RUNS: u64 = 30;
@@ -98,6 +98,7 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
             fault.name
         ));
     }
+    doubts.extend(boost_doubt(variant, tally));
     let needs_ledger =
         |limit: &Limit| matches!(limit, Limit::Count { of: Count::Duplicates | Count::FailedButApplied, .. });
     if let Some(limit) =
@@ -110,6 +111,23 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         ));
     }
     doubts
+}
+
+fn boost_doubt(variant: &VariantTally, tally: &Tally) -> Option<String> {
+    let found = (!variant.header.boosts.is_empty()).then(|| variant.counts.weighted.estimate())?;
+    let Some(interval) = found.interval else {
+        let (effective, weight) =
+            (significant(found.effective_failures, 2), significant(found.mean_weight, 3));
+        return Some(format!(
+            "The weights give no interval: they amount to {effective} failures of the 50 needed, and average {weight} where 1 is right. Run more operations."
+        ));
+    };
+    let plain = tally
+        .variants
+        .iter()
+        .find(|other| other.header.name == format!("{} (unboosted)", variant.header.name))?;
+    (super::rate::estimate(plain, None, 0.001).lower > interval.upper)
+        .then(|| "The unboosted run fails more often than the estimate allows, so the fault model misses something.".to_owned())
 }
 
 pub(super) fn notes(variant: &VariantTally, rate: &Rate, stopped_early: bool) -> Vec<String> {
@@ -136,6 +154,16 @@ pub(super) fn notes(variant: &VariantTally, rate: &Rate, stopped_early: bool) ->
                 header.name
             ));
         }
+    }
+    if !variant.header.boosts.is_empty() {
+        let boosts = variant.header.boosts.iter().map(|boost| {
+            format!("`{}` from {} to {}", boost.rule, percent(boost.real), percent(boost.boosted))
+        });
+        notes.push(format!(
+            "The rate is conditional on the fault model: independent faults at these probabilities, and no other cause of failure. \
+             All other figures are those of the boosted run ({}).",
+            some_of(boosts, 10)
+        ));
     }
     if stopped_early {
         notes.push(

@@ -25,13 +25,20 @@ pub fn judge(tally: &Tally) -> Report {
 
 pub fn judge_for(tally: &Tally, question: Question) -> Report {
     let header = &tally.header;
-    let variants: Vec<_> = tally.variants.iter().map(|variant| judge_variant(variant, tally, question)).collect();
-    let sides: Vec<_> = tally.variants.iter().zip(&variants).map(|(tally, report)| Side { tally, report }).collect();
+    let variants: Vec<_> =
+        tally.variants.iter().map(|variant| judge_variant(variant, tally, question)).collect();
+    let sides: Vec<_> =
+        tally.variants.iter().zip(&variants).map(|(tally, report)| Side { tally, report }).collect();
     let is_comparable = |side: &&Side<'_>| {
-        ["faults", "hosts"].iter().all(|key| side.tally.header.scenario[key] == sides[0].tally.header.scenario[key])
-            && [side.report, sides[0].report].iter().all(|report| report.operations > 0 && !report.stopped_early)
+        ["faults", "hosts"]
+            .iter()
+            .all(|key| side.tally.header.scenario[key] == sides[0].tally.header.scenario[key])
+            && [side.report, sides[0].report].iter().all(|report| {
+                report.operations > 0 && !report.stopped_early && report.rate.method != rate::WEIGHTED
+            })
     };
-    let pairs: Vec<_> = sides.iter().skip(1).filter(is_comparable).map(|&candidate| (sides[0], candidate)).collect();
+    let pairs: Vec<_> =
+        sides.iter().skip(1).filter(is_comparable).map(|&candidate| (sides[0], candidate)).collect();
     Report {
         comparisons: compare(&pairs, Bounds::default()).rows,
         version: VERSION,

@@ -5,10 +5,24 @@ use crate::report::{Clusters, Rate};
 use crate::stats::rate::{clopper_pearson, clustered};
 use crate::tally::VariantTally;
 
+pub const WEIGHTED: &str = "importance-sampling";
+
 /// The rate of one class of failure, or of all.
 ///
 /// With too few clusters of the gate's unit it falls back to the next smaller one, and its `unit` says so.
 pub fn estimate(variant: &VariantTally, class: Option<&str>, tail: f64) -> Rate {
+    if !variant.header.boosts.is_empty() && class.is_none() {
+        let found = variant.counts.weighted.estimate();
+        let (lower, upper) = found.interval.map_or((0.0, 1.0), |interval| (interval.lower, interval.upper));
+        return Rate {
+            estimate: found.rate,
+            lower,
+            upper,
+            method: WEIGHTED,
+            unit: Unit::Operation,
+            clusters: None,
+        };
+    }
     let total = variant.total(class);
     let estimate = total.failures as f64 / total.operations.max(1) as f64;
     for unit in [Unit::Run, Unit::Host].into_iter().filter(|&unit| unit <= variant.header.gate.unit) {

@@ -15,6 +15,17 @@ pub(super) fn sentence(variant: &VariantTally, rate: &Rate) -> String {
         return "No operation ran to its end.".to_owned();
     }
     let plain = |share: f64| if share > COMMON { percent(share) } else { one_in(share) };
+    if !variant.header.boosts.is_empty() {
+        return match rate.lower > 0.0 {
+            true => format!(
+                "If the fault model holds, {} operations fails ({} to {}).",
+                one_in(rate.estimate),
+                one_in(rate.upper),
+                one_in(rate.lower)
+            ),
+            false => "The boosted faults gave no usable estimate.".to_owned(),
+        };
+    }
     if failures == 0 {
         return format!(
             "No failure in {}; the rate is below {}.",

@@ -63,7 +63,8 @@ fn host_map(variant: &VariantTally) -> HostMap {
         *position = host.first_op.min(*position);
         *failures += host.failures;
     }
-    let mut hosts: Vec<_> = by_name.into_iter().map(|(name, (position, failures))| (position, name, failures)).collect();
+    let mut hosts: Vec<_> =
+        by_name.into_iter().map(|(name, (position, failures))| (position, name, failures)).collect();
     hosts.sort();
     let most = hosts.iter().map(|host| host.2).max().unwrap_or(0);
     let columns = (((hosts.len() as f64 * 3.0).sqrt() / 10.0).ceil() as usize * 10).max(20);
@@ -72,16 +73,29 @@ fn host_map(variant: &VariantTally) -> HostMap {
         let level = usize::from(failures > 0) + usize::from(failures * 2 > most);
         let size = [2, 6, 9][level];
         let inset = (10 - size) / 2;
-        let _ = write!(paths[level], "M{} {}h{size}v{size}h-{size}z", at % columns * 10 + inset, at / columns * 10 + inset);
+        let _ = write!(
+            paths[level],
+            "M{} {}h{size}v{size}h-{size}z",
+            at % columns * 10 + inset,
+            at / columns * 10 + inset
+        );
     }
     let rows = hosts.len().div_ceil(columns);
     hosts.sort_by_key(|host| std::cmp::Reverse(host.2));
-    let worst = hosts.iter().take(5).filter(|host| host.2 > 0).map(|(_, name, failures)| format!("{name} ({})", count(*failures)));
+    let worst = hosts
+        .iter()
+        .take(5)
+        .filter(|host| host.2 > 0)
+        .map(|(_, name, failures)| format!("{name} ({})", count(*failures)));
     HostMap { columns, rows, paths, most, worst: worst.collect::<Vec<_>>().join(", ") }
 }
 
 fn classes(counts: &BTreeMap<String, u64>) -> String {
-    ranked(counts).into_iter().map(|(class, failures)| format!("{class} {}", count(failures))).collect::<Vec<_>>().join(", ")
+    ranked(counts)
+        .into_iter()
+        .map(|(class, failures)| format!("{class} {}", count(failures)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn optional_duration(ms: &Option<f64>, otherwise: &str) -> String {

@@ -5,6 +5,7 @@ pub mod csv;
 pub mod html;
 pub mod junit;
 pub mod markdown;
+pub mod study;
 pub mod terminal;
 
 use crate::compare::Row;
@@ -32,6 +33,7 @@ fn interval(rate: &Rate) -> String {
 
 fn method(rate: &Rate) -> String {
     match (&rate.clusters, rate.unit) {
+        _ if rate.method == crate::judge::rate::WEIGHTED => "weighted back from boosted faults".to_owned(),
         (None, _) | (_, Unit::Operation) => "Clopper-Pearson".to_owned(),
         (Some(found), unit) if found.affected == 0 => {
             format!("the bound for {} with no failure", counted(found.clusters, unit.noun()))
@@ -85,7 +87,11 @@ pub fn mark(verdict: Verdict) -> &'static str {
 
 /// "Seed 7, shard 1/4, sandbox mode".
 fn setting(report: &crate::report::Report) -> String {
-    let seeds = if report.repeat > 1 { format!("{} from {}", counted(report.repeat, "seed"), report.seed) } else { format!("seed {}", report.seed) };
+    let seeds = if report.repeat > 1 {
+        format!("{} from {}", counted(report.repeat, "seed"), report.seed)
+    } else {
+        format!("seed {}", report.seed)
+    };
     let shard = report.shard.map(|shard| format!(", shard {}/{}", shard.index, shard.of)).unwrap_or_default();
     format!("{seeds}{shard}, {} mode", report.mode.name())
 }
@@ -94,14 +100,18 @@ fn setting(report: &crate::report::Report) -> String {
 fn remark(report: &crate::report::Report) -> &'static str {
     match report.verdict {
         _ if !report.complete => "the run is incomplete",
-        Verdict::Pass if report.variants.iter().any(|variant| variant.verdict != Verdict::Pass) => "every variant did as expected",
+        Verdict::Pass if report.variants.iter().any(|variant| variant.verdict != Verdict::Pass) => {
+            "every variant did as expected"
+        }
         Verdict::Pass if report.variants.iter().all(|variant| variant.gates.is_empty()) => "no gate is set",
         _ => "",
     }
 }
 
 fn ratio(row: &Row) -> String {
-    let times = |ratio: Option<f64>| ratio.map_or("unbounded".to_owned(), |ratio| format!("{}x", significant(ratio, 3)));
+    let times = |ratio: Option<f64>| {
+        ratio.map_or("unbounded".to_owned(), |ratio| format!("{}x", significant(ratio, 3)))
+    };
     match (row.base_failures, row.candidate_failures) {
         (0, 0) => "no failure on either side".to_owned(),
         _ => format!("{} ({} to {})", times(row.ratio), times(Some(row.ratio_lower)), times(row.ratio_upper)),
@@ -109,13 +119,26 @@ fn ratio(row: &Row) -> String {
 }
 
 pub fn capacity_sentences(capacity: &Capacity) -> String {
-    let label = |is_extrapolated: bool| if is_extrapolated { " (extrapolated beyond the measured load)" } else { "" };
-    let (size, target) = (format!("{} x {}", counted(capacity.hosts, "host"), counted(capacity.tasks, "task")), percent(capacity.target));
-    let (risk, lower, upper) = (percent(capacity.risk), percent(capacity.risk_lower), percent(capacity.risk_upper));
+    let label =
+        |is_extrapolated: bool| if is_extrapolated { " (extrapolated beyond the measured load)" } else { "" };
+    let (size, target) = (
+        format!("{} x {}", counted(capacity.hosts, "host"), counted(capacity.tasks, "task")),
+        percent(capacity.target),
+    );
+    let (risk, lower, upper) =
+        (percent(capacity.risk), percent(capacity.risk_lower), percent(capacity.risk_upper));
     let largest = match capacity.largest_fleet {
-        None => "The faults hit whole runs, so this holds for the measured fleet and gives no largest size.".to_owned(),
+        None => "The faults hit whole runs, so this holds for the measured fleet and gives no largest size."
+            .to_owned(),
         Some(0) => format!("Not even one host is shown to stay under {target}."),
-        Some(hosts) => format!("The largest fleet shown to stay under {target} has {}{}.", counted(hosts, "host"), label(capacity.largest_fleet_is_extrapolated)),
+        Some(hosts) => format!(
+            "The largest fleet shown to stay under {target} has {}{}.",
+            counted(hosts, "host"),
+            label(capacity.largest_fleet_is_extrapolated)
+        ),
     };
-    format!("A run of {size} sees a failure {risk} of the time, {lower} to {upper}{}. {largest}", label(capacity.risk_is_extrapolated))
+    format!(
+        "A run of {size} sees a failure {risk} of the time, {lower} to {upper}{}. {largest}",
+        label(capacity.risk_is_extrapolated)
+    )
 }

@@ -8,6 +8,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use super::{findings, interval, method, ratio, remark, setting, verdict_phrase};
 use crate::compare::Comparison;
 use crate::gate::Verdict;
+use crate::history::Operation;
 use crate::report::{Report, VariantReport};
 use crate::tally::ranked;
 use crate::text::{self, count, counted, duration, one_line, percent, printable, significant};
@@ -91,7 +92,8 @@ pub fn render(report: &Report) -> String {
         render_variant(&mut page, variant);
     }
     let overall = report.comparisons.iter().filter(|row| row.class.is_none());
-    let rows = overall.map(|row| vec![row.candidate.clone(), row.base.clone(), ratio(row), row.reading.to_owned()]);
+    let rows =
+        overall.map(|row| vec![row.candidate.clone(), row.base.clone(), ratio(row), row.reading.to_owned()]);
     page.table(&["variant", "against", "failure rate ratio (90% interval)", ""], rows);
     page.blank();
     for trouble in &report.troubles {
@@ -99,7 +101,10 @@ pub fn render(report: &Report) -> String {
         page.wrapped(&format!("{lead}harness trouble:{lead:#} "), trouble);
     }
     let verdict = style(report.verdict);
-    let remark = Some(remark(report)).filter(|remark| !remark.is_empty()).map(|remark| format!(" ({remark})")).unwrap_or_default();
+    let remark = Some(remark(report))
+        .filter(|remark| !remark.is_empty())
+        .map(|remark| format!(" ({remark})"))
+        .unwrap_or_default();
     page.line(format_args!("Verdict: {verdict}{}{verdict:#}{remark}", report.verdict));
     page.line(format_args!("Repeat:  {}", printable(&report.command)));
     page.0
@@ -232,13 +237,30 @@ pub fn comparison(comparison: &Comparison) -> String {
     for row in &comparison.rows {
         let verdict = style(row.verdict);
         let of = |failures: u64, operations: u64| {
-            format!("{} ({} of {})", percent(failures as f64 / operations.max(1) as f64), count(failures), count(operations))
+            format!(
+                "{} ({} of {})",
+                percent(failures as f64 / operations.max(1) as f64),
+                count(failures),
+                count(operations)
+            )
         };
-        page.line(format_args!("{BOLD}{}{BOLD:#}: {verdict}{}{verdict:#}", one_line(&row.title(), 200), row.verdict));
+        page.line(format_args!(
+            "{BOLD}{}{BOLD:#}: {verdict}{}{verdict:#}",
+            one_line(&row.title(), 200),
+            row.verdict
+        ));
         page.field("base", &of(row.base_failures, row.base_operations));
         page.field("candidate", &of(row.candidate_failures, row.candidate_operations));
         page.field("ratio", &ratio(row));
-        page.field("test", &format!("{}; p = {}, corrected {}", row.method, p_value(row.p_value), p_value(row.adjusted_p_value)));
+        page.field(
+            "test",
+            &format!(
+                "{}; p = {}, corrected {}",
+                row.method,
+                p_value(row.p_value),
+                p_value(row.adjusted_p_value)
+            ),
+        );
         page.field("so", &row.detail);
         page.blank();
     }
@@ -249,4 +271,45 @@ pub fn comparison(comparison: &Comparison) -> String {
 
 fn p_value(p: f64) -> String {
     if p < 1e-4 { format!("{p:.1e}") } else { significant(p, 2) }
+}
+
+/// One operation, in time order.
+pub fn story(operation: &Operation<'_>, seed: u64) -> String {
+    let mut page = Page::default();
+    let (outcome, colour) = match &operation.class {
+        Some(class) => (format!("failed as {}", one_line(class, 60)), style(Verdict::Fail)),
+        None => ("succeeded".to_owned(), style(Verdict::Pass)),
+    };
+    let task = operation.task.as_ref().map(|task| format!(", task {task}")).unwrap_or_default();
+    let place =
+        one_line(&format!("on {} (variant {}, seed {seed}{task})", operation.host, operation.variant), 200);
+    page.line(format_args!("{BOLD}Operation {}{BOLD:#} {place}: {colour}{outcome}{colour:#}", operation.op));
+    let at = |ms: f64| format!("{:.1} ms", ms.max(0.0));
+    let inherited =
+        if operation.reused { ", after earlier operations have used a connection to this host" } else { "" };
+    let start = vec![at(0.0), format!("starts, {} into the run{inherited}", duration(operation.start_ms))];
+    let steps =
+        operation.story.iter().map(|step| vec![at(step.at_ms - operation.start_ms), step.what.clone()]);
+    page.table(
+        &[">time", "what happened"],
+        [start].into_iter().chain(steps).chain([vec![at(operation.duration_ms), format!("ends: {outcome}")]]),
+    );
+    if operation.story.is_empty() && !operation.bypassed {
+        page.field("steps", "not kept, since it succeeded and no fault cut in");
+    }
+    let causes = if operation.causes.is_empty() { "none".to_owned() } else { operation.causes.join(", ") };
+    page.field("faults", &causes);
+    page.field(
+        "traffic",
+        &format!(
+            "{}, {}",
+            counted(operation.lookups.into(), "look-up"),
+            counted(operation.connections.into(), "connection attempt")
+        ),
+    );
+    page.field("host's ledger", &format!("executed {}", counted(operation.executed.into(), "time")));
+    for (number, line) in operation.error.iter().flat_map(|error| error.lines()).enumerate() {
+        page.field(if number == 0 { "the client said" } else { "" }, line);
+    }
+    page.0
 }

@@ -14,7 +14,12 @@ pub fn largest_fleet(rate: f64, tasks: u64, target: f64) -> u64 {
 
 /// Among `loads` in ascending order: the end of the unbroken sequence that is shown to be within `limit`, and the
 /// first that is shown to be over it. `interval` gives a load's interval at a tail.
-pub fn knee(loads: usize, limit: f64, alpha: f64, interval: impl Fn(usize, f64) -> Interval) -> (Option<usize>, Option<usize>) {
+pub fn knee(
+    loads: usize,
+    limit: f64,
+    alpha: f64,
+    interval: impl Fn(usize, f64) -> Interval,
+) -> (Option<usize>, Option<usize>) {
     let last_safe = (0..loads).take_while(|&load| interval(load, alpha).upper <= limit).last();
     (last_safe, (0..loads).find(|&load| interval(load, alpha / loads as f64).lower > limit))
 }

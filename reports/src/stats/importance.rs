@@ -9,7 +9,8 @@ const LEAST_EFFECTIVE_FAILURES: f64 = 50.0;
 /// The logarithm of the weight for `fired` of `opportunities`, drawn at `boosted` instead of `real`.
 pub fn log_weight(opportunities: u64, fired: u64, real: f64, boosted: f64) -> f64 {
     let part = |count: u64, log_ratio: f64| if count == 0 { 0.0 } else { count as f64 * log_ratio };
-    part(fired, (real / boosted).ln()) + part(opportunities.saturating_sub(fired), (-real).ln_1p() - (-boosted).ln_1p())
+    part(fired, (real / boosted).ln())
+        + part(opportunities.saturating_sub(fired), (-real).ln_1p() - (-boosted).ln_1p())
 }
 
 /// A running mean and spread, by Welford's method.
@@ -58,10 +59,23 @@ impl Weighted {
 
     pub fn estimate(&self) -> Estimate {
         let Moments { count, mean: rate, squares } = self.failures;
-        let effective_failures = if rate > 0.0 { (count * rate).powi(2) / (squares + count * rate * rate) } else { 0.0 };
-        let (standard_error, mean_weight_error) = (self.failures.standard_error(), self.weights.standard_error());
-        let is_sound = effective_failures >= LEAST_EFFECTIVE_FAILURES && (self.weights.mean - 1.0).abs() <= 4.0 * mean_weight_error + 1e-12;
-        let interval = is_sound.then(|| Interval { lower: (rate - Z * standard_error).max(0.0), upper: (rate + Z * standard_error).min(1.0) });
-        Estimate { rate, standard_error, effective_failures, mean_weight: self.weights.mean, mean_weight_error, interval }
+        let effective_failures =
+            if rate > 0.0 { (count * rate).powi(2) / (squares + count * rate * rate) } else { 0.0 };
+        let (standard_error, mean_weight_error) =
+            (self.failures.standard_error(), self.weights.standard_error());
+        let is_sound = effective_failures >= LEAST_EFFECTIVE_FAILURES
+            && (self.weights.mean - 1.0).abs() <= 4.0 * mean_weight_error + 1e-12;
+        let interval = is_sound.then(|| Interval {
+            lower: (rate - Z * standard_error).max(0.0),
+            upper: (rate + Z * standard_error).min(1.0),
+        });
+        Estimate {
+            rate,
+            standard_error,
+            effective_failures,
+            mean_weight: self.weights.mean,
+            mean_weight_error,
+            interval,
+        }
     }
 }

@@ -7,6 +7,7 @@ use super::order::InOrder;
 use super::{Counter, Latencies, Message, OpSet, Timeline};
 use crate::gate::{Count, Limit, Unit, Verdict};
 use crate::history::{End, Event, Operation, Shard, Start, StrayKind, Usage, VariantHeader};
+use crate::stats::importance::Weighted;
 use crate::stats::rate::Cluster;
 use crate::stats::sequential::Sequential;
 
@@ -65,6 +66,7 @@ pub struct Counts {
     pub failed_but_applied: u64,
     pub bypassed_successes: u64,
     pub executions: u64,
+    pub weighted: Weighted,
     /// Hosts that had seen no traffic when their operation was cut short.
     pub abandoned_hosts: Counter,
     pub connections: u64,
@@ -155,6 +157,7 @@ impl VariantTally {
         let failed = u64::from(!operation.ok);
         let counts = &mut self.counts;
         counts.operations += 1;
+        operation.weight.inspect(|&weight| counts.weighted.add(weight, !operation.ok));
         counts.executions += u64::from(operation.executed);
         counts.connections += u64::from(operation.connections);
         counts.lookups += u64::from(operation.lookups);

@@ -2,13 +2,25 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use flakeline_reports::gate::Gate;
-use flakeline_reports::history::{End, Event, FaultHeader, Header, Mode, Operation, Start, VERSION, VariantHeader};
+use flakeline_reports::history::{
+    End, Event, FaultHeader, Header, Mode, Operation, Start, VERSION, VariantHeader,
+};
 use flakeline_reports::tally::Tally;
 
 pub fn header(hosts: u64, operations: u64, gate: Gate) -> Header {
-    let faults = vec![FaultHeader { name: "reset".into(), kind: "reset".into(), window: None, forces_race: false }];
-    let variant =
-        VariantHeader { name: "default".into(), expect: None, hosts, operations: Some(operations), timeout_ms: Some(1e4), gate, faults, scenario: ().into() };
+    let faults =
+        vec![FaultHeader { name: "reset".into(), kind: "reset".into(), window: None, forces_race: false }];
+    let variant = VariantHeader {
+        name: "default".into(),
+        expect: None,
+        hosts,
+        operations: Some(operations),
+        timeout_ms: Some(1e4),
+        gate,
+        faults,
+        boosts: vec![],
+        scenario: ().into(),
+    };
     Header {
         version: VERSION,
         flakeline: "0".into(),
@@ -43,9 +55,15 @@ pub fn operation(op: u64, hosts: u64, fails: bool) -> Operation<'static> {
 }
 
 /// One whole segment.
-pub fn segment(seed: u64, operations: impl Iterator<Item = Operation<'static>>) -> impl Iterator<Item = Event<'static>> {
+pub fn segment(
+    seed: u64,
+    operations: impl Iterator<Item = Operation<'static>>,
+) -> impl Iterator<Item = Event<'static>> {
     let start = Event::Start(Start { variant: "default".into(), seed, shard: None, ready_ms: 1.0 });
-    let end = [Event::Tally { opportunities: [("reset".into(), 1)].into() }, Event::End(End { finished: true, elapsed_ms: 1000.0, ..End::default() })];
+    let end = [
+        Event::Tally { opportunities: [("reset".into(), 1)].into() },
+        Event::End(End { finished: true, elapsed_ms: 1000.0, ..End::default() }),
+    ];
     [start].into_iter().chain(operations.map(Event::Operation)).chain(end)
 }
 
@@ -55,7 +73,11 @@ pub fn tally(header: Header, events: impl IntoIterator<Item = Event<'static>>) -
     tally
 }
 
-pub fn write(header: Header, events: impl IntoIterator<Item = Event<'static>>, file: &mut impl std::io::Write) {
+pub fn write(
+    header: Header,
+    events: impl IntoIterator<Item = Event<'static>>,
+    file: &mut impl std::io::Write,
+) {
     let mut line = Vec::new();
     for event in [Event::Run(Box::new(header))].into_iter().chain(events) {
         line.clear();

@@ -73,6 +73,15 @@ impl Client {
         }
     }
 
+    /// Whether a process outside the harness lives from one operation to the next.
+    pub fn is_long_lived(&self) -> bool {
+        match &self.kind {
+            Kind::Exec(_) => false,
+            Kind::Stack(stack) => matches!(stack.info.style, stacks::Style::Worker | stacks::Style::Batch),
+            Kind::Worker(_) | Kind::Batch(_) => true,
+        }
+    }
+
     pub fn is_built_in(&self) -> bool {
         matches!(&self.kind, Kind::Stack(stack) if stack.info.style == stacks::Style::BuiltIn)
     }

@@ -23,6 +23,7 @@ pub(crate) use self::hosts::SERVERS as SERVER_KINDS;
 use self::hosts::{Group, Server};
 use self::load::Load;
 use self::network::Network;
+pub use self::trigger::KEYS as TRIGGER_KEYS;
 use crate::diagnostic::{Diagnostic, Origin, Result, nearest};
 use crate::read::{self, Table};
 use crate::template;
@@ -120,6 +121,14 @@ impl Plan {
             rule_origins,
         };
         stacks::check_servers(&plan)?;
+        if let Some((_, origin)) =
+            plan.rules.iter().zip(&plan.rule_origins).find(|(rule, _)| rule.trigger.pinned.is_some())
+            && plan.keying() == Keying::Host
+        {
+            return Err(origin
+                .problem("`pinned` needs one visible operation at a time on each host")
+                .help("remove `per_host`, or use a client that is no `batch`"));
+        }
         Ok(plan)
     }
 

@@ -12,7 +12,7 @@ use crate::read::{self, Table};
 use crate::tree::Node;
 use crate::units;
 
-pub(super) const KEYS: [&str; 15] = [
+pub const KEYS: [&str; 16] = [
     "probability",
     "hosts",
     "family",
@@ -28,6 +28,7 @@ pub(super) const KEYS: [&str; 15] = [
     "follows",
     "within",
     "while_booting",
+    "pinned",
 ];
 
 pub(super) fn read(table: &Table<'_>, fault: &Fault, groups: &[Group]) -> Result<Trigger> {
@@ -53,6 +54,7 @@ pub(super) fn read(table: &Table<'_>, fault: &Fault, groups: &[Group]) -> Result
         rate_over: table.get("when_rate_over", read::unit(units::threshold))?,
         fleet_wide: table.get("across", read::choice(&[("host", false), ("fleet", true)]))?.unwrap_or(false),
         follows,
+        pinned: table.get("pinned", read::list(pin))?,
         booting: table.get("while_booting", read::unit(units::durations))?,
     };
     if !trigger.watches_load() {
@@ -103,6 +105,16 @@ fn hosts(node: &Node, groups: &[Group]) -> Result<Hosts> {
         Ok(glob)
     };
     read::list(glob)(node).map(Hosts::Globs)
+}
+
+fn pin(node: &Node) -> Result<(u64, u64)> {
+    match read::list(read::count(0..=u64::MAX))(node)?[..] {
+        [op, opportunity] => Ok((op, opportunity)),
+        _ => Err(node
+            .origin
+            .problem("a pin is an operation and one of its opportunities")
+            .help("write pinned = [[0, 0], [0, 1]]; both count from 0")),
+    }
 }
 
 fn address(node: &Node) -> Result<Address> {
@@ -161,12 +173,8 @@ fn burst(node: &Node) -> Result<Burst> {
 
 /// A rule that no host can serve would only show itself after the run, as zero opportunities.
 fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Group]) -> Result<()> {
-    let is_covered = |group: &&Group| match &trigger.hosts {
-        Hosts::Globs(globs) => {
-            group.names.iter().any(|name| globs.iter().any(|glob| glob_matches(glob, name)))
-        }
-        _ => true,
-    };
+    let is_covered =
+        |group: &&Group| !matches!(trigger.hosts, Hosts::Globs(_)) || trigger.names_any(&group.names);
     let require = |key: &str, can: &dyn Fn(&Group) -> bool, problem: &str, help: &str| match groups
         .iter()
         .filter(is_covered)

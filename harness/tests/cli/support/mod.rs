@@ -136,6 +136,11 @@ impl Running {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Its standard error so far.
+    pub fn logged(&self) -> String {
+        fs::read_to_string(self.logs.with_extension("err")).unwrap_or_default()
+    }
+
     pub fn finish(mut self) -> Ran {
         wait_until("the command ends", || self.child.try_wait().unwrap().is_some());
         let log = |extension| {

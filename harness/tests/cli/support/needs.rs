@@ -27,6 +27,7 @@ pub const ANSIBLE: Need =
 pub const SALT: Need = &["salt-ssh", "--version"];
 pub const BROWSER: Need = &["sh", "-c", "command -v chromium && python3 -c 'import playwright'"];
 pub const ACTIONLINT: Need = &["actionlint", "-version"];
+pub const TSHARK: Need = &["tshark", "--version"];
 pub const SCRIPT: Need = &["script", "--version"];
 
 static KNOWN: Mutex<Option<HashMap<Need, bool>>> = Mutex::new(None);

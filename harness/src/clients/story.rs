@@ -1,0 +1,61 @@
+//! Puts an operation's steps into words for the history.
+
+use flakeline_faults::engine::{Answer, Step, Story};
+use flakeline_faults::fault::{Family, Reply};
+use flakeline_reports::history::{self, millis};
+use flakeline_reports::text::counted;
+
+use crate::fleet::Fleet;
+
+pub(super) fn tell(story: &Story, fleet: &Fleet, host: usize) -> Vec<history::Step> {
+    let place = |via: flakeline_faults::address::Via| {
+        let address = if fleet.setting.is_sandboxed() { via.of_host(host) } else { fleet.address(host) };
+        std::net::SocketAddr::new(address, fleet.port(host))
+    };
+    let words = |step: Step| match step {
+        Step::Query { family, reply } => format!(
+            "the client asks DNS for {}: {}",
+            if family == Family::Ipv4 { "A" } else { "AAAA" },
+            reply_words(reply)
+        ),
+        Step::Attempt { via, answer } => {
+            let answer = match answer {
+                Answer::Admit => "the handshake is held up",
+                Answer::Refuse => "refused",
+                Answer::Unreachable => "host unreachable",
+                Answer::Silence(_) => "no answer",
+            };
+            format!("the client dials {}: {answer}", place(via))
+        }
+        Step::Connected(via) => format!("the client connects to {}", place(via)),
+        Step::Sent(bytes) => format!("the client sends {}", counted(bytes, "byte")),
+        Step::Answered(bytes) => format!("the host sends {}", counted(bytes, "byte")),
+        Step::Fired(rule) => match fleet.engine.rule(rule) {
+            rule if rule.name == rule.fault.kind() => format!("FAULT `{}` fires", rule.name),
+            rule => format!("FAULT `{}` ({}) fires", rule.name, rule.fault.kind()),
+        },
+        Step::Executed => "the host executes the request".to_owned(),
+        Step::HungUp { by_client, is_reset } => {
+            format!(
+                "the {} {} a connection",
+                if by_client { "client" } else { "host" },
+                if is_reset { "resets" } else { "closes" }
+            )
+        }
+        Step::LeftOut => "(steps left out)".to_owned(),
+    };
+    story.0.iter().map(|&(at, step)| history::Step { at_ms: millis(at), what: words(step) }).collect()
+}
+
+fn reply_words(reply: Reply) -> &'static str {
+    match reply {
+        Reply::Answer => "answered",
+        Reply::Servfail => "SERVFAIL",
+        Reply::Refused => "REFUSED",
+        Reply::Nxdomain => "NXDOMAIN",
+        Reply::Empty => "no record",
+        Reply::Drop => "no reply",
+        Reply::Truncate => "truncated",
+        Reply::Moved => "answered with the new address",
+    }
+}

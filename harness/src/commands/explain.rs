@@ -1,0 +1,23 @@
+//! `flakeline explain`.
+
+use anyhow::Result;
+use flakeline_reports::render::terminal;
+
+use super::saved::{Pick, Saved};
+use crate::exit::{Exit, say};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  flakeline explain results --op 17")]
+pub struct Args {
+    #[command(flatten)]
+    pick: Pick,
+    /// The operation's number, as the report gives it
+    #[arg(long, value_name = "N")]
+    op: u64,
+}
+
+pub fn main(args: &Args) -> Result<Exit> {
+    let saved = Saved::find(&args.pick, args.op)?;
+    say(terminal::story(saved.operation(), saved.seed));
+    Ok(Exit::Pass)
+}

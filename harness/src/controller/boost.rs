@@ -1,0 +1,131 @@
+//! `--boost`: estimates a very rare rate by injecting more faults and weighting each operation back.
+
+use anyhow::{Result, bail};
+use flakeline_faults::fault::{Fault, Reply};
+use flakeline_faults::rule::Trigger;
+use flakeline_reports::gate::Limit;
+use flakeline_reports::history::Boost;
+use flakeline_scenarios::diagnostic::{self, Diagnostic};
+use flakeline_scenarios::document::{Scenario, Variant};
+use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::client::Kind;
+use flakeline_scenarios::plan::load::Pacing;
+use flakeline_scenarios::plan::stacks::Style;
+use serde_json::json;
+
+use super::{Interrupt, Run};
+
+const PILOT_OPERATIONS: u64 = 100;
+/// Higher, and operations that survive a fault become too rare to weigh.
+const HIGHEST: f64 = 0.3;
+
+/// The weights are right only if each operation's luck is its own.
+pub fn check(scenario: &Scenario) -> diagnostic::Result<()> {
+    scenario.variants.iter().find_map(|variant| shared_state(&variant.plan)).map_or(Ok(()), Err)
+}
+
+fn shared_state(plan: &Plan) -> Option<Diagnostic> {
+    let refuse = |origin: &diagnostic::Origin, why: &str, help: &str| {
+        Some(origin.problem(format!("--boost needs operations that share no state, and {why}")).help(help))
+    };
+    let is_fresh = match &plan.client.kind {
+        Kind::Exec(_) => true,
+        Kind::Stack(stack) if stack.info.style == Style::Exec => stack.duration("control_persist").is_none(),
+        Kind::Stack(stack) => stack.flag("pool") == Some(false),
+        Kind::Worker(_) | Kind::Batch(_) => false,
+    };
+    if !is_fresh {
+        return refuse(
+            &plan.client.origin,
+            "this client keeps its pool and caches between them",
+            "use an `exec` client, or a stack with options.pool = false",
+        );
+    }
+    if plan.load.per_host > 1 || matches!(plan.load.pacing, Pacing::Rate(_)) {
+        return refuse(
+            &plan.client.origin,
+            "with `per_host` or `rate` they overlap or queue",
+            "remove that key from [load]",
+        );
+    }
+    for (rule, origin) in plan.rules.iter().zip(&plan.rule_origins) {
+        let Trigger { family, address, ref action, probability, first, .. } = rule.trigger;
+        let is_plain = rule.trigger
+            == Trigger { family, address, action: action.clone(), probability, first, ..Trigger::default() };
+        if !is_plain
+            || matches!(rule.fault, Fault::Down { lasts: Some(_) } | Fault::Dns { reply: Reply::Moved, .. })
+        {
+            return refuse(
+                origin,
+                &format!("the fault `{}` ties them together", rule.name),
+                "narrow it only by probability, first, family, address or action",
+            );
+        }
+    }
+    let is_rare =
+        plan.rules.iter().any(|rule| rule.trigger.probability > 0.0 && rule.trigger.probability < HIGHEST);
+    (!is_rare).then(|| {
+        plan.client
+            .origin
+            .problem("--boost has no rare fault to boost")
+            .help("give a fault a small `probability`")
+    })
+}
+
+impl Run {
+    /// Each variant becomes a boosted one, which keeps the rate gate, and a plain one as a check on it.
+    pub async fn boosted(self, interrupt: &Interrupt) -> Result<Self> {
+        let mut pilot = Self { repeat: 1, shard: None, shows_progress: false, ..self.clone() };
+        pilot.scenario.variants = self
+            .scenario
+            .variants
+            .iter()
+            .map(|variant| variant.with(&json!({"load": {"operations": PILOT_OPERATIONS}})))
+            .collect::<Result<_, _>>()?;
+        let report = pilot.execute(None, interrupt, |_| {}).await?.report;
+        if let Some(trouble) = report.troubles.first() {
+            bail!("{trouble}");
+        }
+        let mut boosted = self.clone();
+        boosted.scenario.variants.clear();
+        for (variant, seen) in self.scenario.variants.iter().zip(&report.variants) {
+            let rare =
+                || {
+                    variant.plan.rules.iter().zip(&seen.faults).filter(|(rule, _)| {
+                        rule.trigger.probability > 0.0 && rule.trigger.probability < HIGHEST
+                    })
+                };
+            // About one fault for each attempt, shared evenly among the rules.
+            let boost =
+                |(rule, fault): (&flakeline_faults::rule::Rule, &flakeline_reports::report::FaultReport)| {
+                    let each = (fault.opportunities as f64 / seen.operations.max(1) as f64).max(1.0)
+                        * rare().count() as f64;
+                    Boost {
+                        rule: rule.name.clone(),
+                        real: rule.trigger.probability,
+                        boosted: (1.0 / each).clamp(rule.trigger.probability, HIGHEST),
+                    }
+                };
+            let boosts: Vec<Boost> = rare().map(boost).collect();
+            let patches: serde_json::Map<_, _> = boosts
+                .iter()
+                .map(|boost| (boost.rule.clone(), json!({"probability": boost.boosted})))
+                .collect();
+            let mut pair = [
+                variant.with(&json!({"faults": patches}))?,
+                Variant { name: format!("{} (unboosted)", variant.name), expect: None, ..variant.clone() },
+            ];
+            for (variant, keeps_rate) in pair.iter_mut().zip([true, false]) {
+                variant
+                    .plan
+                    .gate
+                    .limits
+                    .retain(|limit| matches!(limit, Limit::Rate { class: None, .. }) == keeps_rate);
+                variant.plan.gate.stop_early = false;
+            }
+            boosted.boosts.insert(variant.name.clone(), boosts);
+            boosted.scenario.variants.extend(pair);
+        }
+        Ok(boosted)
+    }
+}
