@@ -2,11 +2,14 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{check, compare, exec, explain, hunt, init, merge, replay, report, run, shrink, sweep};
+use crate::commands::{
+    audit, check, compare, exec, explain, hunt, init, merge, replay, report, run, shrink, sweep,
+};
 
 const AFTER: &str = "\
 Examples:
   flakeline run quickstart
+  flakeline audit --stack requests
   flakeline exec --hosts 200 --fault refuse:1% --fault reset:1% -- curl -fsS 'http://{host}:{port}/'
 
 Exit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 the harness could not run or broke, 130 interrupted.";
@@ -25,6 +28,8 @@ pub enum Command {
     Run(run::Args),
     /// Run a command against a faulty fleet, with no scenario file
     Exec(Box<exec::Args>),
+    /// Put a client through a standard battery of faults, and give it a report card
+    Audit(Box<audit::Args>),
     /// Rebuild a saved run's reports from its history
     Report(report::Args),
     /// Say whether a candidate fails more often than its baseline

@@ -5,6 +5,8 @@
 //! The modules serve the `flakeline` binary, which pins this crate's exact version. They are not a public API.
 
 #[doc(hidden)]
+pub mod card;
+#[doc(hidden)]
 pub mod compare;
 #[doc(hidden)]
 pub mod gate;

@@ -15,7 +15,22 @@ pub const ENTRIES: &[(&str, &str)] = entries![
     "controlpersist-race",
     "runaway-task",
     "wrong-endpoint",
-    "cold-boot"
+    "cold-boot",
+    "keepalive-race",
+    "keepalive-window",
+    "balancer-502",
+    "nat-forgets-pool",
+    "nat-drops-pool",
+    "dns-stall",
+    "stale-dns",
+    "max-startups",
+    "port-exhaustion",
+    "ipv6-blackhole",
+    "tls-handshake-reset",
+    "goaway-race",
+    "dead-h2-pool",
+    "double-increment",
+    "no-timeout",
 ];
 
 /// What `init` writes.

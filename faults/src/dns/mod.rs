@@ -131,7 +131,11 @@ impl Server {
 
         let mut outcome = (Reply::Answer, Duration::ZERO);
         for (rule, has_fired) in rules.into_iter().filter(|(rule, _)| concerns(self.engine.rule(*rule))) {
-            let Fault::Dns { reply, delay, .. } = *host.fault(*rule) else { continue };
+            let Fault::Dns { reply, delay, per_query, .. } = *host.fault(*rule) else { continue };
+            // One lost reply is a lost datagram, which TCP would send again.
+            if reply == Reply::Drop && per_query && question.over_tcp {
+                continue;
+            }
             // The first reply wins, except that a moved record does not keep a server from failing.
             if matches!(outcome.0, Reply::Answer | Reply::Moved) && reply != Reply::Answer {
                 outcome.0 = reply;

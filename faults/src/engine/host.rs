@@ -145,7 +145,7 @@ impl Host {
 
     /// False between operations, where those are visible.
     pub(crate) fn expects_requests(&self) -> bool {
-        self.engine.keying == Keying::Host || self.slot().state.lock().is_busy()
+        self.engine.keying == Keying::Host || self.spec().is_backend || self.slot().state.lock().is_busy()
     }
 
     /// Announces operation `op`, before which the host had `round` others.
@@ -203,6 +203,11 @@ impl Host {
                 _ => None,
             }
         };
+        for other in self.engine.hosts.iter().take_while(|_| self.spec().is_backend) {
+            let mut state = other.state.lock();
+            state.in_flight.iter_mut().for_each(|(_, touches)| add(&mut touches.causes, rule));
+            state.tell(&self.engine, Step::Fired(rule));
+        }
         tracing::debug!(rule = loaded.rule.name, host = self.spec().name, op, "fault fired");
         self.engine.report(Event::Fired {
             rule: &loaded.rule.name,

@@ -37,12 +37,20 @@ pub struct HostSpec {
     pub port: u16,
     pub addresses: Vec<Family>,
     pub ttl: Duration,
+    /// It gets no operations of its own, so its faults belong to whichever are in flight on other hosts.
+    pub is_backend: bool,
 }
 
 impl HostSpec {
     /// A host with one IPv4 address.
     pub fn new(name: impl Into<String>, port: u16) -> Self {
-        Self { name: name.into(), port, addresses: vec![Family::Ipv4], ttl: Duration::from_secs(30) }
+        Self {
+            name: name.into(),
+            port,
+            addresses: vec![Family::Ipv4],
+            ttl: Duration::from_secs(30),
+            is_backend: false,
+        }
     }
 
     pub fn vias(&self, moved: bool) -> impl Iterator<Item = Via> {

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::address::Via;
-use crate::engine::{Chance, Host, RuleId};
+use crate::engine::{Chance, Host, Lingering, RuleId};
 use crate::fault::{Cut, Fault, Point, Protocol};
 
 pub(crate) enum Order {
@@ -33,6 +33,8 @@ pub(crate) struct Mailbox {
     has_served: AtomicBool,
     is_closed: AtomicBool,
     closed: Notify,
+    /// Set once the host has said GOAWAY, which also fails the requests that begin before the client hears it.
+    going_away: Mutex<Option<Lingering>>,
 }
 
 impl Mailbox {
@@ -62,6 +64,7 @@ impl Mailbox {
     }
 
     pub(super) fn close(&self) {
+        self.going_away.lock().take();
         self.is_closed.store(true, Ordering::SeqCst);
         self.closed.notify_waiters();
     }
@@ -122,6 +125,9 @@ impl Exchange {
         let selected = self
             .decide(Point::Protocol, |fault| matches!(fault, Fault::Protocol(fault) if can_produce(fault)));
         let rule = *selected.first()?;
+        if *self.link.host.fault(rule) == Fault::Protocol(Protocol::GoAway) {
+            *self.link.mailbox.going_away.lock() = Some(self.link.host.linger(rule));
+        }
         self.link.host.fire(rule);
         match self.link.host.fault(rule) {
             Fault::Protocol(fault) => Some(fault.clone()),

@@ -24,6 +24,7 @@ pub(super) struct Line {
     pub task: Option<String>,
     pub start: bool,
     pub skipped: bool,
+    pub executed: Option<u32>,
     pub ready: bool,
     pub versions: BTreeMap<String, String>,
 }
@@ -37,7 +38,7 @@ impl Line {
 
     pub fn outcome(&self, surroundings: &Surroundings) -> Outcome {
         let error = self.error.as_deref().unwrap_or("the client gave no reason");
-        match (self.ok, &self.class, &self.warning) {
+        let outcome = match (self.ok, &self.class, &self.warning) {
             (Some(true), _, None) => {
                 self.output.as_deref().map(|output| surroundings.success(output)).unwrap_or_default()
             }
@@ -53,7 +54,8 @@ impl Line {
                 Outcome::failed(&flakeline_reports::text::one_line(class, 60), error)
             }
             _ => surroundings.failure(error),
-        }
+        };
+        Outcome { executed: self.executed.unwrap_or(0), ..outcome }
     }
 }
 

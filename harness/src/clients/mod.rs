@@ -45,6 +45,8 @@ pub struct Outcome {
     pub message: Option<String>,
     pub warning: Option<String>,
     pub task: Option<String>,
+    /// How often the client knows that a real server ran it.
+    pub executed: u32,
 }
 
 impl Outcome {

@@ -166,9 +166,13 @@ impl Surroundings {
             task: outcome.task,
             start_ms: millis(engine.now().saturating_sub(duration)),
             duration_ms: millis(duration),
+            executed: outcome.executed,
             bypassed: true,
             ..Operation::default()
         };
+        if operation.executed > 1 {
+            self.fleet.ledger.duplicate(&engine.host(first), &format!("operation {op}"));
+        }
         for &(host, op) in open {
             let (touches, entry) = (engine.host(host).end(op), self.fleet.ledger.close_operation(host, op));
             // A connection that a fault killed earlier explains a failure that nothing else does.

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod audit;
 pub mod check;
 pub mod compare;
 mod doctor;
@@ -35,6 +36,7 @@ pub async fn dispatch(command: Command) -> Result<Exit> {
         Command::Shrink(args) => shrink::main(args).await,
         Command::Hunt(args) => hunt::main(args).await,
         Command::Sweep(args) => sweep::main(args).await,
+        Command::Audit(args) => audit::main(*args).await,
         Command::List => list::main(),
         Command::Init(args) => init::main(&args),
         Command::Check(args) => check::main(&args),

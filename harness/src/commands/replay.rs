@@ -153,7 +153,7 @@ impl Failures {
                 );
             }
             (Event::Operation(operation), Some(segment)) if !operation.ok => {
-                drop(self.all.insert((segment, operation.op, operation.class.clone())))
+                _ = self.all.insert((segment, operation.op, operation.class.clone()))
             }
             _ => {}
         }

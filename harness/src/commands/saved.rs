@@ -1,6 +1,6 @@
 //! What the commands that work on saved runs share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use flakeline_faults::engine::Keying;
@@ -14,6 +14,7 @@ use flakeline_scenarios::document::{Document, Overrides, Scenario, Variant};
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::load::Pacing;
 use flakeline_scenarios::source::Source;
+use serde_json::{Value, json};
 
 use crate::cell::Focus;
 use crate::controller::Run;
@@ -61,7 +62,7 @@ pub fn plan_of(saved: &VariantHeader) -> Result<Plan> {
 pub async fn rerun(
     header: &Header,
     variants: &[usize],
-    patch: impl Fn(&serde_json::Value) -> Option<serde_json::Value>,
+    patch: impl Fn(&Value) -> Option<Value>,
 ) -> Result<Run> {
     let each = variants.iter().map(|&position| {
         let variant = variant_of(&header.variants[position])?;
@@ -218,4 +219,33 @@ fn each_operation(
         })
     });
     read.map_err(bad_input)
+}
+
+/// A resolved scenario, whose relative paths start at `directory`, as the file at `path`.
+pub fn as_file(name: &str, about: &str, scenario: &Value, directory: &Path, path: &Path) -> Value {
+    let mut file = json!({"version": 1, "name": name, "about": about});
+    if std::path::absolute(path).is_ok_and(|path| path.parent() != Some(directory))
+        && names_a_file(scenario, directory)
+    {
+        file["directory"] = directory.to_string_lossy().into();
+    }
+    for (key, value) in scenario
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| !["version", "name"].contains(&key.as_str()))
+    {
+        file[key] = value.clone();
+    }
+    file
+}
+
+/// Whether any value is a relative path to a file in `directory`.
+fn names_a_file(value: &Value, directory: &Path) -> bool {
+    match value {
+        Value::String(text) => Path::new(text).is_relative() && directory.join(text).is_file(),
+        Value::Array(items) => items.iter().any(|item| names_a_file(item, directory)),
+        Value::Object(fields) => fields.values().any(|field| names_a_file(field, directory)),
+        _ => false,
+    }
 }

@@ -20,6 +20,8 @@ pub struct Ledger {
     /// How many of its latest operations a host remembers.
     memory: usize,
     books: Vec<Mutex<Book>>,
+    /// The hosts that get no operations, and so work for those of other hosts.
+    backends: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -46,17 +48,24 @@ impl Ledger {
     pub(super) fn new(setting: &'static Setting, hosts: usize) -> Self {
         let memory =
             if setting.plan.client.is_batch() { 4096 } else { 8 * setting.plan.load.per_host as usize };
-        Self { setting, memory, books: (0..hosts).map(|_| Mutex::default()).collect() }
+        let backends = setting
+            .plan
+            .hosts()
+            .enumerate()
+            .filter(|(_, (_, group))| !group.is_target)
+            .map(|(host, _)| host)
+            .collect();
+        Self { setting, memory, backends, books: (0..hosts).map(|_| Mutex::default()).collect() }
     }
 
     /// Notes work that names its operation.
-    pub(super) fn execute_numbered(&self, host: &Host, op: u64) {
+    pub(super) fn execute_numbered(&self, host: &Host, op: u64, action: &str) {
         host.tell(Step::Executed);
         let mut book = self.books[host.index()].lock();
         let times = book.numbered.entry(op).or_default();
         *times += 1;
         if *times == 2 {
-            self.duplicate(host, &format!("operation {op}"));
+            self.duplicate(host, &format!("operation {op} ({action})"));
         }
         if book.numbered.len() > self.memory {
             book.numbered.pop_first();
@@ -69,7 +78,7 @@ impl Ledger {
         if let Some(op) =
             words.filter_map(|word| word.strip_prefix("op=")).find_map(|number| number.parse().ok())
         {
-            return self.execute_numbered(host, op);
+            return self.execute_numbered(host, op, "a command");
         }
         host.tell(Step::Executed);
         let mut book = self.books[host.index()].lock();
@@ -82,7 +91,7 @@ impl Ledger {
         }
     }
 
-    fn duplicate(&self, host: &Host, work: &str) {
+    pub fn duplicate(&self, host: &Host, work: &str) {
         let at_ms = millis(host.engine().now());
         self.setting.recorder.record(&Event::Duplicate {
             host: host.spec().name.as_str().into(),
@@ -100,9 +109,14 @@ impl Ledger {
     }
 
     pub fn close_operation(&self, host: usize, op: u64) -> Entry {
+        let behind = self
+            .backends
+            .iter()
+            .filter_map(|&backend| self.books[backend].lock().numbered.get(&op).copied())
+            .max();
         let mut book = self.books[host].lock();
         let most_repeated = book.commands.drain().map(|(_, times)| times).max();
-        let executed = book.numbered.get(&op).copied().max(most_repeated).unwrap_or(0);
+        let executed = book.numbered.get(&op).copied().max(most_repeated).max(behind).unwrap_or(0);
         // With several operations in flight, a limit may be behind the failure of any of them.
         let limits_hit = if self.setting.plan.load.per_host == 1 {
             std::mem::take(&mut book.limits_hit)

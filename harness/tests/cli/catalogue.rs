@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::needs::{self, Need};
 use crate::support::{Folder, Ran};
 
 crate::tests! {
@@ -11,6 +12,41 @@ crate::tests! {
     runaway_task: [ANSIBLE],
     wrong_endpoint: [SANDBOX, PYTHON],
     cold_boot: [ANSIBLE, SALT],
+}
+
+/// Each scenario, with what it needs and the symptom that its first variant must show.
+pub fn from_the_field() -> Vec<libtest_mimic::Trial> {
+    use needs::{CURL, HTTP_LIBRARIES, IPV6, NGINX, NODE, POSTGRES, REDIS, REDIS_PY, SANDBOX, SSH};
+    let cases: [(&str, &[Need], &str); 15] = [
+        ("keepalive-race", &[HTTP_LIBRARIES, NODE], "socket hang up"),
+        ("keepalive-window", &[HTTP_LIBRARIES], "connection closed before message completed"),
+        ("balancer-502", &[SANDBOX, NGINX], "HTTP 502"),
+        ("nat-forgets-pool", &[SANDBOX, POSTGRES], "OperationalError"),
+        ("nat-drops-pool", &[SANDBOX, REDIS, REDIS_PY], "killed after"),
+        ("dns-stall", &[SANDBOX, CURL], "fail max_latency.p99"),
+        ("stale-dns", &[SANDBOX, HTTP_LIBRARIES], "refused"),
+        ("max-startups", &[SANDBOX, SSH], "kex_exchange_identification"),
+        ("port-exhaustion", &[SANDBOX], "Cannot assign requested address"),
+        ("ipv6-blackhole", &[SANDBOX, IPV6, HTTP_LIBRARIES, CURL], "killed after"),
+        ("tls-handshake-reset", &[CURL], "curl: (35)"),
+        ("goaway-race", &[], "http2 error"),
+        ("dead-h2-pool", &[SANDBOX], "timed out"),
+        ("double-increment", &[REDIS, REDIS_PY], "ran twice 2"),
+        ("no-timeout", &[HTTP_LIBRARIES], "killed after"),
+    ];
+    let check = |name: &str, symptom: &str| {
+        let ran = run(name).says(symptom).says("fail, as expected").says("pass, as expected");
+        // Running out of ports takes no injected fault.
+        assert!(
+            name == "port-exhaustion" || across(&ran, "unexplained").iter().all(|&count| count == 0),
+            "{ran}"
+        );
+    };
+    cases
+        .map(|(name, needs, symptom)| {
+            needs::trial(format!("catalogue::field::{name}"), needs, move || check(name, symptom))
+        })
+        .into()
 }
 
 #[track_caller]

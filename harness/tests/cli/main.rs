@@ -2,6 +2,7 @@
 
 mod support;
 
+mod audit;
 mod catalogue;
 mod clients;
 mod connecting;
@@ -24,7 +25,9 @@ use libtest_mimic::Arguments;
 
 fn main() {
     let trials = [
+        audit::trials(),
         catalogue::trials(),
+        catalogue::from_the_field(),
         clients::trials(),
         connecting::trials(),
         dns::trials(),

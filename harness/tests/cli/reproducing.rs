@@ -19,13 +19,13 @@ crate::tests! {
 /// A pooled client that retries once, on 200 hosts.
 fn rare_failure(folder: &Folder) -> (Ran, u64) {
     let rules = [
-        "kind = 'reset', probability = '0.3%'",
-        "kind = 'refuse', probability = '1%'",
+        "kind = 'reset', probability = '0.15%'",
+        "kind = 'refuse', probability = '2%'",
         "kind = 'latency', delay = '1ms', probability = '50%'",
     ];
     let scenario = built_in(&rules, "retries = 1", "operations = 20000, concurrency = 64")
         .replace("count = 100", "count = 200");
-    let ran = folder.run(&scenario, "--seed 1 --out run").exits(0);
+    let ran = folder.run(&scenario, "--seed 6 --out run").exits(0);
     let failures = ran.failures();
     assert!(failures.len() == 1 && failures[0].1 == "refused" && failures[0].0 > 2000, "{failures:?}");
     (ran, failures[0].0)

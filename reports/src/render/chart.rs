@@ -220,8 +220,9 @@ pub(super) fn latency(latencies: &Latencies, variant: &VariantReport) -> Option<
         (at as f64 * width, width * 0.9, successes, format!("{} up to {}", count(successes), duration(ms)))
     });
     let mut chart = Chart::new("How long the successful operations took");
+    chart.height = 18.0;
     chart.bars("Successes", 90.0, "plain", bars.collect());
-    for (found, y) in [(&variant.latency[0], 32.0), (&variant.latency[2], 48.0)] {
+    for (found, y) in [(&variant.latency[0], 12.0), (&variant.latency[2], 24.0)] {
         let Some(x) = found.estimate_ms.map(|ms| scale.at(ms) * 100.0) else { continue };
         chart.shapes.push(Shape::Line { x: [x; 2], y: [y + 3.0, chart.height], class: "marker" });
         chart.text(x, y, text::quantile(found.quantile));

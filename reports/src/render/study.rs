@@ -1,4 +1,4 @@
-//! Sweeps and hunts, for a terminal and as a page.
+//! Sweeps, hunts and report cards, for a terminal and as a page.
 
 use askama::Template;
 
@@ -6,6 +6,7 @@ use super::chart::{Chart, Scale, Shape};
 use super::html::finish;
 use super::interval;
 use super::terminal::{BOLD, Page};
+use crate::card::{Card, Grade, Row};
 use crate::report::Quantile;
 use crate::study::{Curve, Hunt, Point, Sweep};
 use crate::text::{count, counted, duration, one_line, percent, significant};
@@ -43,7 +44,9 @@ fn both(study: &Study) -> (String, String) {
         }
         page.table(&part.headings.iter().map(String::as_str).collect::<Vec<_>>(), part.rows.clone());
         part.strip.iter().for_each(|line| page.line(format_args!("  {line}")));
-        page.blank();
+        if !part.strip.is_empty() {
+            page.blank();
+        }
         part.sentences.iter().for_each(|sentence| page.wrapped("  ", sentence));
     }
     (page.0, finish(study))
@@ -250,5 +253,85 @@ pub fn hunt(hunt: &Hunt) -> (String, String) {
             if hunt.complete { "" } else { ", incomplete" }
         ),
         parts: vec![part],
+    })
+}
+
+pub fn card(card: &Card) -> (String, String) {
+    let mark = |grade: Grade| match grade {
+        Grade::Recovers => "✓",
+        Grade::NotApplicable => " ",
+        Grade::FailsFast => "•",
+        _ => "✗",
+    };
+    let result = |row: &Row| {
+        format!(
+            "{} {}{}",
+            mark(row.result),
+            row.result.words(),
+            row.was.map(|was| format!(" (was: {})", was.words())).unwrap_or_default()
+        )
+    };
+    let cells = |row: &Row| {
+        vec![row.name.clone(), row.fault.clone(), result(row), row.time_ms.map(duration).unwrap_or_default()]
+    };
+    let names = |is_wanted: &dyn Fn(&&Row) -> bool| {
+        card.rows.iter().filter(is_wanted).map(|row| row.name.as_str()).collect::<Vec<_>>().join(", ")
+    };
+    let (defects, worse) = (names(&|row| row.result.is_defect()), names(&|row| row.was.is_some()));
+    let sentences = [
+        Some(if defects.is_empty() {
+            "No defect: the client recovers or fails fast under every fault that applies.".to_owned()
+        } else {
+            format!("Defects: {defects}.")
+        }),
+        (!worse.is_empty()).then(|| format!("Worse than the baseline: {worse}.")),
+        Some(format!(
+            "An operation hangs if it has no result after {}; a longer time-out of the client's own would not show.",
+            duration(card.patience_ms)
+        )),
+        card.rows
+            .iter()
+            .all(|row| row.scenario.is_none())
+            .then(|| "With --out, each row gets a scenario file that repeats it.".to_owned()),
+    ];
+    let headings = ["row", "when", "the client", "time"].map(str::to_owned).into();
+    let mut parts = vec![Part {
+        sentences: sentences.into_iter().flatten().collect(),
+        headings,
+        rows: card.rows.iter().map(cells).collect(),
+        ..Part::default()
+    }];
+    for row in card.rows.iter().filter(|row| row.remedy.is_some()) {
+        let said = (!row.detail.is_empty()).then(|| format!("It said: {}", one_line(&row.detail, 300)));
+        let sentences = [
+            said,
+            row.remedy.as_ref().map(|remedy| format!("Remedy: {remedy}")),
+            row.scenario.as_ref().map(|file| format!("Repeat it with {file}.")),
+        ];
+        parts.push(Part {
+            heading: format!("{}: {}", row.name, row.result.words()),
+            sentences: sentences.into_iter().flatten().collect(),
+            ..Part::default()
+        });
+    }
+    let skipped = card
+        .rows
+        .iter()
+        .filter(|row| row.result == Grade::NotApplicable)
+        .map(|row| format!("{}: {}.", row.name, row.detail));
+    parts.extend(
+        Some(Part { heading: "Not applicable".to_owned(), sentences: skipped.collect(), ..Part::default() })
+            .filter(|part| !part.sentences.is_empty()),
+    );
+    let versions: String =
+        card.versions.iter().map(|(name, version)| format!("{name} {version}, ")).collect();
+    both(&Study {
+        title: format!(
+            "Audit of {} ({versions}{} mode{})",
+            one_line(&card.client, 100),
+            card.mode.name(),
+            if card.complete { "" } else { ", incomplete" }
+        ),
+        parts,
     })
 }

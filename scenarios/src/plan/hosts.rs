@@ -86,7 +86,13 @@ pub struct Ready {
 
 impl Group {
     pub fn spec(&self, name: &str) -> HostSpec {
-        HostSpec { name: name.to_owned(), port: self.port, addresses: self.addresses.clone(), ttl: self.ttl }
+        HostSpec {
+            name: name.to_owned(),
+            port: self.port,
+            addresses: self.addresses.clone(),
+            ttl: self.ttl,
+            is_backend: !self.is_target,
+        }
     }
 }
 

@@ -26,6 +26,8 @@ pub enum Type {
     Count,
     /// Handed to the adapter in seconds.
     Duration,
+    /// The same, or null for "forever".
+    Lifetime,
     Choice(&'static [&'static str]),
     Words,
     /// Handed on as written.
@@ -42,6 +44,8 @@ pub struct Info {
     pub programs: &'static [(&'static str, &'static str)],
     /// The Python modules that it imports, each with its package.
     pub modules: &'static [(&'static str, &'static str)],
+    /// For a stack that no simulated host can serve: a scenario whose hosts run a real server for it.
+    pub server: Option<&'static str>,
     /// In groups, so that stacks can share them.
     pub options: &'static [&'static [(&'static str, Type)]],
 }
@@ -50,11 +54,10 @@ const HTTP: &[(&str, Type)] = &[
     ("method", Type::Choice(&["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"])),
     ("path", Type::Text),
     ("scheme", Type::Choice(&["http", "https"])),
-    ("timeout", Type::Duration),
-    ("connect_timeout", Type::Duration),
-    ("retries", Type::Count),
-    ("pool", Type::Flag),
 ];
+const CLIENT: &[(&str, Type)] =
+    &[("timeout", Type::Duration), ("retries", Type::Count), ("pool", Type::Flag)];
+const CONNECT: &[(&str, Type)] = &[("connect_timeout", Type::Duration)];
 const POOL_IDLE: &[(&str, Type)] = &[("pool_idle", Type::Duration)];
 const KEEPALIVE: &[(&str, Type)] = &[("keepalive", Type::Duration)];
 const HTTP_VERSION: &[(&str, Type)] = &[("http", Type::Choice(&["1.1", "2"]))];
@@ -70,6 +73,7 @@ const WORKER: Info = Info {
     speaks: &["http", "https"],
     programs: &[],
     modules: &[],
+    server: None,
     options: &[],
 };
 
@@ -79,6 +83,8 @@ pub const STACKS: &[Info] = &[
         style: Style::BuiltIn,
         options: &[
             HTTP,
+            CLIENT,
+            CONNECT,
             POOL_IDLE,
             KEEPALIVE,
             HTTP_VERSION,
@@ -88,6 +94,69 @@ pub const STACKS: &[Info] = &[
                 ("ping", Type::Duration),
             ],
         ],
+        ..WORKER
+    },
+    Info {
+        name: "requests",
+        modules: &[("requests", "requests")],
+        options: &[PYTHON, HTTP, CLIENT, CONNECT, POOL_IDLE, KEEPALIVE],
+        ..WORKER
+    },
+    Info {
+        name: "httpx",
+        modules: &[("httpx", "httpx")],
+        options: &[PYTHON, HTTP, CLIENT, CONNECT, POOL_IDLE, KEEPALIVE, HTTP_VERSION],
+        ..WORKER
+    },
+    Info {
+        name: "aiohttp",
+        modules: &[("aiohttp", "aiohttp")],
+        options: &[PYTHON, HTTP, CLIENT, CONNECT, POOL_IDLE, &[("dns_cache", Type::Lifetime)]],
+        ..WORKER
+    },
+    Info {
+        name: "node",
+        programs: &[("node", "sudo apt-get install nodejs")],
+        options: &[
+            HTTP,
+            CLIENT,
+            POOL_IDLE,
+            &[("program", Type::Text), ("api", Type::Choice(&["agent", "fetch"]))],
+        ],
+        ..WORKER
+    },
+    Info {
+        name: "curl",
+        style: Style::Exec,
+        programs: &[("curl", "sudo apt-get install curl")],
+        options: &[
+            HTTP,
+            CONNECT,
+            KEEPALIVE,
+            HTTP_VERSION,
+            &[
+                ("program", Type::Text),
+                ("timeout", Type::Duration),
+                ("retries", Type::Count),
+                ("args", Type::Words),
+            ],
+        ],
+        ..WORKER
+    },
+    Info {
+        name: "redis-py",
+        speaks: &[],
+        modules: &[("redis", "redis")],
+        server: Some(include_str!("../../catalogue/nat-drops-pool.toml")),
+        options: &[PYTHON, CLIENT, CONNECT, KEEPALIVE],
+        ..WORKER
+    },
+    Info {
+        name: "psycopg",
+        speaks: &[],
+        modules: &[("psycopg", "psycopg[binary]")],
+        server: Some(include_str!("../../catalogue/nat-forgets-pool.toml")),
+        options: &[PYTHON, CLIENT, CONNECT, KEEPALIVE],
         ..WORKER
     },
     Info {
@@ -204,6 +273,7 @@ pub(super) fn read(name: &Node, options: Option<&Node>) -> Result<Stack> {
             Type::Flag => read::boolean(node)?.into(),
             Type::Count => read::count(0..=1_000_000)(node)?.into(),
             Type::Duration => read::duration(node)?.as_secs_f64().into(),
+            Type::Lifetime => super::faults::pause(node)?.map(|lifetime| lifetime.as_secs_f64()).into(),
             Type::Choice(names) => {
                 read::choice(&names.iter().map(|&name| (name, name)).collect::<Vec<_>>())(node)?.into()
             }

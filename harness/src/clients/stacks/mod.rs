@@ -17,11 +17,18 @@ macro_rules! adapters {
 
 const ADAPTERS: &[(&str, &str)] = adapters![
     "flakeline_batch.py",
+    "flakeline_http.py",
     "flakeline_worker.py",
+    "with_aiohttp.py",
+    "with_httpx.py",
+    "with_node.mjs",
     "with_paramiko.py",
+    "with_psycopg.py",
     "with_pypsrp.py",
     "with_pywinrm.py",
-    "with_salt_ssh.py"
+    "with_redis_py.py",
+    "with_requests.py",
+    "with_salt_ssh.py",
 ];
 
 fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
@@ -37,6 +44,7 @@ pub(super) async fn launch(surroundings: &Surroundings, stack: &Stack) -> Result
     let options = surroundings.fill(&serde_json::to_string(&stack.options)?, &[]);
     let env = [
         ("FLAKELINE_OPTIONS", options),
+        ("FLAKELINE_SERVER", first.server.kind().to_owned()),
         ("FLAKELINE_USER", user),
         ("FLAKELINE_PASSWORD", password.to_owned()),
     ];
@@ -51,6 +59,14 @@ pub(super) async fn launch(surroundings: &Surroundings, stack: &Stack) -> Result
             record_version(surroundings, stack.text("program").unwrap_or("ssh"), "-V").await;
             openssh(stack)
         }
+        "curl" => {
+            record_version(surroundings, stack.text("program").unwrap_or("curl"), "--version").await;
+            curl(stack, first.server.kind() == "https")
+        }
+        "node" => words([
+            stack.text("program").unwrap_or("node"),
+            &surroundings.setting.scratch.join("adapters/with_node.mjs").to_string_lossy(),
+        ]),
         name => {
             let adapter =
                 surroundings.setting.scratch.join(format!("adapters/with_{}.py", name.replace('-', "_")));
@@ -58,6 +74,51 @@ pub(super) async fn launch(surroundings: &Surroundings, stack: &Stack) -> Result
         }
     };
     Ok(launch)
+}
+
+/// curl checks a body against its announced length itself.
+fn curl(stack: &Stack, is_tls: bool) -> Vec<String> {
+    let mut line = words([
+        stack.text("program").unwrap_or("curl"),
+        "--disable",
+        "-fsS",
+        "--globoff",
+        "--output",
+        "/dev/null",
+    ]);
+    for (option, flag) in
+        [("timeout", "--max-time"), ("connect_timeout", "--connect-timeout"), ("retries", "--retry")]
+    {
+        line.extend(
+            stack.options.get(option).into_iter().flat_map(|value| [flag.to_owned(), value.to_string()]),
+        );
+    }
+    line.extend(
+        stack
+            .duration("keepalive")
+            .into_iter()
+            .flat_map(|time| ["--keepalive-time".to_owned(), time.as_secs().max(1).to_string()]),
+    );
+    line.extend(
+        stack
+            .text("http")
+            .map(|version| if version == "2" { "--http2-prior-knowledge" } else { "--http1.1" }.to_owned()),
+    );
+    line.extend(match stack.text("method") {
+        None | Some("GET") => Vec::new(),
+        Some("HEAD") => words(["--head"]),
+        Some(method) => words(["--request", method, "--data", "{}"]),
+    });
+    line.extend(stack.words("args").map(str::to_owned));
+    let (scheme, path) = (
+        stack.text("scheme").unwrap_or(if is_tls { "https" } else { "http" }),
+        stack.text("path").unwrap_or("/"),
+    );
+    line.push(format!(
+        "{scheme}://{{host}}:{{port}}{path}{}op={{op}}",
+        if path.contains('?') { '&' } else { '?' }
+    ));
+    line
 }
 
 fn openssh(stack: &Stack) -> Vec<String> {

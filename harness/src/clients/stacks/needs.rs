@@ -31,6 +31,9 @@ pub fn check(plan: &Plan, stack: &Stack, directory: &Path) -> Result<()> {
     }
     let mut modules = stack.info.modules;
     let mut python = stack.text("python").unwrap_or("python3").to_owned();
+    if name == "httpx" && stack.text("http") == Some("2") {
+        modules = &[("httpx", "httpx[http2]"), ("h2", "httpx[http2]")];
+    }
     if name == "ansible" {
         match ansible::connection(plan, stack) {
             "winrm" => modules = &[("winrm", "pywinrm")],

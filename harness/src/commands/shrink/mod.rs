@@ -13,11 +13,11 @@ use flakeline_reports::stats::rate::clopper_pearson;
 use flakeline_reports::text::{counted, one_line, percent};
 use flakeline_scenarios::document::{Document, Overrides, Variant};
 use flakeline_scenarios::{tree, units};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::case::Case;
 use super::replay::perform;
-use super::saved::{Pick, Saved, rerun};
+use super::saved::{Pick, Saved, as_file, rerun};
 use crate::controller::out::{check_new, create_new, quoted};
 use crate::controller::{Interrupt, Run};
 use crate::exit::{Exit, bad_input, log, say};
@@ -228,31 +228,7 @@ impl Shrinker<'_> {
             class.as_deref().unwrap_or_default(),
             one_line(error.as_deref().unwrap_or_default(), 300)
         );
-        let mut file = json!({"version": 1, "name": format!("{}-op-{op}", one_line(&saved.header.scenario, 100)), "about": about});
-        let scenario = case.scenario(&self.original, &self.failure.host);
-        let is_elsewhere =
-            std::path::absolute(path).is_ok_and(|path| path.parent() != Some(&self.run.directory));
-        if is_elsewhere && names_a_file(&scenario, &self.run.directory) {
-            file["directory"] = self.run.directory.to_string_lossy().into();
-        }
-        for (key, value) in scenario
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| !["version", "name"].contains(&key.as_str()))
-        {
-            file[key] = value.clone();
-        }
-        file
-    }
-}
-
-/// Whether any value is a relative path to a file in `directory`.
-fn names_a_file(value: &Value, directory: &Path) -> bool {
-    match value {
-        Value::String(text) => Path::new(text).is_relative() && directory.join(text).is_file(),
-        Value::Array(items) => items.iter().any(|item| names_a_file(item, directory)),
-        Value::Object(fields) => fields.values().any(|field| names_a_file(field, directory)),
-        _ => false,
+        let name = format!("{}-op-{op}", one_line(&saved.header.scenario, 100));
+        as_file(&name, &about, &case.scenario(&self.original, &self.failure.host), &self.run.directory, path)
     }
 }

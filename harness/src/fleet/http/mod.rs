@@ -73,8 +73,8 @@ async fn converse(site: &Arc<Site>, stream: &mut (impl AsyncRead + AsyncWrite + 
         let site = Arc::clone(site);
         async move {
             let (request, body) = request.into_parts();
-            v1::drain(body).await?;
-            match site.answer(&request, || true).await {
+            let digest = v1::digest(body).await?;
+            match site.answer(&request, digest, || true).await {
                 Answer::Response(response) => Ok(response),
                 Answer::GoAway | Answer::Cut => Err(std::io::ErrorKind::ConnectionAborted.into()),
             }
@@ -85,7 +85,7 @@ async fn converse(site: &Arc<Site>, stream: &mut (impl AsyncRead + AsyncWrite + 
 
 impl Site {
     /// `may_begin` is asked just before the host acts.
-    async fn answer(&self, request: &Parts, may_begin: impl FnOnce() -> bool) -> Answer {
+    async fn answer(&self, request: &Parts, body_digest: u64, may_begin: impl FnOnce() -> bool) -> Answer {
         let Some(exchange) = self.link.request(Some(request.method.as_str())).await else {
             return Answer::Cut;
         };
@@ -111,7 +111,16 @@ impl Site {
                 .uri
                 .query()
                 .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("op=")?.parse().ok()));
-            op.inspect(|&op| self.fleet.ledger.execute_numbered(self.link.host(), op));
+            let (ledger, host) = (&self.fleet.ledger, self.link.host());
+            match op {
+                Some(op) => ledger.execute_numbered(host, op, request.method.as_str()),
+                // With no number, only the same request with the same body counts as the same work.
+                None if !request.method.is_idempotent() => ledger.execute(
+                    host,
+                    &format!("{} {} (body {body_digest:08x})", request.method, request.uri.path()),
+                ),
+                None => {}
+            }
             if !self.http.takes.is_zero() {
                 tokio::time::sleep(self.http.takes).await;
             }

@@ -1,5 +1,6 @@
 //! HTTP/1.1.
 
+use std::hash::{DefaultHasher, Hasher};
 use std::io;
 
 use anyhow::Result;
@@ -28,9 +29,10 @@ where
         .await?)
 }
 
-pub(super) async fn drain(mut body: Incoming) -> io::Result<()> {
+pub(super) async fn digest(mut body: Incoming) -> io::Result<u64> {
+    let mut hasher = DefaultHasher::new();
     while let Some(frame) = body.frame().await {
-        frame.map_err(io::Error::other)?;
+        frame.map_err(io::Error::other)?.data_ref().inspect(|data| hasher.write(data));
     }
-    Ok(())
+    Ok(hasher.finish())
 }

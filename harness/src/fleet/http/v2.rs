@@ -1,6 +1,7 @@
 //! HTTP/2. It uses h2 directly, because a GOAWAY must name a stream and hyper hides their numbers.
 
 use std::future::poll_fn;
+use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -49,9 +50,10 @@ async fn serve_stream(
     injector: Injector,
 ) -> Result<()> {
     let (request, mut body) = request.into_parts();
-    while let Some(data) = body.data().await {
-        let length = data?.len();
-        body.flow_control().release_capacity(length)?;
+    let mut hasher = DefaultHasher::new();
+    while let Some(data) = body.data().await.transpose()? {
+        hasher.write(&data);
+        body.flow_control().release_capacity(data.len())?;
     }
     let id = sender.stream_id().as_u32();
     let may_begin = || {
@@ -62,8 +64,11 @@ async fn serve_stream(
         id <= progress.last_processed
     };
     let is_too_late = { progress.lock().is_going_away };
-    let answer =
-        if is_too_late && !may_begin() { Answer::GoAway } else { site.answer(&request, may_begin).await };
+    let answer = if is_too_late && !may_begin() {
+        Answer::GoAway
+    } else {
+        site.answer(&request, hasher.finish(), may_begin).await
+    };
     let (response, mut content) = match answer {
         Answer::Response(response) => response.into_parts(),
         Answer::Cut => return Ok(()),

@@ -28,6 +28,11 @@ pub const SALT: Need = &["salt-ssh", "--version"];
 pub const BROWSER: Need = &["sh", "-c", "command -v chromium && python3 -c 'import playwright'"];
 pub const ACTIONLINT: Need = &["actionlint", "-version"];
 pub const TSHARK: Need = &["tshark", "--version"];
+pub const HTTP_LIBRARIES: Need = &["python3", "-c", "import aiohttp, h2, httpx, requests"];
+pub const NODE: Need = &["node", "--version"];
+pub const NGINX: Need = &["nginx", "-v"];
+pub const REDIS_PY: Need = &["python3", "-c", "import redis"];
+pub const POSTGRES: Need = &["sh", "-c", "command -v pg_ctlcluster && python3 -c 'import psycopg'"];
 pub const SCRIPT: Need = &["script", "--version"];
 
 static KNOWN: Mutex<Option<HashMap<Need, bool>>> = Mutex::new(None);

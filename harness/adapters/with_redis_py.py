@@ -1,0 +1,27 @@
+"""The `redis-py` stack: each operation increments a key of its own, so the answer says how often it ran."""
+
+import uuid
+
+import redis
+from flakeline_worker import OPTIONS, Pool, Task, given, keepalive_options, serve
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+
+def open_client(task: Task) -> redis.Redis:
+    settings = given(socket_timeout="timeout", socket_connect_timeout="connect_timeout")
+    if "retries" in OPTIONS:
+        settings["retry"] = Retry(NoBackoff(), OPTIONS["retries"])
+    if "keepalive" in OPTIONS:
+        timers = {name: value for _, name, value in keepalive_options()[1:]}
+        settings.update(socket_keepalive=True, socket_keepalive_options=timers)
+    return redis.Redis(task.host, task.port, **settings)
+
+
+def perform(task: Task) -> int:
+    with clients.lend(task) as client:
+        return int(client.incr(f"flakeline:{uuid.uuid4()}"))
+
+
+clients = Pool(open_client, redis.Redis.close)
+serve(["redis"], perform)
