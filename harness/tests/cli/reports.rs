@@ -117,7 +117,7 @@ const HOSTILE: &str = r#"
     hosts = [{ count = 30, serve = 'echo' }]
     load.operations = 60
     client.exec = ["bash", "-c", '''exec 3<>/dev/tcp/{host}/{port}; echo hi >&3; read -u 3 || exit 1
-        [ {op} != 8 ] || { printf '=cmd() <script>document.write(1)</script> \033[2J \377\376 ]]>' >&2; exit 1; }''']"#;
+        [ {op} -lt 50 ] || { printf '=cmd() <script>document.write(1)</script> \033[2J \377\376 ]]>' >&2; exit 1; }''']"#;
 
 fn report_rebuilds_every_file_from_the_history_alone() {
     let folder = Folder::new();

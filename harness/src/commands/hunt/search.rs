@@ -38,8 +38,8 @@ impl Search {
 
     /// Up to `most` values to try side by side. None means that the search is over.
     pub fn next(&self, most: usize) -> Vec<f64> {
-        if self.probes.is_empty() {
-            return self.range.into();
+        if self.probes.len() < 2 {
+            return self.range.into_iter().skip(self.probes.len()).take(most).collect();
         }
         let width = |at: usize| self.probes[at + 1].value - self.probes[at].value;
         let rate = |at: usize| self.probes[at].connections as f64 / self.probes[at].operations.max(1) as f64;
