@@ -55,13 +55,28 @@ pub enum Stage {
     Response,
 }
 
-/// How a stream is slowed. None of these alters a byte.
+/// How a stream is slowed. None but a valve costs a byte.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
     Latency { delay: Duration, jitter: Duration },
     Throttle { bytes_per_second: f64 },
-    Slice { size: usize, delay: Duration },
+    Slice { size: usize, variation: usize, delay: Duration },
     Loss { share: f64 },
+    Valve(Valve),
+}
+
+/// The toxics of Toxiproxy that no rule of a scenario expresses. They stand on a lane for as long as their rule exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Valve {
+    /// Passes nothing and loses nothing.
+    Hold,
+    SlowClose(Duration),
+    /// Drops all data, and closes the connection after that much quiet or when it is removed.
+    Discard(Option<Duration>),
+    /// Resets the connection this long after the first data.
+    ResetAfter(Duration),
+    /// Closes the connection after this many bytes.
+    Limit(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,6 +185,7 @@ impl Fault {
             Self::Shape { shape: Shape::Throttle { .. }, .. } => "throttle",
             Self::Shape { shape: Shape::Slice { .. }, .. } => "slice",
             Self::Shape { shape: Shape::Loss { .. }, .. } => "loss",
+            Self::Shape { shape: Shape::Valve(_), .. } => "valve",
             Self::Idle { .. } => "idle",
             Self::Dns { .. } => "dns",
             Self::Protocol(Protocol::Status { .. }) => "status",

@@ -1,7 +1,25 @@
-//! Flakeline's fault engine.
+//! A fault-injecting TCP proxy for tests, with seeded rules.
 //!
-//! The hidden modules serve the `flakeline` binary, which pins this crate's exact version. They are not a
-//! public API.
+//! ```
+//! use flakeline_faults::{Proxy, Rule};
+//! use tokio::io::{AsyncReadExt, AsyncWriteExt};
+//! use tokio::net::{TcpListener, TcpStream};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> std::io::Result<()> {
+//! let server = TcpListener::bind("127.0.0.1:0").await?;
+//! let proxy = Proxy::start(server.local_addr()?, 7, [Rule::reset().first(1)])?;
+//!
+//! let mut client = TcpStream::connect(proxy.address()).await?;
+//! client.write_all(b"hello").await?;
+//! assert_eq!(client.read_u8().await.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+//! assert_eq!(proxy.fired("reset"), Some(1));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`Proxy`] and [`Rule`] are the public API. The hidden modules are the fault engine of the `flakeline` binary, which
+//! pins this crate's exact version.
 
 #[doc(hidden)]
 pub mod address;
@@ -14,6 +32,8 @@ pub mod engine;
 #[doc(hidden)]
 pub mod fault;
 #[doc(hidden)]
+pub mod forward;
+#[doc(hidden)]
 pub mod gate;
 #[doc(hidden)]
 pub mod listen;
@@ -22,3 +42,7 @@ pub mod relay;
 #[doc(hidden)]
 pub mod rule;
 mod sys;
+
+mod proxy;
+
+pub use self::proxy::{Proxy, Rule};

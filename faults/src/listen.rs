@@ -51,25 +51,32 @@ async fn recover(error: io::Error, engine: &Engine) {
     }
 }
 
-/// A loopback port that stays ours whether or not it listens. It starts shut, so that connecting is refused.
+/// A port that stays ours whether or not it listens. It starts shut, so that connecting is refused.
 #[derive(Clone)]
 pub struct Port {
     socket: Arc<Socket>,
     reopened: Arc<Notify>,
-    number: u16,
+    address: SocketAddr,
 }
 
 impl Port {
     pub fn reserve() -> io::Result<Self> {
+        Self::bind((Ipv4Addr::LOCALHOST, 0).into())
+    }
+
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
         // Linux takes back a port that it chose when its socket stops listening, but not one asked for by number.
-        let chooser = bound((Ipv4Addr::LOCALHOST, 0).into())?;
-        let number = chooser.local_addr()?.as_socket().map_or(0, |address| address.port());
-        let socket = Arc::new(bound((Ipv4Addr::LOCALHOST, number).into())?);
-        Ok(Self { socket, reopened: Arc::default(), number })
+        let chooser = bound(address)?;
+        let address = chooser.local_addr()?.as_socket().unwrap_or(address);
+        Ok(Self { socket: Arc::new(bound(address)?), reopened: Arc::default(), address })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     pub fn number(&self) -> u16 {
-        self.number
+        self.address.port()
     }
 
     /// Hands each connection to `serve`, for ever.

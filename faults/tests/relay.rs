@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flakeline_faults::address::Via;
-use flakeline_faults::engine::{Engine, HostSpec, Keying};
+use flakeline_faults::engine::{Engine, Host, HostSpec, Keying};
 use flakeline_faults::fault::{Cut, Direction, Expiry, Fault, Shape, Stage};
 use flakeline_faults::relay::{Framing, Peer, relay};
 use flakeline_faults::rule::Rule;
@@ -19,14 +19,18 @@ const SOCKET_BUFFER: usize = 4096;
 fn engine(faults: &[Fault]) -> Arc<Engine> {
     let rules =
         faults.iter().enumerate().map(|(n, fault)| Rule { name: n.to_string(), ..Rule::new(fault.clone()) });
-    Engine::new(1, rules.collect(), vec![HostSpec::new("host", 7)], Keying::Host, |_, _| {})
+    Engine::new(1, rules.collect(), vec![HostSpec::new("host", 7)], Keying::Operation, |_, _| {})
 }
 
 /// The client's and the server's end of a relayed connection.
 fn connect(faults: &[Fault]) -> (DuplexStream, DuplexStream) {
+    connect_to(engine(faults).host(0))
+}
+
+fn connect_to(host: Host) -> (DuplexStream, DuplexStream) {
     let ((client, near), (far, server)) = (duplex(SOCKET_BUFFER), duplex(SOCKET_BUFFER));
     let dial = |_| async { Ok(Peer::Memory(far)) };
-    tokio::spawn(relay(engine(faults).host(0), Via::FIRST_IPV4, Peer::Memory(near), Framing::Turns, dial));
+    tokio::spawn(relay(host, Via::FIRST_IPV4, Peer::Memory(near), Framing::Turns, dial));
     (client, server)
 }
 
@@ -65,7 +69,11 @@ fn harmless_fault() -> impl Strategy<Value = Fault> {
         (0..200u32, 0..200u32)
             .prop_map(|(delay, jitter)| Shape::Latency { delay: MS * delay, jitter: MS * jitter }),
         (5e3..1e6).prop_map(|bytes_per_second| Shape::Throttle { bytes_per_second }),
-        (7..3000usize, 0..3u32).prop_map(|(size, delay)| Shape::Slice { size, delay: MS * delay }),
+        (7..3000usize, 0..3u32).prop_map(|(size, delay)| Shape::Slice {
+            size,
+            variation: size / 2,
+            delay: MS * delay
+        }),
     ];
     let direction = prop::sample::select(vec![Direction::Upstream, Direction::Downstream, Direction::Both]);
     let stage = prop::sample::select(vec![Stage::Accept, Stage::Handshake, Stage::Request, Stage::Response]);
@@ -174,7 +182,9 @@ fn a_slow_reader_stops_the_sender_instead_of_filling_the_relay() {
 /// Whether a second request, sent `pause` after the first answer came, gets an answer.
 fn survives_pause(faults: &[Fault], work: Duration, pause: Duration) -> bool {
     on_virtual_time(async {
-        let (mut client, mut server) = connect(faults);
+        let host = engine(faults).host(0);
+        host.begin(0, 0);
+        let (mut client, mut server) = connect_to(host.clone());
         tokio::spawn(async move {
             while let Ok(byte) = server.read_u8().await {
                 sleep(work).await;
@@ -183,7 +193,9 @@ fn survives_pause(faults: &[Fault], work: Duration, pause: Duration) -> bool {
         });
         client.write_u8(1).await.unwrap();
         client.read_u8().await.unwrap();
+        host.end(0);
         sleep(pause).await;
+        host.begin(1, 1);
         client.write_u8(2).await.is_ok() && client.read_u8().await.is_ok()
     })
 }

@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    audit, check, compare, exec, explain, hunt, init, merge, replay, report, run, shrink, sweep,
+    audit, check, compare, exec, explain, hunt, init, merge, replay, report, run, serve, shrink, sweep,
 };
 
 const AFTER: &str = "\
@@ -46,6 +46,8 @@ pub enum Command {
     Hunt(hunt::Args),
     /// Measure failures, throughput and latency over the values of a param, and find the knee
     Sweep(sweep::Args),
+    /// Be a fault proxy with Toxiproxy's API, or run a whole test suite inside the sandbox
+    Serve(serve::Args),
     /// Show the catalogue of bundled scenarios
     List,
     /// Write a scenario file to start from

@@ -11,6 +11,7 @@ mod controller;
 mod exit;
 mod fleet;
 mod sandbox;
+mod serve;
 mod sys;
 
 use std::process::ExitCode;
@@ -22,7 +23,7 @@ use crate::cli::{Cli, Command};
 use crate::exit::Exit;
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(commands::serve::with_long_flags(std::env::args_os().collect()));
     if let Ok(filter) = EnvFilter::try_from_env("FLAKELINE_LOG") {
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
     }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
@@ -40,4 +41,30 @@ pub fn raise_descriptor_limit() -> u64 {
 pub fn random_number() -> u64 {
     use std::hash::{BuildHasher, RandomState};
     RandomState::new().hash_one(0) % 1_000_000_000
+}
+
+/// A figure of `/proc/self/status`, such as `VmRSS`, in bytes.
+pub fn memory(name: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kilobytes = status.lines().find_map(|line| {
+        line.strip_prefix(name)?.trim_matches([':', ' ', '\t', 'k', 'B']).parse::<u64>().ok()
+    });
+    kilobytes.unwrap_or(0) << 10
+}
+
+/// Takes over a descriptor that the controller left open for this process, and closes it to children.
+pub fn adopt(descriptor: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: it was inherited under this number, nothing else in this process owns it, and it is adopted once.
+    let owned = unsafe { OwnedFd::from_raw_fd(descriptor) };
+    rustix::io::fcntl_setfd(&owned, rustix::io::FdFlags::CLOEXEC)?;
+    Ok(owned)
+}
+
+/// Leaves the terminal's Ctrl-C and Ctrl-\ to the user's command. Unlike ignoring them, this is not inherited.
+pub fn survive_terminal_signals() {
+    extern "C" fn nothing(_: libc::c_int) {}
+    for signal in [libc::SIGINT, libc::SIGQUIT] {
+        // SAFETY: a handler that does nothing is safe in any context.
+        unsafe { libc::signal(signal, nothing as *const () as libc::sighandler_t) };
+    }
 }

@@ -120,17 +120,18 @@ impl Server {
             _ => false,
         };
         let mut lookups = self.lookups[host.index()].lock();
-        let lookup = lookups.join(question, host.scope(), self.engine.now(), || {
-            host.note_lookup();
-            host.decide(Chance::at(Point::Lookup, None), |_| true)
-        });
+        let lookup =
+            lookups.join(question, host.scope().or(Some(host.generation())), self.engine.now(), || {
+                host.note_lookup();
+                host.decide(Chance::at(Point::Lookup, None), |_| true)
+            });
         let per_query = host.decide(Chance::at(Point::Query, None), concerns);
         let mut per_query: Vec<(RuleId, bool)> = per_query.into_iter().map(|rule| (rule, false)).collect();
         let mut rules: Vec<_> = lookup.rules.iter_mut().chain(&mut per_query).collect();
         rules.sort();
 
         let mut outcome = (Reply::Answer, Duration::ZERO);
-        for (rule, has_fired) in rules.into_iter().filter(|(rule, _)| concerns(self.engine.rule(*rule))) {
+        for (rule, has_fired) in rules.into_iter().filter(|(rule, _)| concerns(host.engine().rule(*rule))) {
             let Fault::Dns { reply, delay, per_query, .. } = *host.fault(*rule) else { continue };
             // One lost reply is a lost datagram, which TCP would send again.
             if reply == Reply::Drop && per_query && question.over_tcp {

@@ -77,7 +77,7 @@ impl Host {
     }
 
     pub fn fit_door(&self, door: impl Door + 'static) {
-        self.slot().door.get_or_init(|| Box::new(door));
+        self.slot().door.get_or_init(|| Arc::new(door));
     }
 
     pub(super) fn admit_operation(&self) {
@@ -197,7 +197,7 @@ impl Host {
 }
 
 impl Engine {
-    /// Applies outages as they begin and end. Returns at once if no rule needs that, and otherwise never.
+    /// Applies outages as they begin and end. Returns at once if no rule needs that, and otherwise when the rules change.
     pub async fn keep_time(self: Arc<Self>) {
         let has_doors = self.hosts.iter().any(|slot| slot.door.get().is_some());
         let is_needed = self.rules.iter().any(|loaded| match loaded.rule.fault {
@@ -206,7 +206,7 @@ impl Engine {
             _ => false,
         });
         if is_needed {
-            loop {
+            while !self.is_superseded() {
                 self.hosts().for_each(|host| host.enforce());
                 tokio::time::sleep(TICK).await;
             }

@@ -17,11 +17,13 @@ pub(crate) struct Chance<'a> {
     /// Unset where no address is involved.
     pub via: Option<Via>,
     pub action: Option<&'a str>,
+    /// Where operations are not visible, draws that belong to a connection are keyed by its number.
+    pub connection: Option<u64>,
 }
 
 impl Chance<'_> {
     pub fn at(point: Point, via: Option<Via>) -> Self {
-        Self { point, via, action: None }
+        Self { point, via, action: None, connection: None }
     }
 }
 
@@ -51,7 +53,7 @@ impl Host {
                             chance.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
                         })
                         && trigger.window.as_ref().is_none_or(|window| window.contains(now)));
-            if is_opportunity && self.selects(id, chance.point, &mut state, now) {
+            if is_opportunity && self.selects(id, chance, &mut state, now) {
                 selected.push(id);
                 let opportunity = state.memories[id].in_operation - 1;
                 state.note_draw(id, opportunity);
@@ -60,7 +62,7 @@ impl Host {
         selected
     }
 
-    fn selects(&self, id: RuleId, point: Point, state: &mut State, now: Duration) -> bool {
+    fn selects(&self, id: RuleId, chance: Chance<'_>, state: &mut State, now: Duration) -> bool {
         let loaded = &self.engine.rules[id];
         let trigger = &loaded.rule.trigger;
         let memory = &mut state.memories[id];
@@ -68,11 +70,12 @@ impl Host {
         memory.in_operation += 1;
         memory.total += 1;
         let (op, round) = state.scope.unwrap_or((u64::MAX, total));
-        let is_drawn = self.key(loaded).at(op).at(index).unit() < trigger.probability;
+        let place = chance.connection.filter(|_| state.scope.is_none()).unwrap_or(index);
+        let is_drawn = self.key(loaded).at(op).at(place).unit() < trigger.probability;
         if loaded.is_plain {
             return is_drawn;
         }
-        self.is_loaded(id, point, state, now)
+        self.is_loaded(id, chance.point, state, now)
             && is_drawn
             && trigger.pinned.as_ref().is_none_or(|pinned| pinned.contains(&(op, index)))
             && trigger.first.is_none_or(|first| index < first)
@@ -96,9 +99,10 @@ impl Host {
             && (!matches!(trigger.burst, Some(Burst::Time { .. })) || self.is_bursting(id, state, 0, now))
     }
 
-    /// Whether a rule that fired earlier is still within its time.
+    /// Whether a black hole that fired earlier is still among the rules, and within its time.
     pub(crate) fn still_holds(&self, id: RuleId) -> bool {
-        self.holds(id, &mut self.slot().state.lock(), self.engine.now())
+        self.engine.rules.get(id).is_some_and(|loaded| loaded.rule.fault == crate::fault::Fault::Blackhole)
+            && self.holds(id, &mut self.slot().state.lock(), self.engine.now())
     }
 
     /// When the clock alone can next change what the rules of `point` decide.

@@ -25,7 +25,7 @@ pub struct Host {
 pub(super) struct Slot {
     pub spec: HostSpec,
     pub digest: u64,
-    pub door: OnceLock<Box<dyn Door>>,
+    pub door: OnceLock<Arc<dyn Door>>,
     /// Changes whenever the rules that shape open connections must be drawn again.
     serial: AtomicU64,
     pub state: Mutex<State>,
@@ -48,6 +48,8 @@ pub(super) struct State {
     /// The rule that keeps the door shut for the current operation.
     pub refusal: Option<RuleId>,
     pub door_shut: bool,
+    /// How many connections have been accepted.
+    accepted: u64,
     pub booted_at: Option<std::time::Duration>,
 }
 
@@ -82,6 +84,16 @@ impl Slot {
 }
 
 impl State {
+    /// `earlier` gives each rule's position among the rules of `old`, if it had one.
+    pub fn take_over(&mut self, old: &mut Self, earlier: &[Option<RuleId>]) {
+        for (memory, rule) in self.memories.iter_mut().zip(earlier) {
+            *memory = rule.map(|rule| std::mem::take(&mut old.memories[rule])).unwrap_or_default();
+        }
+        self.links = std::mem::take(&mut old.links);
+        (self.admitted, self.accepted, self.door_shut, self.booted_at) =
+            (old.admitted, old.accepted, old.door_shut, old.booted_at);
+    }
+
     pub fn is_busy(&self) -> bool {
         !self.in_flight.is_empty()
     }
@@ -187,6 +199,7 @@ impl Host {
     /// cannot end before its cause is known.
     pub(crate) fn fire(&self, rule: RuleId) {
         let loaded = &self.engine.rules[rule];
+        loaded.fired.fetch_add(1, Relaxed);
         let op = {
             let mut state = self.slot().state.lock();
             if !state.is_busy() {
@@ -240,8 +253,13 @@ impl Host {
         self.slot().state.lock().touch(|touches| touches.lookups += 1);
     }
 
-    pub(crate) fn opened(&self, via: Via, mailbox: &Arc<Mailbox>) {
+    /// Gives the connection's number among the host's.
+    pub(crate) fn opened(&self, via: Via, mailbox: &Arc<Mailbox>) -> u64 {
         let mut state = self.slot().state.lock();
+        if self.engine.is_superseded() && self.latest().generation() != self.generation() {
+            drop(state);
+            return self.latest().opened(via, mailbox);
+        }
         state.tell(&self.engine, Step::Connected(via));
         state.links.push((via, Arc::clone(mailbox)));
         match state.admitted.checked_sub(1) {
@@ -251,6 +269,8 @@ impl Host {
                 self.engine.open.fetch_add(1, Relaxed);
             }
         }
+        state.accepted += 1;
+        state.accepted - 1
     }
 
     pub(crate) fn closed(&self, mailbox: &Arc<Mailbox>) {

@@ -5,12 +5,13 @@ mod decide;
 mod host;
 mod memory;
 mod story;
+mod succession;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -93,7 +94,7 @@ pub enum Event<'a> {
     },
 }
 
-type Observer = Box<dyn Fn(Duration, Event<'_>) + Send + Sync>;
+type Observer = Arc<dyn Fn(Duration, Event<'_>) + Send + Sync>;
 
 pub struct Engine {
     rules: Vec<Loaded>,
@@ -111,6 +112,11 @@ pub struct Engine {
     tells_stories: AtomicBool,
     open: AtomicU64,
     observer: Observer,
+    seed: u64,
+    generation: u64,
+    is_superseded: AtomicBool,
+    /// Shared by all generations.
+    latest: Arc<Mutex<Weak<Self>>>,
 }
 
 struct Loaded {
@@ -124,6 +130,7 @@ struct Loaded {
     is_plain: bool,
     /// It acted without being drawn, as an outage does on an operation that began before it.
     acted_undrawn: AtomicBool,
+    fired: AtomicU64,
     fleet_rate: Mutex<RateLog>,
 }
 
@@ -136,6 +143,10 @@ impl Engine {
         keying: Keying,
         observer: impl Fn(Duration, Event<'_>) + Send + Sync + 'static,
     ) -> Arc<Self> {
+        Arc::new(Self::build(seed, rules, hosts, keying, Arc::new(observer)))
+    }
+
+    fn build(seed: u64, rules: Vec<Rule>, hosts: Vec<HostSpec>, keying: Keying, observer: Observer) -> Self {
         let mut by_point: [Vec<RuleId>; Point::COUNT] = Default::default();
         let leader_of = |rule: &Rule| {
             let follows = rule.trigger.follows.as_ref()?;
@@ -155,10 +166,11 @@ impl Engine {
                 leader: leaders[id],
                 is_followed: leaders.contains(&Some(id)),
                 acted_undrawn: AtomicBool::new(false),
+                fired: AtomicU64::new(0),
                 fleet_rate: Mutex::default(),
             });
         }
-        Arc::new(Self {
+        Self {
             by_name: hosts.iter().enumerate().map(|(index, host)| (host.name.clone(), index)).collect(),
             hosts: hosts.into_iter().map(|spec| Slot::new(spec, loaded.len())).collect(),
             has_actions: loaded.iter().any(|loaded| loaded.rule.trigger.action.is_some()),
@@ -172,8 +184,12 @@ impl Engine {
             epoch: OnceLock::new(),
             tells_stories: AtomicBool::new(false),
             open: AtomicU64::new(0),
-            observer: Box::new(observer),
-        })
+            observer,
+            seed,
+            generation: 0,
+            is_superseded: AtomicBool::new(false),
+            latest: Arc::default(),
+        }
     }
 
     /// Starts the clock that windows count from. Until then it stands at zero.
@@ -191,7 +207,7 @@ impl Engine {
     }
 
     pub fn host(self: &Arc<Self>, index: usize) -> Host {
-        Host { engine: Arc::clone(self), index }
+        Host { engine: self.latest(), index }
     }
 
     pub fn hosts(self: &Arc<Self>) -> impl ExactSizeIterator<Item = Host> {
@@ -228,6 +244,10 @@ impl Engine {
             .iter()
             .zip(totals)
             .map(|(loaded, total)| (&loaded.rule, total.max(loaded.acted_undrawn.load(Relaxed).into())))
+    }
+
+    pub fn fired(&self) -> impl Iterator<Item = (&Rule, u64)> {
+        self.rules.iter().map(|loaded| (&loaded.rule, loaded.fired.load(Relaxed)))
     }
 
     /// Whether any rule acts before a connection is accepted.

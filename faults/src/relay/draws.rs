@@ -12,6 +12,7 @@ use super::lane::Stall;
 use super::{DOWN, Framing, Relay, UP};
 use crate::engine::{Chance, Event, RuleId};
 use crate::fault::{Cut, Direction, Expiry, Fault, Point, Shape};
+use crate::rule::Rule;
 use crate::sys::{diag, filter};
 
 /// What the relay has seen of the conversation.
@@ -27,11 +28,21 @@ pub(super) struct Turns {
     was_answered: bool,
     /// Loss in force, by lane.
     loss: [f64; 2],
+    /// The connection's number among its host's.
+    pub number: u64,
+    /// The shaping rules in force.
+    shaped_by: Vec<RuleId>,
 }
 
 impl Relay {
     fn decide(&self, point: Point) -> Vec<RuleId> {
-        self.host.decide(Chance::at(point, Some(self.via)), |_| true)
+        self.host.decide(
+            Chance {
+                connection: (point == Point::Use).then_some(self.turns.number),
+                ..Chance::at(point, Some(self.via))
+            },
+            |_| true,
+        )
     }
 
     /// The rules that act as the connection is accepted.
@@ -40,7 +51,30 @@ impl Relay {
         for rule in self.decide(Point::Accept) {
             self.cut(rule, &[UP, DOWN])?;
         }
-        self.draw_shaping();
+        self.draw_shaping(|_| false);
+        Ok(())
+    }
+
+    /// Takes up the rules of the engine's successor.
+    pub(super) fn follow_change(&mut self) -> Result<(), Ending> {
+        let latest = self.host.latest();
+        let earlier = std::mem::replace(&mut self.host, latest);
+        if earlier.generation() == self.host.generation() {
+            return Ok(());
+        }
+        let names: Vec<&str> =
+            self.turns.shaped_by.iter().map(|&rule| earlier.engine().rule(rule).name.as_str()).collect();
+        let paces = self.lanes.each_mut().map(|lane| lane.pace.take());
+        let discarded =
+            self.lanes.each_ref().map(|lane| lane.valves.as_ref().is_some_and(|valves| valves.discards));
+        self.draw_shaping(|rule| names.contains(&rule.name.as_str()));
+        for ((lane, pace), discarded) in self.lanes.iter_mut().zip(paces).zip(discarded) {
+            lane.follow_change(pace.as_deref());
+            // Its stream has a hole, so it cannot simply go on.
+            if discarded && !lane.valves.as_ref().is_some_and(|valves| valves.discards) {
+                return Err(Ending::Close(None));
+            }
+        }
         Ok(())
     }
 
@@ -59,7 +93,7 @@ impl Relay {
         }
         let is_past_edge = self.turns.edge != Duration::MAX && self.host.engine().now() >= self.turns.edge;
         if (side == UP && is_stale) || is_past_edge {
-            self.draw_shaping();
+            self.draw_shaping(|_| false);
         }
         if std::mem::replace(&mut self.turns.client_spoke_last, side == UP) == (side == UP) {
             return Ok(());
@@ -113,6 +147,10 @@ impl Relay {
     pub(super) fn cut(&mut self, rule: RuleId, sides: &[usize]) -> Result<(), Ending> {
         let Fault::Cut { how, .. } = *self.host.fault(rule) else { return Ok(()) };
         self.host.fire(rule);
+        self.carry_out(rule, how, sides)
+    }
+
+    pub(super) fn carry_out(&mut self, rule: RuleId, how: Cut, sides: &[usize]) -> Result<(), Ending> {
         let pause = match how {
             Cut::Reset => return Err(Ending::Reset(None)),
             Cut::Close => return Err(Ending::Close(None)),
@@ -131,22 +169,28 @@ impl Relay {
         Ok(())
     }
 
-    fn draw_shaping(&mut self) {
+    /// A rule that `was_in_force` goes on without firing again.
+    fn draw_shaping(&mut self, was_in_force: impl Fn(&Rule) -> bool) {
         self.turns.serial = self.host.serial();
         self.turns.edge = self.host.next_edge(Point::Use);
         self.lanes.iter_mut().for_each(|lane| lane.pace = None);
-        self.idle = None;
+        let valves = self.lanes.each_mut().map(|lane| lane.valves.take());
+        self.turns.shaped_by.clear();
+        let earlier = self.idle.take();
         let mut loss = [0.0; 2];
         for rule in self.decide(Point::Use) {
             match *self.host.fault(rule) {
                 Fault::Idle { after, then } => {
-                    let idle = Idle::new(rule, after, then);
+                    let idle = Idle::new(rule, after, then, earlier.as_deref());
                     if self.idle.as_ref().is_none_or(|other| idle.deadline() < other.deadline()) {
                         self.idle = Some(Box::new(idle));
                     }
                 }
                 Fault::Shape { shape, direction } => {
-                    self.host.fire(rule);
+                    self.turns.shaped_by.push(rule);
+                    if !was_in_force(self.host.engine().rule(rule)) {
+                        self.host.fire(rule);
+                    }
                     let sides: &[usize] = match direction {
                         Direction::Upstream => &[UP],
                         Direction::Downstream => &[DOWN],
@@ -154,6 +198,7 @@ impl Relay {
                     };
                     for &side in sides {
                         match shape {
+                            Shape::Valve(valve) => self.lanes[side].valves.get_or_insert_default().add(valve),
                             Shape::Loss { share } => loss[side] += share * (1.0 - loss[side]),
                             _ => self.lanes[side]
                                 .pace
@@ -166,6 +211,9 @@ impl Relay {
             }
         }
         for side in [UP, DOWN] {
+            if let Some((new, old)) = self.lanes[side].valves.as_mut().zip(valves[side].as_ref()) {
+                new.inherit(old);
+            }
             if std::mem::replace(&mut self.turns.loss[side], loss[side]) != loss[side]
                 && let Err(error) = self.set_loss(side, loss[side])
             {

@@ -22,9 +22,20 @@ pub(super) struct Idle {
 }
 
 impl Idle {
-    pub fn new(rule: RuleId, after: Duration, then: Expiry) -> Self {
+    /// A server's timer goes on from the `earlier` one: a request that is still on the wire has not refreshed it.
+    pub fn new(rule: RuleId, after: Duration, then: Expiry, earlier: Option<&Self>) -> Self {
         let now = Instant::now();
-        Self { rule, then, after, active_at: now, sampled_at: now, segments: 0 }
+        let is_server = |then: Expiry| matches!(then, Expiry::Close | Expiry::Reset);
+        let goes_on =
+            earlier.filter(|earlier| is_server(then) && is_server(earlier.then) && earlier.after == after);
+        Self {
+            rule,
+            then,
+            after,
+            active_at: goes_on.map_or(now, |earlier| earlier.active_at),
+            sampled_at: now,
+            segments: 0,
+        }
     }
 
     pub fn refresh(&mut self, now: Instant) {

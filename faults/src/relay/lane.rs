@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::pace::Pace;
 use super::peer::Peer;
 use super::pipe::Pipe;
+use super::valve::Valves;
 use crate::engine::RuleId;
 
 /// The lane stops reading when it holds this much, so back-pressure reaches the sender.
@@ -23,6 +24,8 @@ const CHUNK_COST: usize = 64;
 pub(super) enum End {
     Fin,
     Reset,
+    /// The whole connection closes once this lane is empty.
+    Close,
 }
 
 #[derive(Clone, Copy)]
@@ -49,12 +52,13 @@ pub(super) struct Lane {
     /// Each chunk with the time when it has crossed the wire.
     queue: VecDeque<(Instant, Bytes)>,
     held: usize,
-    received: u64,
+    pub received: u64,
     pub sent: u64,
     /// Stream positions and the rules that cut there, nearest first.
     cuts: Vec<(u64, RuleId)>,
     pub stall: Option<Stall>,
     pub pace: Option<Box<Pace>>,
+    pub valves: Option<Box<Valves>>,
     /// Set while the stream is bulk, in place of the queue.
     pub pipe: Option<Pipe>,
     /// How the sender ended the stream, and when that has crossed the wire.
@@ -78,7 +82,11 @@ impl Lane {
 
     /// Whether new bytes may go straight to the receiver.
     pub fn is_clear(&self) -> bool {
-        self.queue.is_empty() && self.cuts.is_empty() && self.stall.is_none() && self.pace.is_none()
+        self.queue.is_empty()
+            && self.cuts.is_empty()
+            && self.stall.is_none()
+            && self.pace.is_none()
+            && self.valves.is_none()
     }
 
     pub fn transit(&mut self) -> Duration {
@@ -98,6 +106,21 @@ impl Lane {
         self.cuts.retain(|&(position, _)| position < self.received);
     }
 
+    /// The rules have changed, so no cut is armed any more. What a latency held goes on at once if that changed too.
+    pub fn follow_change(&mut self, earlier: Option<&Pace>) {
+        self.cuts.clear();
+        if !earlier.into_iter().flat_map(Pace::latencies).eq(self
+            .pace
+            .as_deref()
+            .into_iter()
+            .flat_map(Pace::latencies))
+        {
+            let now = Instant::now();
+            self.queue.iter_mut().for_each(|(due, _)| *due = now);
+            self.end.iter_mut().for_each(|(due, _)| *due = now);
+        }
+    }
+
     pub fn push(&mut self, cx: &mut Context<'_>, mut bytes: &[u8], to: &mut Peer) {
         self.received += bytes.len() as u64;
         // An error shows itself again when the queue is sent.
@@ -115,7 +138,12 @@ impl Lane {
     }
 
     pub fn push_end(&mut self, end: End) {
-        self.end = Some((Instant::now() + self.transit(), end));
+        self.end = Some((
+            Instant::now()
+                + self.transit()
+                + self.valves.as_ref().map_or(Duration::ZERO, |valves| valves.close_delay),
+            end,
+        ));
     }
 
     /// Sends all that may go now.
@@ -123,7 +151,7 @@ impl Lane {
         if let (Some(pipe), Some(to)) = (&mut self.pipe, to.tcp()) {
             while pipe.held > 0 {
                 match pipe.poll_drain(cx, to) {
-                    Poll::Ready(Ok(_)) => {}
+                    Poll::Ready(Ok(moved)) => self.sent += moved as u64,
                     Poll::Ready(Err(_)) => return Halt::ReceiverGone,
                     Poll::Pending => return Halt::Blocked,
                 }
@@ -139,6 +167,9 @@ impl Lane {
             _ => self.stall = None,
         }
         while !self.queue.is_empty() {
+            if self.valves.as_ref().is_some_and(|valves| valves.is_held) {
+                return Halt::Blocked;
+            }
             if let Err(halt) = self.send_some(cx, to, now) {
                 return halt;
             }
@@ -148,7 +179,7 @@ impl Lane {
         match self.end {
             None => Halt::Empty,
             Some((due, _)) if now < due => Halt::Until(due),
-            Some((_, End::Reset)) => Halt::Ended(End::Reset),
+            Some((_, end @ (End::Reset | End::Close))) => Halt::Ended(end),
             Some((_, End::Fin)) => match to.poll_shutdown(cx) {
                 Poll::Ready(Ok(())) => Halt::Ended(End::Fin),
                 Poll::Ready(Err(_)) => Halt::ReceiverGone,

@@ -17,10 +17,10 @@ use crate::fault::{Cut, Fault, Point, Protocol};
 pub(crate) enum Order {
     /// Reset the connection. The rule behind it has fired already.
     Abort,
-    /// The rule cuts the request that the host has just read.
-    CutRequest(RuleId),
-    /// The rule cuts the response that the host is about to write.
-    CutResponse(RuleId),
+    /// The rule, which has fired already, cuts the request that the host has just read.
+    CutRequest(RuleId, Cut),
+    /// The rule, of this generation, cuts the response that the host is about to write.
+    CutResponse(RuleId, u64),
 }
 
 #[derive(Default)]
@@ -41,6 +41,10 @@ impl Mailbox {
     pub fn post(&self, order: Order) {
         self.orders.lock().push(order);
         self.has_orders.store(true, Ordering::Release);
+        self.relay.wake();
+    }
+
+    pub fn wake(&self) {
         self.relay.wake();
     }
 
@@ -92,20 +96,21 @@ impl Link {
     /// Announces a request before the host acts on it. Nothing comes back if a fault kept it from arriving.
     pub async fn request(&self, action: Option<&str>) -> Option<Exchange> {
         self.mailbox.busy.fetch_add(1, Ordering::Relaxed);
-        let action = action.filter(|_| self.host.engine().has_actions()).map(str::to_owned);
+        let host = self.host.latest();
+        let action = action.filter(|_| host.engine().has_actions()).map(str::to_owned);
         let exchange = Exchange { link: self.clone(), action };
         // A cut inside a request needs the bytes, so the relay draws those.
         for rule in
-            exchange.decide(Point::Request, |fault| matches!(fault, Fault::Cut { after_bytes: 0, .. }))
+            exchange.decide(&host, Point::Request, |fault| matches!(fault, Fault::Cut { after_bytes: 0, .. }))
         {
-            self.mailbox.post(Order::CutRequest(rule));
-            match *self.host.fault(rule) {
-                Fault::Cut { how: Cut::Stall(Some(pause)), .. } => sleep(pause).await,
-                _ => {
-                    self.closed().await;
-                    return None;
-                }
-            }
+            let Fault::Cut { how, .. } = *host.fault(rule) else { continue };
+            host.fire(rule);
+            self.mailbox.post(Order::CutRequest(rule, how));
+            let Cut::Stall(Some(pause)) = how else {
+                self.closed().await;
+                return None;
+            };
+            sleep(pause).await;
         }
         Some(exchange)
     }
@@ -122,14 +127,18 @@ impl Link {
 impl Exchange {
     /// The first protocol fault that selects this request, among those that the host can produce for it.
     pub fn protocol_fault(&self, can_produce: impl Fn(&Protocol) -> bool) -> Option<Protocol> {
-        let selected = self
-            .decide(Point::Protocol, |fault| matches!(fault, Fault::Protocol(fault) if can_produce(fault)));
+        let host = self.link.host.latest();
+        let selected = self.decide(
+            &host,
+            Point::Protocol,
+            |fault| matches!(fault, Fault::Protocol(fault) if can_produce(fault)),
+        );
         let rule = *selected.first()?;
-        if *self.link.host.fault(rule) == Fault::Protocol(Protocol::GoAway) {
-            *self.link.mailbox.going_away.lock() = Some(self.link.host.linger(rule));
+        if *host.fault(rule) == Fault::Protocol(Protocol::GoAway) {
+            *self.link.mailbox.going_away.lock() = Some(host.linger(rule));
         }
-        self.link.host.fire(rule);
-        match self.link.host.fault(rule) {
+        host.fire(rule);
+        match host.fault(rule) {
             Fault::Protocol(fault) => Some(fault.clone()),
             _ => None,
         }
@@ -137,14 +146,16 @@ impl Exchange {
 
     /// Announces that the host has acted and is about to answer.
     pub fn respond(self) {
-        for rule in self.decide(Point::Response, |_| true) {
-            self.link.mailbox.post(Order::CutResponse(rule));
+        let host = self.link.host.latest();
+        for rule in self.decide(&host, Point::Response, |_| true) {
+            self.link.mailbox.post(Order::CutResponse(rule, host.generation()));
         }
     }
 
-    fn decide(&self, point: Point, applies: impl Fn(&Fault) -> bool) -> Vec<RuleId> {
-        let chance = Chance { point, via: Some(self.link.via), action: self.action.as_deref() };
-        self.link.host.decide(chance, |rule| applies(&rule.fault))
+    fn decide(&self, host: &Host, point: Point, applies: impl Fn(&Fault) -> bool) -> Vec<RuleId> {
+        let chance =
+            Chance { point, via: Some(self.link.via), action: self.action.as_deref(), connection: None };
+        host.decide(chance, |rule| applies(&rule.fault))
     }
 }
 

@@ -17,6 +17,7 @@ mod link;
 mod pace;
 mod peer;
 mod pipe;
+mod valve;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -60,13 +61,35 @@ pub enum Framing {
     Announced,
 }
 
+/// Bytes that came to the relay and that it passed on: upstream, then downstream.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub received: [u64; 2],
+    pub sent: [u64; 2],
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        for side in [UP, DOWN] {
+            self.received[side] += other.received[side];
+            self.sent[side] += other.sent[side];
+        }
+    }
+}
+
 /// Serves one accepted connection to its end. `dial` connects to the server, unless a fault comes first.
-pub async fn relay<F>(host: Host, via: Via, client: Peer, framing: Framing, dial: impl FnOnce(Link) -> F)
+pub async fn relay<F>(
+    host: Host,
+    via: Via,
+    client: Peer,
+    framing: Framing,
+    dial: impl FnOnce(Link) -> F,
+) -> Totals
 where
     F: Future<Output = io::Result<Peer>>,
 {
     let mailbox = Arc::new(Mailbox::default());
-    host.opened(via, &mailbox);
+    let number = host.opened(via, &mailbox);
     let mut relay = Relay {
         host,
         via,
@@ -82,6 +105,7 @@ where
         watch_at: None,
         timer: None,
     };
+    relay.turns.number = number;
     let (ending, server) = match relay.on_accept() {
         Err(ending) => (ending, None),
         Ok(()) => {
@@ -97,14 +121,19 @@ where
             }
         }
     };
+    let totals = Totals {
+        received: relay.lanes.each_ref().map(|lane| lane.received),
+        sent: relay.lanes.each_ref().map(|lane| lane.sent),
+    };
     let Relay { host, client, mailbox, stalled_by, .. } = relay;
     drop(stalled_by);
-    host.closed(&mailbox);
+    host.latest().closed(&mailbox);
     if !matches!(ending, Ending::Orderly) {
         // Boxed, so that the tasks of open connections do not carry its size.
         Box::pin(ending.carry_out(&host, client, server)).await;
     }
     mailbox.close();
+    totals
 }
 
 struct Relay {
@@ -154,11 +183,17 @@ impl Relay {
 
     /// Does all that can be done now.
     fn advance(&mut self, cx: &mut Context<'_>, server: &mut Peer) -> Result<Wake, Ending> {
+        if self.host.engine().is_superseded() {
+            self.follow_change()?;
+        }
         for order in self.mailbox.take() {
             match order {
                 Order::Abort => return Err(Ending::Reset(None)),
-                Order::CutRequest(rule) => self.cut(rule, &[UP])?,
-                Order::CutResponse(rule) => self.arm(rule, DOWN),
+                Order::CutRequest(rule, how) => self.carry_out(rule, how, &[UP])?,
+                Order::CutResponse(rule, generation) if generation == self.host.generation() => {
+                    self.arm(rule, DOWN)
+                }
+                Order::CutResponse(..) => {}
             }
         }
         // First, so that a request which arrives after the server's timer ran out cannot save the connection.
@@ -173,6 +208,10 @@ impl Relay {
         }
         self.watch(is_blocked, server, &mut wake)?;
         self.time_idleness(&mut wake)?;
+        match self.lanes.iter().filter_map(|lane| lane.valves.as_ref()?.closes_at()).min() {
+            Some(due) if due <= Instant::now() => return Err(Ending::Close(None)),
+            due => due.into_iter().for_each(|due| wake.by(due)),
+        }
         Ok(wake)
     }
 
@@ -193,6 +232,7 @@ impl Relay {
             match halt {
                 Halt::Cut(rule) => self.cut(rule, &[side])?,
                 Halt::Ended(End::Reset) => return Err(Ending::Reset(None)),
+                Halt::Ended(End::Close) => return Err(Ending::Close(None)),
                 Halt::Ended(End::Fin) => self.lanes[side].is_done = true,
                 Halt::ReceiverGone => {
                     self.lanes[side].is_done = true;
@@ -214,6 +254,9 @@ impl Relay {
 
     /// Reads once, and says whether anything came.
     fn receive(&mut self, cx: &mut Context<'_>, side: usize, server: &mut Peer) -> Result<bool, Ending> {
+        if self.lanes[side].pipe.is_some() && !self.may_splice(server) {
+            self.lanes[side].pipe.take().into_iter().for_each(Pipe::give_back);
+        }
         let was_bulk = self.lanes[side].pipe.is_some();
         let from = if side == UP { &self.client } else { &*server };
         let read = match (&mut self.lanes[side].pipe, from.tcp()) {
@@ -232,7 +275,15 @@ impl Relay {
             _ => {}
         }
         let lane = &mut self.lanes[side];
+        if let (Poll::Ready(Ok(0)), Some(valves)) = (&read, &lane.valves) {
+            match valves.reset_after {
+                Some(delay) => return Err(Ending::Reset(Some(Instant::now() + delay))),
+                None if valves.discards => return Err(Ending::Close(None)),
+                None => {}
+            }
+        }
         match read {
+            Poll::Ready(Ok(length @ 1..)) if was_bulk => lane.received += length as u64,
             Poll::Pending => lane.pipe.take().into_iter().for_each(Pipe::give_back),
             Poll::Ready(Ok(0)) => lane.push_end(if self.lost_peer { End::Reset } else { End::Fin }),
             Poll::Ready(Ok(_)) => {}
@@ -255,7 +306,14 @@ impl Relay {
         let is_bulk = length == BUFFER_SIZE && self.may_splice(server);
         let lane = &mut self.lanes[side];
         let sent_before = lane.sent;
-        lane.push(cx, &buffer[..length], if side == UP { server } else { &mut self.client });
+        if let Some(delay) = lane.valves.as_ref().and_then(|valves| valves.reset_after) {
+            return Err(Ending::Reset(Some(Instant::now() + delay)));
+        }
+        let (admitted, is_last) = lane.valves.as_mut().map_or((length, false), |valves| valves.admit(length));
+        if is_last {
+            lane.push_end(End::Close);
+        }
+        lane.push(cx, &buffer[..admitted], if side == UP { server } else { &mut self.client });
         if is_bulk && lane.is_clear() {
             lane.pipe = Pipe::borrow();
         }

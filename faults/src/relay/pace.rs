@@ -18,8 +18,10 @@ pub(super) struct Pace {
     /// Delay, jitter and the key of the jitter's draws.
     latencies: Vec<(Duration, Duration, Key)>,
     draws: u64,
+    slices: u64,
     bytes_per_second: Option<f64>,
-    slice: Option<(usize, Duration)>,
+    /// The mean size, how far it varies, the pause before each, and the key of the sizes' draws.
+    slice: Option<(usize, usize, Duration, Key)>,
     /// The rest of the current piece, and when it may go.
     piece: Option<(usize, Instant)>,
 }
@@ -32,11 +34,15 @@ impl Pace {
             Shape::Throttle { bytes_per_second: rate } => {
                 self.bytes_per_second = Some(self.bytes_per_second.map_or(rate, |other| other.min(rate)));
             }
-            Shape::Slice { size, delay } => {
-                self.slice = Some(self.slice.map_or((size, delay), |other| other.min((size, delay))));
+            Shape::Slice { size, variation, delay } => {
+                self.slice = self.slice.into_iter().chain([(size, variation, delay, key)]).min()
             }
-            Shape::Loss { .. } => {}
+            Shape::Loss { .. } | Shape::Valve(_) => {}
         }
+    }
+
+    pub fn latencies(&self) -> impl Iterator<Item = (Duration, Duration)> {
+        self.latencies.iter().map(|&(delay, jitter, _)| (delay, jitter))
     }
 
     pub fn has_latency(&self) -> bool {
@@ -57,8 +63,12 @@ impl Pace {
         let (size, ready) = match self.piece {
             Some((size, ready)) if size > 0 => (size, ready),
             spent => {
+                self.slices += 1;
                 let (mut size, mut ready) =
-                    self.slice.map_or((wanted, since), |(size, delay)| (size.min(wanted), now + delay));
+                    self.slice.map_or((wanted, since), |(mean, variation, delay, key)| {
+                        let size = mean as f64 + variation as f64 * (2.0 * key.at(self.slices).unit() - 1.0);
+                        ((size as usize).clamp(1, wanted.max(1)), now + delay)
+                    });
                 if let Some(rate) = self.bytes_per_second {
                     size = size.min(((rate * PIECE_SECONDS) as usize).max(1));
                     let start = spent.map_or(since, |(_, last)| last.max(since));

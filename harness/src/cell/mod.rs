@@ -14,6 +14,7 @@ mod load;
 pub mod pacing;
 mod reaper;
 pub mod recorder;
+pub mod session;
 mod stage;
 mod usage;
 
@@ -51,6 +52,7 @@ pub struct Job {
     pub boosts: Vec<Boost>,
     /// The pcapng file to append to.
     pub capture: Option<OsString>,
+    pub session: Option<session::Session>,
 }
 
 /// Some of one host's operations, to be run as they were before.
@@ -89,6 +91,9 @@ pub fn main() -> Result<Exit> {
 }
 
 fn keep(job: Job) -> Result<Exit> {
+    if job.session.is_some() {
+        sys::survive_terminal_signals();
+    }
     let resolved = Document::from_json(&job.scenario).resolve(&Overrides::default());
     let plan = resolved.map_err(|problem| anyhow!(problem.message))?.variants.remove(0).plan;
     let scratch = tempfile::Builder::new()

@@ -20,7 +20,9 @@ const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 pub(super) fn main(setting: Setting) -> Result<Exit> {
     // With no terminal, a client that wants to prompt fails instead of hanging.
-    setsid()?;
+    if setting.job.session.is_none() {
+        setsid()?;
+    }
     let is_sandboxed = setting.is_sandboxed();
     if is_sandboxed {
         set_parent_process_death_signal(Some(Signal::KILL))?;

@@ -36,6 +36,8 @@ pub(super) fn main(setting: Setting) -> Result<Exit> {
 
 async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
     let mut stop = stop_signal();
+    let session =
+        setting.job.session.as_ref().map(|session| anyhow::Ok((session, session.terminal()?))).transpose()?;
     if setting.is_sandboxed() {
         sandbox::set_up_network(setting).await?;
     }
@@ -75,8 +77,14 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
             .map_or(0.0, |focus| focus.clock_ms / 1000.0),
     );
     fleet.engine.start_at(clock);
+    let work = async {
+        match session {
+            Some((session, terminal)) => session.run(&surroundings, terminal).await,
+            None => load::run(&surroundings, &client).await,
+        }
+    };
     let finished = tokio::select! {
-        ran = load::run(&surroundings, &client) => ran.inspect_err(|error| recorder.trouble(&format!("{error:#}"))).is_ok(),
+        ran = work => ran.inspect_err(|error| recorder.trouble(&format!("{error:#}"))).is_ok(),
         () = keep_recording(&fleet) => false,
         _ = &mut stop => false,
     };
@@ -114,7 +122,10 @@ async fn start_fleet(setting: &'static Setting, pulse: Arc<Pulse>) -> Result<Arc
         super::recorder::or_trouble(Err(anyhow::anyhow!("a bug in Flakeline, please report it: {panic}")));
     }));
     let serve = async move {
-        let _ = sender.send(Fleet::start(setting));
+        let with_api = |fleet: Arc<Fleet>| {
+            setting.job.session.iter().try_for_each(|session| session.open_api(&fleet)).map(|()| fleet)
+        };
+        let _ = sender.send(Fleet::start(setting).and_then(with_api));
         pulse.beat().await;
     };
     std::thread::Builder::new().name("fleet".to_owned()).spawn(move || runtime.block_on(serve))?;

@@ -54,13 +54,9 @@ impl Meter {
         let share = |part: f64, whole: f64| {
             if whole > 0.0 { ((part / whole).min(1.0) * 1000.0).round() / 1000.0 } else { 0.0 }
         };
-        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
         Usage {
             harness_cpu_ms: millis(cpu_time(ClockId::ProcessCPUTime)),
-            harness_peak_bytes: peak.unwrap_or(0) << 10,
+            harness_peak_bytes: crate::sys::memory("VmHWM"),
             machine_busy: share(
                 busy.saturating_sub(self.machine.0) as f64,
                 all.saturating_sub(self.machine.1) as f64,

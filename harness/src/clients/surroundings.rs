@@ -119,6 +119,17 @@ impl Surroundings {
         env: &[(String, String)],
         values: &[(&'static str, String)],
     ) -> Command {
+        let mut command = self.bare_command(words, env, values);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        command
+    }
+
+    pub fn bare_command(
+        &self,
+        words: &[String],
+        env: &[(String, String)],
+        values: &[(&'static str, String)],
+    ) -> Command {
         let program = self.fill(&words[0], values);
         let env: Vec<_> = env.iter().map(|(name, value)| (name.clone(), self.fill(value, values))).collect();
         let mut command =
@@ -126,7 +137,6 @@ impl Surroundings {
         command.args(words[1..].iter().map(|word| self.fill(word, values)));
         self.removed.iter().for_each(|name| _ = command.env_remove(name));
         command.envs(self.env.iter().cloned()).envs(env);
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         command
     }
 

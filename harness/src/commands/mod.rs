@@ -15,6 +15,7 @@ pub mod replay;
 pub mod report;
 pub mod run;
 mod saved;
+pub mod serve;
 pub mod shrink;
 mod study;
 pub mod sweep;
@@ -37,6 +38,7 @@ pub async fn dispatch(command: Command) -> Result<Exit> {
         Command::Hunt(args) => hunt::main(args).await,
         Command::Sweep(args) => sweep::main(args).await,
         Command::Audit(args) => audit::main(*args).await,
+        Command::Serve(args) => serve::main(args).await,
         Command::List => list::main(),
         Command::Init(args) => init::main(&args),
         Command::Check(args) => check::main(&args),

@@ -31,10 +31,13 @@ impl Cell {
     pub async fn start(job: &Job) -> Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        let mut child = helper("__cell")
-            .stdin(OwnedFd::from(theirs))
-            .spawn()
-            .context("cannot start a process for the fleet")?;
+        let mut command = helper("__cell");
+        if job.session.is_some() {
+            // The user's command must be able to read the terminal.
+            command.process_group(rustix::process::getpgrp().as_raw_nonzero().get());
+        }
+        let mut child =
+            command.stdin(OwnedFd::from(theirs)).spawn().context("cannot start a process for the fleet")?;
         let events = child.stdout.take().context("the cell has no output")?;
         // A larger pipe only saves the cell some waiting.
         let _ = rustix::pipe::fcntl_setpipe_size(&events, 1 << 20);

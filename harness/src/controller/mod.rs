@@ -30,6 +30,7 @@ use self::mode::ModeChoice;
 use self::out::{History, OutDir};
 use self::outside::Outside;
 use self::progress::Progress;
+use crate::cell::session::Session;
 use crate::cell::{Focus, Job, capture};
 use crate::exit::{Exit, bad_input};
 use crate::sys;
@@ -50,6 +51,7 @@ pub struct Run {
     pub focus: Option<Focus>,
     /// Whether every operation keeps its story and its draws.
     pub is_traced: bool,
+    pub session: Option<Session>,
     /// By variant.
     pub boosts: BTreeMap<String, Vec<Boost>>,
 }
@@ -124,6 +126,7 @@ impl Run {
             captures_packets: false,
             focus: None,
             is_traced: false,
+            session: None,
             boosts: BTreeMap::new(),
         })
     }
@@ -151,7 +154,7 @@ impl Run {
         let mut sink = Sink { tally: Tally::new(header), history, capture, observe: &mut observe };
         for (index, variant) in self.scenario.variants.iter().enumerate() {
             let progress = Progress::new(self, variant);
-            for seed in (self.seed..).take(self.repeat as usize) {
+            for seed in (0..self.repeat).map(|nth| self.seed.wrapping_add(nth)) {
                 if interrupt.has_come() || sink.is_troubled() || sink.tally.variants[index].is_decided() {
                     break;
                 }
@@ -235,6 +238,7 @@ impl Run {
             is_traced: self.is_traced,
             boosts: self.boosts.get(&variant.name).cloned().unwrap_or_default(),
             capture: None,
+            session: self.session.clone(),
         }
     }
 }

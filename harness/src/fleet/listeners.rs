@@ -19,7 +19,8 @@ use crate::sandbox;
 /// Every address is local, so one listener for each port serves all hosts, and the address dialled names the host.
 pub(super) fn sandboxed(fleet: &Arc<Fleet>) -> Result<()> {
     let ports: BTreeSet<u16> = fleet.setting.plan.groups.iter().map(|group| group.port).collect();
-    let is_gated = fleet.engine.guards_connects();
+    // A session may add a rule about connecting at any time.
+    let is_gated = fleet.engine.guards_connects() || fleet.setting.job.session.is_some();
     let ipv6 = sandbox::has_ipv6().then_some((Family::Ipv6, Ipv6Addr::UNSPECIFIED.into()));
     for (family, any) in [(Family::Ipv4, IpAddr::from(Ipv4Addr::UNSPECIFIED))].into_iter().chain(ipv6) {
         for &port in &ports {

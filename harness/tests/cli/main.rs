@@ -14,6 +14,7 @@ mod modes;
 mod rates;
 mod reports;
 mod reproducing;
+mod serve;
 mod servers;
 mod ssh;
 mod streams;
@@ -38,6 +39,7 @@ fn main() {
         rates::trials(),
         reports::trials(),
         reproducing::trials(),
+        serve::trials(),
         servers::trials(),
         studies::trials(),
         templates::trials(),

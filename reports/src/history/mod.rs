@@ -68,6 +68,10 @@ pub enum Event<'a> {
     Trouble {
         what: Cow<'a, str>,
     },
+    /// The command of `flakeline serve` has ended.
+    Exit {
+        code: i32,
+    },
     End(End),
     #[serde(other)]
     Unknown,

@@ -127,7 +127,7 @@ impl VariantTally {
             Event::Client { versions } => self.counts.versions.extend(versions.clone()),
             Event::Notice { what } => self.counts.notices.add(what),
             Event::End(end) => self.end(end),
-            Event::Run(_) | Event::Trouble { .. } | Event::Unknown => {}
+            Event::Exit { .. } | Event::Run(_) | Event::Trouble { .. } | Event::Unknown => {}
         }
         Ok(())
     }

@@ -151,7 +151,7 @@ fn slice(table: &Table<'_>) -> Result<Fault> {
     }
     // With no pause, the receiver's kernel would join the slices again.
     let delay = table.get("delay", read::duration)?.unwrap_or(Duration::from_millis(1));
-    shaped(table, Shape::Slice { size: size as usize, delay })
+    shaped(table, Shape::Slice { size: size as usize, variation: 0, delay })
 }
 
 fn idle(table: &Table<'_>) -> Result<Fault> {

@@ -1,0 +1,92 @@
+//! One listener in front of one upstream, outside any sandbox. It serves both the library and `flakeline serve`.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::address::Via;
+use crate::engine::{Door, Engine, Event, HostSpec, Keying};
+use crate::listen::Port;
+use crate::relay::{Framing, Peer, Totals, relay};
+use crate::rule::Rule;
+
+/// The engine for a forwarder. `name` keys its draws, with the seed.
+pub fn engine(seed: u64, name: &str, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Arc<Engine> {
+    let engine =
+        Engine::new(seed, Vec::new(), vec![HostSpec::new(name, 0)], Keying::Host, move |_, event| {
+            observer(event)
+        });
+    engine.start();
+    engine
+}
+
+/// Stops listening when it is dropped. Its connections close at the runtime's next turn.
+pub struct Forwarder {
+    port: Port,
+    accepting: AbortHandle,
+    engine: Mutex<Arc<Engine>>,
+    runtime: Handle,
+}
+
+impl Forwarder {
+    /// `upstream` is resolved for each connection. Each connection adds to `totals` as it ends.
+    pub fn start(
+        listen: SocketAddr,
+        upstream: &str,
+        engine: Arc<Engine>,
+        totals: Arc<Mutex<Totals>>,
+    ) -> io::Result<Self> {
+        let runtime = Handle::try_current().map_err(io::Error::other)?;
+        let port = Port::bind(listen)?;
+        port.set_open(true)?;
+        engine.host(0).fit_door(port.clone());
+        let (upstream, host, mut connections) = (Arc::<str>::from(upstream), engine.host(0), JoinSet::new());
+        let serve = move |client| {
+            while connections.try_join_next().is_some() {}
+            let (host, upstream, totals) = (host.latest(), Arc::clone(&upstream), Arc::clone(&totals));
+            connections.spawn(async move {
+                let relayed = relay(host, Via::FIRST_IPV4, Peer::Tcp(client), Framing::Turns, |_| {
+                    Box::pin(dial(upstream))
+                })
+                .await;
+                *totals.lock() += relayed;
+            });
+        };
+        let accepting = runtime.spawn(port.clone().serve(Arc::clone(&engine), serve)).abort_handle();
+        Ok(Self { port, accepting, engine: Mutex::new(engine), runtime })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    pub fn engine(&self) -> Arc<Engine> {
+        Arc::clone(&self.engine.lock())
+    }
+
+    pub fn set_rules(&self, rules: Vec<Rule>) {
+        let mut engine = self.engine.lock();
+        *engine = engine.succeed(rules);
+        self.runtime.spawn(Arc::clone(&engine).keep_time());
+    }
+}
+
+impl Drop for Forwarder {
+    fn drop(&mut self) {
+        self.accepting.abort();
+        // A successor with no rules ends the clock's task, and opens a door that a rule had shut; so this comes first.
+        self.engine.lock().succeed(Vec::new());
+        let _ = self.port.set_open(false);
+    }
+}
+
+async fn dial(upstream: Arc<str>) -> io::Result<Peer> {
+    let stream = TcpStream::connect(&*upstream).await?;
+    stream.set_nodelay(true)?;
+    Ok(Peer::Tcp(stream))
+}

@@ -1,0 +1,72 @@
+//! The library, over loopback.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+
+use flakeline_faults::{Proxy, Rule};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+async fn echo() -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let (mut reader, mut writer) = stream.into_split();
+            tokio::spawn(async move { tokio::io::copy(&mut reader, &mut writer).await });
+        }
+    });
+    address
+}
+
+async fn ping(stream: &mut TcpStream) -> Result<u8, ErrorKind> {
+    async { stream.write_u8(7).await.and(stream.read_u8().await) }
+        .await
+        .map_err(|error: io::Error| error.kind())
+}
+
+async fn connect(address: SocketAddr) -> Result<TcpStream, ErrorKind> {
+    TcpStream::connect(address).await.map_err(|error| error.kind())
+}
+
+#[tokio::test]
+async fn a_seed_repeats_its_faults() {
+    let failures = async |seed| {
+        let proxy = Proxy::start(echo().await, seed, [Rule::reset().probability(0.3)]).unwrap();
+        let mut failed = Vec::new();
+        for request in 0..100 {
+            failed.extend(
+                ping(&mut connect(proxy.address()).await.unwrap()).await.err().map(|error| (request, error)),
+            );
+        }
+        assert!(
+            proxy.fired("reset") == Some(failed.len() as u64)
+                && failed.iter().all(|failure| failure.1 == ErrorKind::ConnectionReset)
+        );
+        failed
+    };
+    let first = failures(1).await;
+    assert!((15..45).contains(&first.len()) && failures(1).await == first && failures(2).await != first);
+}
+
+#[tokio::test(flavor = "current_thread")]
+async fn new_rules_reach_open_connections_and_a_drop_closes_everything() {
+    let proxy = Proxy::start(echo().await, 1, []).unwrap();
+    let (address, mut open) = (proxy.address(), connect(proxy.address()).await.unwrap());
+    assert_eq!(ping(&mut open).await, Ok(7));
+    proxy.set_rules([Rule::close().in_response(0)]).unwrap();
+    assert_eq!(ping(&mut open).await, Err(ErrorKind::UnexpectedEof));
+    proxy.set_rules([Rule::down()]).unwrap();
+    assert_eq!(connect(address).await.err(), Some(ErrorKind::ConnectionRefused));
+    proxy.set_rules([]).unwrap();
+    open = connect(address).await.unwrap();
+    assert_eq!(ping(&mut open).await, Ok(7));
+
+    assert!(
+        proxy.set_rules([Rule::reset(), Rule::reset()]).is_err()
+            && proxy.set_rules([Rule::reset().probability(1.5)]).is_err()
+    );
+    drop(proxy);
+    assert_eq!(connect(address).await.err(), Some(ErrorKind::ConnectionRefused));
+    assert!(open.read_u8().await.is_err());
+}

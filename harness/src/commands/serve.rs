@@ -1,0 +1,187 @@
+//! `flakeline serve`.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use flakeline_reports::history::Event;
+use flakeline_reports::text::{one_line, some_of};
+use flakeline_scenarios::document::Document;
+use flakeline_scenarios::inline::Inline;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::open::{Selection, assignment};
+use crate::cell::session::Session;
+use crate::controller::mode::ModeChoice;
+use crate::controller::{Interrupt, Run};
+use crate::exit::{Exit, Located, bad_input, log, say};
+use crate::serve::{self, Api, Proxies, TOXIPROXY_VERSION};
+use crate::sys;
+
+const AFTER: &str = "\
+The flags also work with one dash, as Toxiproxy's do.
+
+Examples:
+  flakeline serve --config proxies.json --seed 7
+  flakeline serve fleet.toml -- pytest
+  flakeline serve quickstart -- bash";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER)]
+pub struct Args {
+    /// Run CMD inside a sandbox with this scenario's hosts and faults, and exit with its status
+    #[arg(requires = "command")]
+    scenario: Option<PathBuf>,
+    /// Where the API listens
+    #[arg(long, default_value = "localhost", conflicts_with = "scenario")]
+    host: String,
+    #[arg(long, default_value_t = 8474)]
+    port: u16,
+    /// A JSON array of proxies, as for /populate; each may also have `toxics` and `faults`
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Decides which connections meet which faults [default: random]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    seed: Option<i64>,
+    /// Serve byte counts at /metrics
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value_t = false, value_name = "BOOL", action = clap::ArgAction::Set)]
+    proxy_metrics: bool,
+    /// Serve the process's CPU time, memory and descriptors at /metrics
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value_t = false, value_name = "BOOL", action = clap::ArgAction::Set)]
+    runtime_metrics: bool,
+    /// Print the release of Toxiproxy whose API this is
+    #[arg(long)]
+    version: bool,
+    /// Give one of the scenario's params a value
+    #[arg(long, value_name = "PARAM=VALUE", value_parser = assignment, requires = "scenario")]
+    set: Vec<(String, String)>,
+    /// Take the hosts and faults of this variant [default: the first]
+    #[arg(long, value_name = "NAME", requires = "scenario")]
+    variant: Option<String>,
+    #[arg(last = true, value_name = "CMD", requires = "scenario")]
+    command: Vec<String>,
+}
+
+/// Reads Go's `-flag` as `--flag` after `serve`, which is implied when the program is called `toxiproxy-server`.
+pub fn with_long_flags(mut words: Vec<OsString>) -> Vec<OsString> {
+    if words
+        .first()
+        .and_then(|program| Path::new(program).file_name())
+        .is_some_and(|name| name == "toxiproxy-server")
+    {
+        words.insert(1, "serve".into());
+    }
+    if words.get(1).is_some_and(|command| command == "serve") {
+        for word in words.iter_mut().take_while(|word| *word != "--") {
+            if let [b'-', b'a'..=b'z', _, ..] = word.as_encoded_bytes() {
+                *word = ["-".as_ref(), word.as_os_str()].into_iter().collect();
+            }
+        }
+    }
+    words
+}
+
+pub async fn main(args: Args) -> Result<Exit> {
+    if args.version {
+        say(format_args!("toxiproxy-server version {TOXIPROXY_VERSION}\n"));
+        return Ok(Exit::Pass);
+    }
+    let read = |path: &PathBuf| {
+        std::fs::read_to_string(path)
+            .map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))
+    };
+    let config = args.config.as_ref().map(read).transpose()?;
+    let seed = args.seed.map_or_else(sys::random_number, |seed| seed as u64);
+    if let Some(scenario) = args.scenario.clone() {
+        return inside_sandbox(args, scenario, config, seed).await;
+    }
+
+    sys::raise_descriptor_limit();
+    let mut proxies = Proxies::new(seed);
+    if let Some((path, text)) = args.config.as_ref().zip(config) {
+        proxies.load_config(&text).map_err(|why| bad_input(format!("{}: {why}", path.display())))?;
+    }
+    let host = match args.host.as_str() {
+        "" => "0.0.0.0",
+        "localhost" => "127.0.0.1",
+        host => host,
+    };
+    let listener = TcpListener::bind((host, args.port))
+        .await
+        .with_context(|| format!("cannot listen on {host}:{}; choose another --port", args.port))?;
+    let (address, interrupt) = (listener.local_addr()?, Interrupt::listen()?);
+    if !address.ip().is_loopback() {
+        log(
+            "warning: the API has no authentication, so anyone who can reach it can make this machine connect anywhere",
+        );
+    }
+    log(format_args!("Toxiproxy's API is at http://{address}, with --seed {}.", seed as i64));
+    let api = Api {
+        proxies,
+        fleet: None,
+        proxy_metrics: args.proxy_metrics,
+        runtime_metrics: args.runtime_metrics,
+    };
+    tokio::select! {
+        () = serve::listen(listener, api) => {}
+        () = interrupt.comes() => {}
+    }
+    Ok(Exit::Pass)
+}
+
+async fn inside_sandbox(args: Args, scenario: PathBuf, config: Option<String>, seed: u64) -> Result<Exit> {
+    let (source, document, overrides) =
+        Selection { scenario, set: args.set, variant: Vec::from_iter(args.variant), operations: None }
+            .open()?;
+    let mut tree = Inline(document.root);
+    if tree.0.get("client").is_none() {
+        tree.set("client.exec", vec!["unused"], "").within(&source)?;
+    }
+    let mut written = Document::new(tree.0).resolve(&overrides).within(&source)?.variants.remove(0).resolved;
+    written.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| key != "load" && key != "gate"));
+    // The command was typed here, so it runs here, while the scenario's servers start from its own folder.
+    let mut command = args.command;
+    let here = std::env::current_dir()?;
+    let program = crate::clients::process::find_program(&command[0], &[], &here);
+    command[0] = program
+        .ok_or_else(|| {
+            bad_input(format!("cannot find the program `{}`; install it, or give its path", command[0]))
+        })?
+        .to_string_lossy()
+        .into_owned();
+    written["client"] =
+        json!({"batch": [command[0]], "env": written["client"].get("env").unwrap_or(&json!({}))});
+    let scenario = Document::from_json(&written).resolve(&Default::default()).within(&source)?;
+    let run = Run::prepare(scenario, &source, ModeChoice::Sandbox, Some(seed)).await?;
+
+    // Unlike the originals' numbers, which the cell uses for itself, these copies are inherited as they are.
+    let copies = [std::io::stdin().as_fd(), std::io::stdout().as_fd()].map(rustix::io::dup);
+    let [Ok(input), Ok(output)] = &copies else { bail!("cannot pass on standard input and output") };
+    let metrics = [args.proxy_metrics, args.runtime_metrics];
+    let session = Session {
+        command,
+        directory: here.into(),
+        descriptors: [input.as_raw_fd(), output.as_raw_fd()],
+        port: args.port,
+        config,
+        metrics,
+    };
+    let mut status = None;
+    let note =
+        |event: &Event<'_>| status = if let Event::Exit { code } = event { Some(*code) } else { status };
+    let outcome = Run { session: Some(session), shows_progress: false, ..run }
+        .execute(None, &Interrupt::listen_for_termination()?, note)
+        .await?;
+    if let Some(trouble) = outcome.report.troubles.first() {
+        bail!("{trouble}");
+    }
+    let strays = some_of(outcome.report.variants[0].stray_targets.iter().map(|stray| &stray.target), 5);
+    log(format_args!(
+        "flakeline: --seed {}{}",
+        seed as i64,
+        if strays.is_empty() { strays } else { format!("; strays: {}", one_line(&strays, 400)) }
+    ));
+    status.map_or(Ok(Exit::Interrupted), |code| std::process::exit(code))
+}

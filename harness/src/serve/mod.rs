@@ -1,0 +1,148 @@
+//! Toxiproxy's HTTP API, and ours beside it under `/flakeline/`. No request can start a process.
+
+mod lenient;
+mod proxies;
+mod routes;
+mod rules;
+mod toxics;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderMap};
+use hyper::server::conn::http1;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+
+pub use self::proxies::Proxies;
+pub use self::routes::Api;
+pub use self::rules::FleetRules;
+
+/// The release of Toxiproxy whose interface this is. Clients choose their methods by it.
+pub const TOXIPROXY_VERSION: &str = "2.12.0";
+const LARGEST_BODY: usize = 4 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const PLAIN: &str = "text/plain; charset=utf-8";
+
+pub struct Reply {
+    status: u16,
+    content_type: &'static str,
+    body: String,
+}
+
+/// An error that has Toxiproxy's shape.
+#[derive(Debug)]
+pub struct Problem(u16, String);
+
+impl std::fmt::Display for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl Reply {
+    fn json(status: u16, body: &Value) -> Self {
+        Self { status, content_type: "application/json", body: body.to_string() }
+    }
+
+    fn text(status: u16, body: &str) -> Self {
+        Self { status, content_type: PLAIN, body: format!("{body}\n") }
+    }
+
+    fn nothing() -> Self {
+        Self { status: 204, content_type: "", body: String::new() }
+    }
+}
+
+impl From<Problem> for Reply {
+    fn from(Problem(status, error): Problem) -> Self {
+        Self::text(status, &json!({"error": error, "status": status}).to_string())
+    }
+}
+
+/// Answers requests for ever.
+pub async fn listen(listener: TcpListener, api: Api) {
+    let is_loopback = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
+    let api = Arc::new(Mutex::new(api));
+    loop {
+        // Running out of descriptors passes, so it must not end the listener.
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let api = Arc::clone(&api);
+        let service =
+            hyper::service::service_fn(move |request| answer(Arc::clone(&api), request, is_loopback));
+        tokio::spawn(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(IDLE_TIMEOUT)
+                .serve_connection(TokioIo::new(stream), service),
+        );
+    }
+}
+
+/// A web page can make a browser send requests to loopback, and through DNS rebinding read the answers.
+fn from_browser(headers: &HeaderMap, is_loopback: bool) -> Option<&'static str> {
+    let is_local = |host: &header::HeaderValue| {
+        let authority = hyper::http::uri::Authority::try_from(host.as_bytes());
+        authority.is_ok_and(|found| {
+            found.host().eq_ignore_ascii_case("localhost")
+                || found
+                    .host()
+                    .trim_matches(['[', ']'])
+                    .parse()
+                    .is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+        })
+    };
+    if headers.get(header::USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/")) {
+        Some("User agent not allowed")
+    } else if headers.contains_key(header::ORIGIN) {
+        Some("Origin not allowed")
+    } else {
+        (is_loopback && !headers.get(header::HOST).is_none_or(is_local)).then_some("Host not allowed")
+    }
+}
+
+async fn answer(
+    api: Arc<Mutex<Api>>,
+    request: Request<Incoming>,
+    is_loopback: bool,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (head, body) = request.into_parts();
+    let reply = match from_browser(&head.headers, is_loopback) {
+        Some(refusal) => Reply::text(403, refusal),
+        None => match timeout(READ_TIMEOUT, Limited::new(body, LARGEST_BODY).collect()).await {
+            Ok(Ok(body)) => {
+                api.lock().route(&head.method, head.uri.path(), &body.to_bytes()).unwrap_or_else(Reply::from)
+            }
+            Ok(Err(error)) if error.is::<http_body_util::LengthLimitError>() => {
+                Problem(413, "request body is larger than 4 MiB".to_owned()).into()
+            }
+            _ => Problem(400, "bad request body: unexpected EOF".to_owned()).into(),
+        },
+    };
+    let mut response = Response::new(Full::from(reply.body));
+    *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let headers = response.headers_mut();
+    headers.insert("x-toxiproxy-request-id", crate::sys::random_number().into());
+    headers.extend(
+        (reply.status != 204)
+            .then(|| (header::CONTENT_TYPE, header::HeaderValue::from_static(reply.content_type))),
+    );
+    headers.extend(
+        (reply.content_type == PLAIN)
+            .then(|| (header::X_CONTENT_TYPE_OPTIONS, header::HeaderValue::from_static("nosniff"))),
+    );
+    Ok(response)
+}
