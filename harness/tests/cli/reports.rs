@@ -6,6 +6,7 @@ use crate::rates::built_in;
 use crate::support::{Folder, client};
 
 crate::tests! {
+    a_scenario_and_a_run_of_format_1_still_open: [],
     a_client_that_loses_its_retry_fails_compare: [],
     compare_refuses_different_faults_and_knows_variants: [],
     four_merged_shards_give_the_failures_of_the_whole_run: [],
@@ -220,4 +221,19 @@ fn the_page_works_offline_in_light_and_dark_and_on_a_phone() {
         }
         assert_eq!(view["pictures"], 4);
     }
+}
+
+/// The files in `tests/formats` never change: every later release must read them, and draw the same faults.
+fn a_scenario_and_a_run_of_format_1_still_open() {
+    let folder = Folder::new();
+    folder.call(&format!("cp -r '{}/tests/formats/1' saved", env!("CARGO_MANIFEST_DIR"))).exits(0);
+    folder.call("flakeline report saved").exits(0).says("fail, as expected");
+    let again =
+        folder.call("flakeline run saved/scenario.toml --seed 1 --mode portable --out again").exits(0);
+    let saved = crate::support::Ran {
+        history: folder.read("saved/history.jsonl"),
+        ..folder.call("flakeline replay saved --out replayed").exits(0)
+    };
+    assert!(!saved.failures().is_empty() && again.failures() == saved.failures());
+    assert_eq!(saved.first()["classes"], again.first()["classes"]);
 }

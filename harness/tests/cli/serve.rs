@@ -5,6 +5,7 @@ use rustix::process::Signal;
 use crate::support::{BINARY, Folder, Ran, client, wait_until};
 
 crate::tests! {
+    an_api_beyond_loopback_earns_a_warning: [SANDBOX],
     the_python_client_drives_every_call: [TOXIPROXY],
     each_toxic_has_its_effect_and_the_seed_works: [TOXIPROXY],
     the_other_clients_requests_are_accepted_and_bad_ones_change_nothing: [TOXIPROXY],
@@ -86,4 +87,12 @@ fn a_command_runs_inside_the_sandbox_with_the_api() {
         client("toxics.py")
     ));
     assert_eq!(ran.exits(42).stdout, "typed http://127.0.0.1:8474\n");
+}
+
+fn an_api_beyond_loopback_earns_a_warning() {
+    // In an empty network namespace, where no other machine can reach it.
+    let folder = Folder::new();
+    let running = folder.start("unshare --map-root-user --net flakeline serve -host 0.0.0.0");
+    wait_until("the API listens", || running.logged().contains("--seed"));
+    assert!(running.logged().starts_with("warning: the API has no authentication"));
 }

@@ -125,8 +125,10 @@ pub fn capacity_sentences(capacity: &Capacity) -> String {
         format!("{} x {}", counted(capacity.hosts, "host"), counted(capacity.tasks, "task")),
         percent(capacity.target),
     );
-    let (risk, lower, upper) =
-        (percent(capacity.risk), percent(capacity.risk_lower), percent(capacity.risk_upper));
+    // A chance that merely rounds to one is no certainty.
+    let [risk, lower, upper] =
+        [capacity.risk, capacity.risk_lower, capacity.risk_upper].map(|risk| percent(risk.min(1.0 - 1e-9)));
+    let range = if lower == upper { String::new() } else { format!(", {lower} to {upper}") };
     let largest = match capacity.largest_fleet {
         None => "The faults hit whole runs, so this holds for the measured fleet and gives no largest size."
             .to_owned(),
@@ -138,7 +140,7 @@ pub fn capacity_sentences(capacity: &Capacity) -> String {
         ),
     };
     format!(
-        "A run of {size} sees a failure {risk} of the time, {lower} to {upper}{}. {largest}",
+        "A run of {size} sees a failure {risk} of the time{range}{}. {largest}",
         label(capacity.risk_is_extrapolated)
     )
 }
