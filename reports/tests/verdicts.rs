@@ -35,12 +35,15 @@ fn an_inconclusive_gate_says_how_much_more_it_needs_and_that_is_enough() {
         let fails = |op| op % every == every - 1;
         let short = judged(2000, rate(0.001), fails);
         assert_eq!(short.verdict, Verdict::Inconclusive);
-        let at_same_rate = |op| op < short.failures * (2000 + short.gates[0].more_operations.unwrap()) / 2000;
-        let long = judged(2100 + short.gates[0].more_operations.unwrap(), rate(0.001), at_same_rate);
-        assert!(
-            long.verdict != Verdict::Inconclusive || long.gates[0].more_operations < Some(100),
-            "{long:?}"
-        );
+        let operations = 2000 + short.gates[0].more_operations.unwrap();
+        // The forecast is for exactly the same rate, so the fraction of a failure goes the way that the rate leans.
+        let exact = short.rate.estimate * operations as f64;
+        let (failures, verdict) = if short.rate.estimate > 0.001 {
+            (exact.ceil(), Verdict::Fail)
+        } else {
+            (exact.floor(), Verdict::Pass)
+        };
+        assert_eq!(judged(operations, rate(0.001), |op| op < failures as u64).verdict, verdict);
     }
     assert!(budget_warning(&rate(0.001), Some(2994), 100, 1).unwrap().contains("2,995"));
     assert_eq!(budget_warning(&rate(0.001), Some(2995), 100, 1), None);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flakeline_faults::fault::{Cut, Fault, Stage};
-use flakeline_reports::gate::{Unit, Verdict};
+use flakeline_reports::gate::{Limit, Unit, Verdict};
 use flakeline_scenarios::diagnostic::{Diagnostic, Origin, Severity};
 use flakeline_scenarios::document::{Document, Overrides, Scenario};
 use flakeline_scenarios::plan::portable;
@@ -44,9 +44,13 @@ fn the_catalogue_and_the_starter_resolve_with_no_warning() {
             .unwrap_or_else(|error| panic!("{}", error.render(&source(text), Severity::Error)));
         assert_eq!((scenario.name.as_str(), scenario.warnings), (*name, vec![]));
         assert!(scenario.variants.iter().all(|variant| variant.expect.is_some()), "{name}");
-        for variant in scenario.variants {
+        for mut variant in scenario.variants {
             let text = flakeline_scenarios::tree::to_toml(&variant.resolved).unwrap();
-            let again = resolve_with(&text, &Overrides::default()).unwrap().variants.remove(0);
+            let mut again = resolve_with(&text, &Overrides::default()).unwrap().variants.remove(0);
+            // TOML writes a table's plain values before its tables.
+            [&mut again, &mut variant]
+                .iter_mut()
+                .for_each(|one| one.plan.gate.limits.sort_by_key(Limit::key));
             assert_eq!(
                 (again.plan.rules, again.plan.gate),
                 (variant.plan.rules, variant.plan.gate),

@@ -116,12 +116,10 @@ fn goaway_refuses_the_streams_in_flight() {
     let careful = run("retries = 20, retry = 'unprocessed'");
     assert_eq!([careful.count("failures"), careful.count("duplicates")], [0, 0], "{careful}");
 
-    // curl knows to send a refused stream again, on a new connection.
-    let replayed = curl("--fault goaway,first=1 --serve https", "--http2 'https://{host}:{port}/?op={op}'")
-        .events("operation")
-        .remove(0);
-    assert_eq!(
-        ["ok", "connections", "executed"].map(|key| replayed[key].clone()),
-        [json!(true), json!(2), json!(1)]
-    );
+    // Another implementation reads the frame. Whether curl then sends the request again depends on its release.
+    let flags = "--fault goaway --serve https";
+    let refused =
+        curl(flags, "--verbose --http2 'https://{host}:{port}/?op={op}'").events("operation").remove(0);
+    assert!(refused["error"].as_str().unwrap().contains("GOAWAY, error=0, last_stream=0"), "{refused}");
+    assert!(refused["executed"].is_null());
 }
