@@ -12,6 +12,8 @@ use crate::variants::{Params, merge, typed_like};
 
 pub const VERSION: u64 = 1;
 const MOST_VARIANTS: usize = 100;
+/// Of all the resolved variants, which must fit the first line of a history.
+const LARGEST_RESOLVED: usize = 32 << 20;
 const FRAME: [&str; 7] = ["version", "name", "about", "directory", "expect", "params", "variants"];
 
 #[derive(Clone, Debug)]
@@ -125,10 +127,19 @@ impl Document {
             variants: Vec::new(),
             warnings: Vec::new(),
         };
+        let mut size = 0;
         for entry in entries {
             let mut warnings = Vec::new();
             // Even the ones that will not run: a mistake should not wait for the day that they do.
             let variant = resolve_variant(&base, entry, overrides, &mut warnings)?;
+            size += variant.resolved.to_string().len();
+            if size > LARGEST_RESOLVED {
+                let problem =
+                    entry.origin.problem("written out in full, the variants come to more than 32 MiB");
+                return Err(
+                    problem.help("split the scenario, or keep large files beside it and not in [files]")
+                );
+            }
             if overrides.variants.is_empty() || overrides.variants.contains(&variant.name) {
                 warnings.retain(|warning| !scenario.warnings.contains(warning));
                 scenario.warnings.extend(warnings);

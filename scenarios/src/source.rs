@@ -29,7 +29,9 @@ impl Source {
 
 fn decode(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > LARGEST {
-        return Err("it is larger than 4 MiB, the limit for a scenario".to_owned());
+        return Err(
+            "it is larger than 4 MiB, the limit for a scenario; keep large files beside it".to_owned()
+        );
     }
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks();

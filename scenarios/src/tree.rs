@@ -4,7 +4,10 @@ use serde_json::Value as Json;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::diagnostic::{Origin, Result};
+use crate::diagnostic::{Diagnostic, Origin, Result};
+
+const DEEPEST: usize = 32;
+const MOST_KEYS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -34,6 +37,9 @@ impl Node {
     pub fn parse(text: &str) -> Result<Self> {
         let table = DeTable::parse(text).map_err(|error| {
             let origin = error.span().map_or(Origin::Nowhere, Origin::Text);
+            if error.message().contains("recurs") {
+                return too_deep(&origin);
+            }
             let problem = origin.problem(format!("this is not valid TOML: {}", error.message()));
             let line = error.span().and_then(|span| {
                 text[text.get(..span.start)?.rfind('\n').map_or(0, |at| at + 1)..].lines().next()
@@ -48,7 +54,7 @@ impl Node {
                 _ => problem,
             }
         })?;
-        Ok(Self { value: convert_table(table.into_inner())?, origin: Origin::Nowhere })
+        Ok(Self { value: convert_table(table.into_inner(), 1)?, origin: Origin::Nowhere })
     }
 
     /// Every value gets the same origin. A null becomes an empty table.
@@ -108,19 +114,32 @@ impl Node {
     }
 }
 
-fn convert_table(table: DeTable<'_>) -> Result<Value> {
+fn too_deep(origin: &Origin) -> Diagnostic {
+    origin
+        .problem(format!("lists and tables nest at most {DEEPEST} deep"))
+        .help("move this data into [files]")
+}
+
+fn convert_table(table: DeTable<'_>, depth: usize) -> Result<Value> {
+    if let Some(excess) = table.keys().nth(MOST_KEYS) {
+        let problem = Origin::Text(excess.span()).problem(format!("a table has at most {MOST_KEYS} keys"));
+        return Err(problem.help("move this data into [files]"));
+    }
     let entries = table.into_iter().map(|(key, value)| {
         Ok(Entry {
             origin: Origin::Text(key.span()),
             key: key.into_inner().into_owned(),
-            node: convert(value)?,
+            node: convert(value, depth)?,
         })
     });
     entries.collect::<Result<_>>().map(Value::Table)
 }
 
-fn convert(spanned: Spanned<DeValue<'_>>) -> Result<Node> {
+fn convert(spanned: Spanned<DeValue<'_>>, depth: usize) -> Result<Node> {
     let origin = Origin::Text(spanned.span());
+    if depth > DEEPEST {
+        return Err(too_deep(&origin));
+    }
     let value = match spanned.into_inner() {
         DeValue::Boolean(value) => Value::Bool(value),
         DeValue::String(text) => Value::Text(text.into_owned()),
@@ -133,8 +152,10 @@ fn convert(spanned: Spanned<DeValue<'_>>) -> Result<Node> {
             let finite = number.as_str().parse().ok().filter(|number: &f64| number.is_finite());
             Value::Float(finite.ok_or_else(|| origin.problem("expected a finite number"))?)
         }
-        DeValue::Array(items) => Value::Array(items.into_iter().map(convert).collect::<Result<_>>()?),
-        DeValue::Table(table) => convert_table(table)?,
+        DeValue::Array(items) => {
+            Value::Array(items.into_iter().map(|item| convert(item, depth + 1)).collect::<Result<_>>()?)
+        }
+        DeValue::Table(table) => convert_table(table, depth + 1)?,
     };
     Ok(Node { value, origin })
 }
