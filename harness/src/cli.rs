@@ -3,7 +3,8 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    audit, check, compare, exec, explain, hunt, init, merge, replay, report, run, serve, shrink, sweep,
+    audit, check, compare, completions, exec, explain, hunt, init, merge, replay, report, run, schema, serve,
+    shrink, sweep,
 };
 
 const AFTER: &str = "\
@@ -49,13 +50,21 @@ pub enum Command {
     /// Be a fault proxy with Toxiproxy's API, or run a whole test suite inside the sandbox
     Serve(serve::Args),
     /// Show the catalogue of bundled scenarios
+    #[command(after_help = "Example:\n  flakeline list")]
     List,
     /// Write a scenario file to start from
     Init(init::Args),
     /// Check a scenario without running it
     Check(check::Args),
     /// Try the sandbox on this machine, and say how to fix what is missing
+    #[command(after_help = "Example:\n  flakeline doctor")]
     Doctor,
+    /// Print a JSON Schema of scenario files, for editors
+    #[command(after_help = schema::AFTER)]
+    Schema,
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = completions::AFTER)]
+    Completions { shell: clap_complete::Shell },
     #[command(name = "__cell", hide = true)]
     Cell,
     #[cfg(feature = "containers")]

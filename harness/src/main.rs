@@ -10,6 +10,7 @@ mod commands;
 mod controller;
 mod exit;
 mod fleet;
+mod machine;
 mod sandbox;
 mod serve;
 mod sys;
@@ -30,7 +31,7 @@ fn main() -> ExitCode {
     let result = std::panic::catch_unwind(|| match cli.command {
         // A cell forks, so it must not start a runtime first.
         Command::Cell => cell::main(),
-        command => sys::runtime()?.block_on(commands::dispatch(command)),
+        command => machine::runtime()?.block_on(commands::dispatch(command)),
     });
     result.unwrap_or(Ok(Exit::Broke)).unwrap_or_else(|error| exit::report(&error)).into()
 }

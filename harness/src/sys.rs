@@ -1,15 +1,11 @@
-//! The few calls that need `unsafe`, and process-wide set-up.
+//! The few calls that need `unsafe`.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
-
-pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
-}
 
 /// The child's id in the parent, and nothing in the child. Fails unless the process has a single thread.
 pub fn fork() -> io::Result<Option<Pid>> {
@@ -26,30 +22,6 @@ pub fn fork() -> io::Result<Option<Pid>> {
 pub fn unshare(flags: UnshareFlags) -> io::Result<()> {
     // SAFETY: the one unsound flag, which splits the descriptor table between threads, is taken out.
     Ok(unsafe { rustix::thread::unshare_unsafe(flags - UnshareFlags::FILES) }?)
-}
-
-/// Raises the soft limit on descriptors as far as it goes, and returns it.
-pub fn raise_descriptor_limit() -> u64 {
-    let limit = getrlimit(Resource::Nofile);
-    // Clients inherit the limit, and some close every possible descriptor one by one.
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(1 << 20).max(limit.current.unwrap_or(0));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
-}
-
-/// Short enough to type, and exact in any JSON reader.
-pub fn random_number() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(0) % 1_000_000_000
-}
-
-/// A figure of `/proc/self/status`, such as `VmRSS`, in bytes.
-pub fn memory(name: &str) -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kilobytes = status.lines().find_map(|line| {
-        line.strip_prefix(name)?.trim_matches([':', ' ', '\t', 'k', 'B']).parse::<u64>().ok()
-    });
-    kilobytes.unwrap_or(0) << 10
 }
 
 /// Takes over a descriptor that the controller left open for this process, and closes it to children.

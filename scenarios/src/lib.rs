@@ -17,6 +17,8 @@ pub mod inline;
 pub mod plan;
 mod read;
 #[doc(hidden)]
+pub mod schema;
+#[doc(hidden)]
 pub mod source;
 #[doc(hidden)]
 pub mod template;

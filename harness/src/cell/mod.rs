@@ -12,6 +12,7 @@ pub mod broker;
 pub mod capture;
 mod load;
 pub mod pacing;
+mod pulse;
 mod reaper;
 pub mod recorder;
 pub mod session;
@@ -23,6 +24,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use flakeline_reports::history::{Boost, Mode, Shard};
@@ -33,6 +35,7 @@ use serde::{Deserialize, Serialize};
 
 use self::broker::Broker;
 use self::capture::Capture;
+use self::pulse::Pulse;
 use self::recorder::Recorder;
 use crate::exit::Exit;
 use crate::{sandbox, sys};
@@ -75,11 +78,18 @@ pub struct Setting {
     /// Set in the sandbox.
     pub broker: Option<Broker>,
     pub capture: OnceLock<Capture>,
+    pub fleet_pulse: Pulse,
+    pub load_pulse: Pulse,
 }
 
 impl Setting {
     pub fn is_sandboxed(&self) -> bool {
         self.job.mode == Mode::Sandbox
+    }
+
+    /// Whether one of the harness's threads was stalled for most of the last `span`.
+    pub fn was_starved(&self, span: Duration) -> bool {
+        [&self.fleet_pulse, &self.load_pulse].iter().any(|pulse| pulse.stalled_within(span) > span / 2)
     }
 }
 
@@ -116,6 +126,8 @@ fn keep(job: Job) -> Result<Exit> {
             recorder: Recorder::default(),
             broker,
             capture: OnceLock::new(),
+            fleet_pulse: Pulse::default(),
+            load_pulse: Pulse::default(),
         };
         return reaper::main(setting);
     };

@@ -7,7 +7,6 @@ use flakeline_faults::engine;
 use flakeline_reports::history::{Event, StrayKind, millis};
 use parking_lot::Mutex;
 
-use crate::clients::is_exhaustion;
 use crate::exit::Exit;
 
 const FLUSH_SIZE: usize = 128 << 10;
@@ -22,6 +21,7 @@ struct State {
     early: Vec<u8>,
     is_open: bool,
     has_ended: bool,
+    is_troubled: bool,
 }
 
 impl Recorder {
@@ -38,6 +38,7 @@ impl Recorder {
             _ if state.is_open => event.write_to(&mut state.unsent),
             _ => event.write_to(&mut state.early),
         }
+        state.is_troubled |= matches!(event, Event::Trouble { .. });
         state.has_ended |= matches!(event, Event::End(_));
         if state.unsent.len() > FLUSH_SIZE || matches!(event, Event::Trouble { .. } | Event::End(_)) {
             state.flush();
@@ -46,6 +47,10 @@ impl Recorder {
 
     pub fn flush(&self) {
         self.0.lock().flush();
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        self.0.lock().is_troubled
     }
 
     pub fn notice(&self, what: &str) {
@@ -89,6 +94,13 @@ impl State {
         let _ = std::io::stdout().write_all(&self.unsent);
         self.unsent.clear();
     }
+}
+
+/// Whether the machine has run out of something.
+fn is_exhaustion(error: &std::io::Error) -> bool {
+    [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::ENOBUFS, libc::EADDRNOTAVAIL]
+        .map(Some)
+        .contains(&error.raw_os_error())
 }
 
 /// Reports an error as the harness's trouble.

@@ -11,13 +11,13 @@ use tokio::task::LocalSet;
 use tokio::time::sleep;
 
 use super::capture::Capture;
-use super::usage::{Meter, Pulse};
+use super::usage::Meter;
 use super::{Setting, load};
 use crate::clients::{Client, Surroundings};
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::fleet::real::Servers;
-use crate::{sandbox, sys};
+use crate::{machine, sandbox};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(50);
 const FLUSHES_PER_TALLY: u32 = 10;
@@ -26,7 +26,7 @@ pub(super) fn main(setting: Setting) -> Result<Exit> {
     let began = Instant::now();
     // Both threads use it until the process ends.
     let setting: &'static Setting = Box::leak(Box::new(setting));
-    let runtime = sys::runtime()?;
+    let runtime = machine::runtime()?;
     let local = LocalSet::new();
     let ran = local.block_on(&runtime, perform(setting, began));
     // Dropping them would wait for look-ups that are stuck; the reaper ends all that is left.
@@ -41,8 +41,7 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
     if setting.is_sandboxed() {
         sandbox::set_up_network(setting).await?;
     }
-    let pulse = Arc::new(Pulse::default());
-    let fleet = start_fleet(setting, Arc::clone(&pulse)).await?;
+    let fleet = start_fleet(setting).await?;
     if setting.is_sandboxed() {
         sandbox::prove_resolver()?;
     }
@@ -62,12 +61,12 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
         shard: job.shard,
         ready_ms: millis(began.elapsed()),
     }));
-    let meter = Meter::start(&pulse);
+    let meter = Meter::start(&setting.fleet_pulse);
     if let Some(path) = &job.capture {
         let capture = Capture::open(path.as_ref())?;
         let capture = setting.capture.get_or_init(|| capture);
         // On a thread of its own, so that a busy load loses no packet.
-        let runtime = sys::runtime()?;
+        let runtime = machine::runtime()?;
         std::thread::spawn(move || runtime.block_on(capture.follow()));
     }
     let clock = Duration::from_secs_f64(
@@ -86,9 +85,10 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
     let finished = tokio::select! {
         ran = work => ran.inspect_err(|error| recorder.trouble(&format!("{error:#}"))).is_ok(),
         () = keep_recording(&fleet) => false,
+        () = setting.load_pulse.beat() => false,
         _ = &mut stop => false,
     };
-    let (elapsed_ms, usage) = (millis(fleet.engine.now() - clock), meter.read(&pulse));
+    let (elapsed_ms, usage) = (millis(fleet.engine.now() - clock), meter.read());
     if finished {
         client.finish().await;
     }
@@ -113,9 +113,9 @@ fn stop_signal() -> oneshot::Receiver<()> {
 }
 
 /// The fleet has a thread of its own, so that starting a process never delays a packet.
-async fn start_fleet(setting: &'static Setting, pulse: Arc<Pulse>) -> Result<Arc<Fleet>> {
+async fn start_fleet(setting: &'static Setting) -> Result<Arc<Fleet>> {
     let (sender, receiver) = oneshot::channel();
-    let runtime = sys::runtime()?;
+    let runtime = machine::runtime()?;
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report_panic(panic);
@@ -126,7 +126,7 @@ async fn start_fleet(setting: &'static Setting, pulse: Arc<Pulse>) -> Result<Arc
             setting.job.session.iter().try_for_each(|session| session.open_api(&fleet)).map(|()| fleet)
         };
         let _ = sender.send(Fleet::start(setting).and_then(with_api));
-        pulse.beat().await;
+        setting.fleet_pulse.beat().await;
     };
     std::thread::Builder::new().name("fleet".to_owned()).spawn(move || runtime.block_on(serve))?;
     receiver.await.context("the fleet's thread died")?

@@ -21,7 +21,6 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::capture::Capture;
-use super::exec::{hung, judge};
 use super::lines::{self, Line};
 use super::process::Process;
 use super::{Launch, Outcome, Surroundings};
@@ -95,12 +94,7 @@ impl Batch {
             self.launch.command(surroundings, &[("results", socket.to_string_lossy().into_owned())]);
         command.stdin(Stdio::null()).env("FLAKELINE_RESULTS", &socket);
         let mut process = Process::spawn(command, surroundings.new_tag())?;
-        let (output, errors) = process
-            .child
-            .stdout
-            .take()
-            .zip(process.child.stderr.take())
-            .context("the client has no output")?;
+        let (output, errors) = process.take_output()?;
         let captures: [Arc<Mutex<Capture>>; 2] = Default::default();
         let readers = [
             spawn_local(Rc::clone(self).read_output(output, Arc::clone(&captures[0]))),
@@ -133,7 +127,7 @@ impl Batch {
                 overdue
                     .iter()
                     .filter(|lane| unfinished.contains(lane))
-                    .for_each(|&lane| self.close(lane, hung(surroundings, "")));
+                    .for_each(|&lane| self.close(lane, surroundings.judge.hung("")));
                 surroundings
                     .setting
                     .recorder
@@ -147,7 +141,7 @@ impl Batch {
                 unfinished.into_iter().for_each(|lane| self.close(lane, outcome.clone()));
             }
         }
-        let whole = judge(surroundings, ended.ok(), &output, &errors);
+        let whole = surroundings.judge.exit(ended.ok(), &output, &errors);
         match self.recorded.get() {
             (0, _) if self.launch.is_bundled => {
                 let hint = if errors.contains("resolve module") {
@@ -237,7 +231,7 @@ impl Batch {
         }
         let outcome = || Outcome {
             task: line.task.as_deref().map(|task| one_line(task, 200)),
-            ..line.outcome(&self.surroundings)
+            ..self.surroundings.judge.line(line)
         };
         match (self.lane_of(line), line.ok) {
             (Some(lane), Some(_)) => self.close(lane, outcome()),

@@ -1,11 +1,10 @@
 //! One process for each operation.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Stdio};
+use std::process::Stdio;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
@@ -34,12 +33,7 @@ impl Exec {
             .envs(values.iter().map(|(name, value)| (format!("FLAKELINE_{}", name.to_uppercase()), value)));
         let mut process = Process::spawn(command, self.surroundings.new_tag())?;
 
-        let mut pipes = process
-            .child
-            .stdout
-            .take()
-            .zip(process.child.stderr.take())
-            .context("the client has no output")?;
+        let mut pipes = process.take_output()?;
         let captures: [Arc<Mutex<Capture>>; 2] = Default::default();
         let follow = async {
             tokio::join!(
@@ -64,7 +58,7 @@ impl Exec {
         });
 
         let [output, errors] = captures.map(|capture| capture.lock().text());
-        let outcome = judge(&self.surroundings, status, &output, &errors);
+        let outcome = self.surroundings.judge.exit(status, &output, &errors);
         Ok(match &setting.plan.client.expect_output {
             Some(expected) if outcome.class.is_none() && !expected.is_match(&output) => Outcome::failed(
                 "wrong_response",
@@ -73,44 +67,4 @@ impl Exec {
             _ => outcome,
         })
     }
-}
-
-/// `status` is unset for a process that was killed at its time-out.
-pub(super) fn judge(
-    surroundings: &Surroundings,
-    status: Option<ExitStatus>,
-    output: &str,
-    errors: &str,
-) -> Outcome {
-    let said = if errors.is_empty() { output } else { errors };
-    let Some(status) = status else { return hung(surroundings, said) };
-    if status.success() {
-        return surroundings.success(errors);
-    }
-    if status.signal().is_some() {
-        let outcome = surroundings.failure(&format!("{said}\nended by {status}"));
-        let is_own = surroundings
-            .setting
-            .plan
-            .client
-            .classes
-            .iter()
-            .any(|(class, _)| Some(class) == outcome.class.as_ref());
-        return if is_own { outcome } else { Outcome { class: Some("crashed".to_owned()), ..outcome } };
-    }
-    if said.is_empty() {
-        return surroundings.failure(&format!("no message; {status}"));
-    }
-    let outcome = surroundings.failure(said);
-    match outcome.class.as_deref() {
-        Some("other") => {
-            Some(surroundings.failure(output)).filter(|other| other.class != outcome.class).unwrap_or(outcome)
-        }
-        _ => outcome,
-    }
-}
-
-pub(super) fn hung(surroundings: &Surroundings, said: &str) -> Outcome {
-    let timeout = humantime::format_duration(surroundings.setting.plan.client.timeout);
-    Outcome::failed("hung", format!("{said}\nkilled after {timeout} with no result"))
 }

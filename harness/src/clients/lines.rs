@@ -6,8 +6,6 @@ use std::io;
 use serde::Deserialize;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-use super::{Outcome, Surroundings};
-
 pub(super) const LONGEST: u64 = 1 << 20;
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
@@ -34,28 +32,6 @@ impl Line {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let text = String::from_utf8_lossy(bytes);
         text.trim_start().starts_with('{').then(|| serde_json::from_str(&text).ok())?
-    }
-
-    pub fn outcome(&self, surroundings: &Surroundings) -> Outcome {
-        let error = self.error.as_deref().unwrap_or("the client gave no reason");
-        let outcome = match (self.ok, &self.class, &self.warning) {
-            (Some(true), _, None) => {
-                self.output.as_deref().map(|output| surroundings.success(output)).unwrap_or_default()
-            }
-            (Some(true), _, Some(warning)) => {
-                let outcome = surroundings.success(warning);
-                Outcome {
-                    warning: outcome.warning.or(Some("other".to_owned())),
-                    message: Some(super::capture::shortened(warning)),
-                    ..outcome
-                }
-            }
-            (_, Some(class), _) if !class.trim().is_empty() => {
-                Outcome::failed(&flakeline_reports::text::one_line(class, 60), error)
-            }
-            _ => surroundings.failure(error),
-        };
-        Outcome { executed: self.executed.unwrap_or(0), ..outcome }
     }
 }
 

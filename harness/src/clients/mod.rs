@@ -7,13 +7,15 @@ mod classify;
 mod exec;
 mod inventory;
 mod lines;
+mod outcome;
 pub mod process;
+mod record;
+mod shortage;
 pub mod stacks;
 mod story;
 mod surroundings;
 mod worker;
 
-use std::io;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
@@ -25,6 +27,7 @@ use tokio::time::Instant;
 use self::batch::Batch;
 use self::built_in::BuiltIn;
 use self::exec::Exec;
+pub use self::outcome::Outcome;
 pub use self::surroundings::Surroundings;
 use self::worker::Workers;
 
@@ -35,28 +38,6 @@ pub struct Target {
     pub host: usize,
     /// The worker that the host stays with.
     pub group: usize,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Outcome {
-    /// Unset for a success.
-    pub class: Option<String>,
-    /// The client's words, for a failure or a warning.
-    pub message: Option<String>,
-    pub warning: Option<String>,
-    pub task: Option<String>,
-    /// How often the client knows that a real server ran it.
-    pub executed: u32,
-}
-
-impl Outcome {
-    pub fn failed(class: &str, message: impl AsRef<str>) -> Self {
-        Self {
-            class: Some(class.to_owned()),
-            message: Some(capture::shortened(message.as_ref())),
-            ..Self::default()
-        }
-    }
 }
 
 /// How to start a client's process.
@@ -125,7 +106,7 @@ impl Client {
         match self {
             Self::Exec(exec) => Box::pin(exec.perform(target, deadline)).await,
             Self::Workers(workers) => Box::pin(workers.perform(target, deadline)).await,
-            Self::BuiltIn(built_in) => built_in.perform(target, deadline).await,
+            Self::BuiltIn(built_in) => Ok(built_in.perform(target, deadline).await),
             Self::Batch(_) => bail!("a batch client starts its own operations"),
         }
     }
@@ -136,11 +117,4 @@ impl Client {
             workers.finish().await;
         }
     }
-}
-
-/// Whether the machine has run out of something.
-pub fn is_exhaustion(error: &io::Error) -> bool {
-    [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::ENOBUFS, libc::EADDRNOTAVAIL]
-        .map(Some)
-        .contains(&error.raw_os_error())
 }

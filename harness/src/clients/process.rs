@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 
 /// Descendants inherit it, which finds them even after `setsid` and a double fork.
 const TAG_VARIABLE: &str = "FLAKELINE_PROCESS";
@@ -35,6 +35,10 @@ impl Process {
             command.env(TAG_VARIABLE, &tag).spawn().with_context(|| format!("cannot start `{program}`"))?;
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).context("the process has no id")?;
         Ok(Self { child, pid, tag })
+    }
+
+    pub fn take_output(&mut self) -> Result<(ChildStdout, ChildStderr)> {
+        self.child.stdout.take().zip(self.child.stderr.take()).context("the client has no output")
     }
 
     /// As Ctrl-C does.

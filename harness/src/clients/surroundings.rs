@@ -1,4 +1,4 @@
-//! What every kind of client shares: its environment, its placeholders, and the record of its operations.
+//! What every kind of client shares: its environment, its files and its placeholders.
 
 use std::cell::Cell;
 use std::fs;
@@ -6,22 +6,18 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use flakeline_faults::engine::RuleId;
-use flakeline_faults::fault::Fault;
-use flakeline_reports::history::{Event, Operation, millis};
-use flakeline_reports::stats::importance::log_weight;
 use flakeline_scenarios::template;
 use tokio::process::Command;
 
-use super::classify::classify;
+use super::inventory;
+use super::outcome::Judge;
 use super::process::find_program;
-use super::{Outcome, inventory, story};
+use super::shortage::Shortages;
 use crate::cell::Setting;
 use crate::fleet::{Fleet, tls};
-use crate::sys;
+use crate::machine;
 
 /// They would send the traffic, or the look-ups, somewhere else.
 const DIVERTING: [&str; 9] = [
@@ -45,6 +41,8 @@ pub struct Surroundings {
     values: Vec<(&'static str, String)>,
     env: Vec<(String, String)>,
     removed: Vec<String>,
+    pub(super) judge: Judge,
+    pub(super) shortages: Shortages,
     run_tag: u64,
     processes: Cell<u64>,
 }
@@ -67,7 +65,9 @@ impl Surroundings {
             // Classes come from English messages.
             env: vec![("LANGUAGE".to_owned(), "en".to_owned())],
             removed: names.filter(|name| DIVERTING.contains(&name.to_lowercase().as_str())).collect(),
-            run_tag: sys::random_number(),
+            judge: Judge(&setting.plan.client),
+            shortages: Shortages::new(&setting.plan, &setting.job.scenario),
+            run_tag: machine::random_number(),
             processes: Cell::new(0),
         };
         for (name, folder) in [("dir", "client"), ("files", "files")] {
@@ -143,107 +143,5 @@ impl Surroundings {
     /// A mark for a new process, which no process of another run has.
     pub fn new_tag(&self) -> String {
         format!("{}-{}", self.run_tag, self.processes.replace(self.processes.get() + 1))
-    }
-
-    pub fn failure(&self, message: &str) -> Outcome {
-        Outcome::failed(classify(message, &self.setting.plan.client.classes), message)
-    }
-
-    /// `said` is what the client printed besides its result.
-    pub fn success(&self, said: &str) -> Outcome {
-        let warning = self.setting.plan.client.warnings.iter().find(|(_, pattern)| pattern.is_match(said));
-        let message = warning.map(|_| super::capture::shortened(said));
-        Outcome { warning: warning.map(|(class, _)| class.clone()), message, ..Outcome::default() }
-    }
-
-    pub fn begin(&self, host: usize, op: u64, round: u64) {
-        self.fleet.engine.host(host).begin(op, round);
-    }
-
-    /// Records one operation. `open` has the host and the number that it began with, or those of every host if it
-    /// belongs to the whole fleet.
-    pub fn end(&self, open: &[(usize, u64)], duration: Duration, outcome: Outcome) {
-        let engine = &self.fleet.engine;
-        let Some(&(first, op)) = open.first() else { return };
-        let mut operation = Operation {
-            variant: self.setting.job.variant.as_str().into(),
-            op,
-            host: if open.len() == 1 { self.fleet.name(first) } else { "*" }.into(),
-            ok: outcome.class.is_none(),
-            class: outcome.class,
-            error: outcome.message,
-            warning: outcome.warning,
-            task: outcome.task,
-            start_ms: millis(engine.now().saturating_sub(duration)),
-            duration_ms: millis(duration),
-            executed: outcome.executed,
-            bypassed: true,
-            ..Operation::default()
-        };
-        if operation.executed > 1 {
-            self.fleet.ledger.duplicate(&engine.host(first), &format!("operation {op}"));
-        }
-        for &(host, op) in open {
-            let (touches, entry) = (engine.host(host).end(op), self.fleet.ledger.close_operation(host, op));
-            // A connection that a fault killed earlier explains a failure that nothing else does.
-            let rules =
-                if operation.ok || !touches.causes.is_empty() { &touches.causes } else { &touches.suspects };
-            let limits = entry.limits_hit.into_iter().filter(|_| !operation.ok);
-            for cause in rules.iter().map(|&rule| engine.rule(rule).name.as_str()).chain(limits) {
-                if operation.causes.iter().all(|other| other != cause) {
-                    operation.causes.push(cause.to_owned());
-                }
-            }
-            operation.connections += touches.connections;
-            operation.lookups += touches.lookups;
-            operation.executed = operation.executed.max(entry.executed);
-            operation.bypassed &= !touches.contacted && rules.is_empty();
-            operation.reused |= touches.reused;
-            let cut_in =
-                touches.causes.iter().any(|&rule| !matches!(engine.rule(rule).fault, Fault::Shape { .. }));
-            if open.len() == 1 && (self.setting.job.is_traced || cut_in || operation.error.is_some()) {
-                operation.story = story::tell(&touches.story, &self.fleet, host);
-            }
-            if self.setting.job.is_traced {
-                operation.draws = touches
-                    .draws
-                    .iter()
-                    .map(|&(rule, opportunity)| (engine.rule(rule).name.clone(), opportunity))
-                    .collect();
-            }
-            if !self.setting.job.boosts.is_empty() {
-                operation.weight = Some(self.log_weight(host, &touches.draws).exp());
-            }
-        }
-        self.setting.recorder.record(&Event::Operation(operation));
-    }
-
-    /// Of the host's latest operation, in a boosted run.
-    fn log_weight(&self, host: usize, draws: &[(RuleId, u64)]) -> f64 {
-        let (rules, host) = (&self.setting.plan.rules, self.fleet.engine.host(host));
-        let each = self.setting.job.boosts.iter().filter_map(|boost| {
-            let rule = rules.iter().position(|rule| rule.name == boost.rule)?;
-            let opportunities =
-                host.opportunities_in_operation(rule).min(rules[rule].trigger.first.unwrap_or(u64::MAX));
-            Some(log_weight(
-                opportunities,
-                draws.iter().filter(|draw| draw.0 == rule).count() as u64,
-                boost.real,
-                boost.boosted,
-            ))
-        });
-        each.sum()
-    }
-
-    pub fn record_abandoned(&self) {
-        for host in self.fleet.engine.hosts() {
-            for (op, touches) in host.in_flight() {
-                self.setting.recorder.record(&Event::Abandoned {
-                    op,
-                    host: host.spec().name.as_str().into(),
-                    bypassed: !touches.contacted,
-                });
-            }
-        }
     }
 }

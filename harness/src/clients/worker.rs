@@ -5,12 +5,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use flakeline_reports::history::Event;
 use flakeline_reports::text::one_line;
 use parking_lot::Mutex;
@@ -19,10 +19,9 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{self, Notify, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::capture::Capture;
-use super::exec::hung;
 use super::lines::{self, Line};
 use super::process::Process;
 use super::{Launch, Outcome, Surroundings, Target};
@@ -40,7 +39,7 @@ pub struct Workers {
 
 /// Killed, with all that it started, when its slot and its last operation have let go of it.
 pub(super) struct Worker {
-    process: RefCell<Process>,
+    process: Rc<RefCell<Process>>,
     input: sync::Mutex<Option<ChildStdin>>,
     state: Rc<State>,
     listener: JoinHandle<()>,
@@ -95,13 +94,13 @@ impl Workers {
         let mut command = self.launch.command(&self.surroundings, &[]);
         command.stdin(Stdio::piped());
         let mut process = Process::spawn(command, self.surroundings.new_tag())?;
-        let child = &mut process.child;
-        let (output, errors) =
-            child.stdout.take().zip(child.stderr.take()).context("the worker has no output")?;
+        let (output, errors) = process.take_output()?;
         let state = Rc::new(State::default());
         let errors = spawn_local(Capture::follow(Arc::clone(&state.errors), errors));
-        let listener = spawn_local(listen(Rc::clone(&self.surroundings), Rc::clone(&state), output, errors));
-        let worker = Worker { input: child.stdin.take().into(), process: process.into(), state, listener };
+        let (input, process) = (process.child.stdin.take().into(), Rc::new(RefCell::new(process)));
+        let listen =
+            listen(Rc::clone(&self.surroundings), Rc::clone(&state), Rc::clone(&process), output, errors);
+        let worker = Worker { input, process, state, listener: spawn_local(listen) };
         if self.launch.is_bundled
             && (timeout(START_TIMEOUT, worker.state.news.notified()).await.is_err()
                 || worker.state.is_retired.get())
@@ -130,7 +129,7 @@ impl Workers {
         // Its other operations may still finish, but it gets no new ones.
         worker.state.is_retired.set(true);
         self.slots[target.group].lock().await.take_if(|current| Rc::ptr_eq(current, &worker));
-        Ok(hung(&self.surroundings, ""))
+        Ok(self.surroundings.judge.hung(""))
     }
 
     /// Closes the workers' input, and gives them a moment to close their sessions.
@@ -158,26 +157,31 @@ impl Drop for Worker {
 async fn listen(
     surroundings: Rc<Surroundings>,
     state: Rc<State>,
+    process: Rc<RefCell<Process>>,
     output: ChildStdout,
     errors: JoinHandle<()>,
 ) {
     let recorder = &surroundings.setting.recorder;
     let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
+    let mut has_spoken = false;
     let (offence, evidence) = loop {
         if !lines::read(&mut output, &mut bytes).await.unwrap_or(false) {
             let _ = timeout(LAST_WORDS, errors).await;
-            break ("ended", state.errors.lock().text());
+            let status = exit_status(&process).await.map(|status| format!("\n{status}"));
+            break ("ended", state.errors.lock().text() + &status.unwrap_or_default());
         }
         let quoted = || one_line(&String::from_utf8_lossy(&bytes), 200);
         match Line::parse(&bytes) {
             _ if bytes.trim_ascii().is_empty() => {}
             Some(Line { ready: true, versions, .. }) => {
-                recorder.record(&Event::Client { versions });
+                if !std::mem::replace(&mut has_spoken, true) {
+                    recorder.record(&Event::Client { versions });
+                }
                 state.news.notify_one();
             }
             Some(line @ Line { op: Some(op), ok: Some(_), .. }) => {
                 match state.waiting.borrow_mut().remove(&op) {
-                    Some(sender) => drop(sender.send(line.outcome(&surroundings))),
+                    Some(sender) => drop(sender.send(surroundings.judge.line(&line))),
                     None => break ("answered for an operation that it was not running", quoted()),
                 }
             }
@@ -191,4 +195,15 @@ async fn listen(
     *state.fate.borrow_mut() = Some(Outcome::failed("crashed", format!("the worker {offence}\n{evidence}")));
     state.waiting.borrow_mut().clear();
     state.news.notify_one();
+}
+
+/// Of a process that has closed its output, and so is most likely about to end.
+async fn exit_status(process: &RefCell<Process>) -> Option<ExitStatus> {
+    for _ in 0..20 {
+        if let Some(status) = process.borrow_mut().child.try_wait().ok()? {
+            return Some(status);
+        }
+        sleep(LAST_WORDS / 20).await;
+    }
+    None
 }

@@ -9,8 +9,9 @@ use flakeline_reports::render::{self, markdown, terminal};
 use flakeline_reports::report::Report;
 use flakeline_reports::tally::Tally;
 
-use super::report::{chance, read};
+use super::report::read;
 use super::saved::{choose_variant, plan_of};
+use super::values::chance;
 use crate::controller::out::OutDir;
 use crate::exit::{Exit, bad_input, say};
 

@@ -8,7 +8,7 @@ use flakeline_reports::text::{count, printable};
 
 use crate::controller::mode;
 use crate::exit::{Exit, say};
-use crate::{sandbox, sys};
+use crate::{machine, sandbox};
 
 pub async fn main() -> Result<Exit> {
     let mut page = Page::default();
@@ -30,7 +30,7 @@ pub async fn main() -> Result<Exit> {
         "portable mode",
         portable.as_ref().map_or_else(String::as_str, |_| "a client reaches a host on a loopback port"),
     );
-    let descriptors = sys::raise_descriptor_limit();
+    let descriptors = machine::raise_descriptor_limit();
     row(
         descriptors >= 4096,
         "descriptors",

@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod check;
 pub mod compare;
+pub mod completions;
 mod doctor;
 pub mod exec;
 pub mod explain;
@@ -15,10 +16,12 @@ pub mod replay;
 pub mod report;
 pub mod run;
 mod saved;
+pub mod schema;
 pub mod serve;
 pub mod shrink;
 mod study;
 pub mod sweep;
+mod values;
 
 use anyhow::Result;
 
@@ -43,6 +46,8 @@ pub async fn dispatch(command: Command) -> Result<Exit> {
         Command::Init(args) => init::main(&args),
         Command::Check(args) => check::main(&args),
         Command::Doctor => doctor::main().await,
+        Command::Schema => schema::main(),
+        Command::Completions { shell } => completions::main(shell),
         #[cfg(feature = "containers")]
         Command::Container => crate::controller::container::main().await,
         Command::Cell => unreachable!("main runs it without a runtime"),

@@ -9,6 +9,7 @@ use flakeline_scenarios::diagnostic::{Origin, nearest};
 use flakeline_scenarios::document::{Document, Overrides};
 use flakeline_scenarios::source::Source;
 
+use super::values::assignment;
 use crate::exit::{Located, bad_input};
 
 #[derive(clap::Args, Clone)]
@@ -24,11 +25,6 @@ pub struct Selection {
     /// The number of operations for each variant and seed
     #[arg(long, value_name = "N")]
     pub operations: Option<u64>,
-}
-
-pub fn assignment(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.trim().to_owned(), value.to_owned()))
 }
 
 impl Selection {

@@ -48,8 +48,8 @@ pub async fn main(args: Args) -> Result<Exit> {
     let run = prepare(&args, &saved.header, &[saved.variant]).await?;
     let interrupt = Interrupt::listen()?;
     let run = saved.focused(Run { seed: saved.seed, ..run }, false);
-    let Some(again) = perform(&run, out.as_ref(), &interrupt).await?.into_iter().find(|other| other.op == op)
-    else {
+    let (_, operations) = run.collect(out.as_ref(), &interrupt).await?;
+    let Some(again) = operations.into_iter().find(|other| other.op == op) else {
         return if interrupt.has_come() {
             Ok(Exit::Interrupted)
         } else {
@@ -70,22 +70,6 @@ pub async fn main(args: Args) -> Result<Exit> {
     });
     out.inspect(OutDir::announce);
     Ok(if again.ok { Exit::Pass } else { Exit::Fail })
-}
-
-/// The operations of a small run. Trouble in the harness is an error.
-pub async fn perform(
-    run: &Run,
-    out: Option<&OutDir>,
-    interrupt: &Interrupt,
-) -> Result<Vec<Operation<'static>>> {
-    let mut operations = Vec::new();
-    let collect = |event: &Event<'_>| {
-        if let Event::Operation(operation) = event {
-            operations.push(operation.to_owned());
-        }
-    };
-    let outcome = run.execute(out, interrupt, collect).await?;
-    outcome.report.troubles.first().map_or(Ok(operations), |trouble| bail!("{trouble}"))
 }
 
 async fn prepare(args: &Args, header: &Header, variants: &[usize]) -> Result<Run> {

@@ -12,6 +12,7 @@ use flakeline_reports::tally::Tally;
 use flakeline_reports::text::one_line;
 use flakeline_scenarios::units;
 
+use super::values::chance;
 use crate::controller::out::{OutDir, create};
 use crate::exit::{Exit, bad_input, say};
 
@@ -42,13 +43,6 @@ fn size(text: &str) -> Result<(u64, u64), String> {
     text.split_once(['x', 'X', '×'])
         .and_then(|(hosts, tasks)| number(hosts).zip(number(tasks)))
         .ok_or("write it like 80x25".to_owned())
-}
-
-pub fn chance(text: &str) -> Result<f64, String> {
-    let chance = units::probability(text).map_err(|(problem, help)| format!("{problem}; {help}"))?;
-    Some(chance)
-        .filter(|&chance| chance > 0.0 && chance < 1.0)
-        .ok_or("it must lie strictly between 0 and 100%".to_owned())
 }
 
 pub fn read(dir: &Path) -> Result<Tally> {

@@ -29,7 +29,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Options {
     /// Decides which operations meet which faults [default: random]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..1 << 53))]
+    #[arg(long, value_name = "N", value_parser = super::values::seed())]
     seed: Option<u64>,
     /// Write the history and the reports to this folder, which must be new or empty
     #[arg(long, value_name = "DIR")]

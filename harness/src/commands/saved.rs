@@ -116,7 +116,7 @@ impl Saved {
                 operations = operations.max(operation.op.saturating_add(1));
                 if operation.op == op && found.as_ref().is_none_or(|(_, earlier)| earlier.ok && !operation.ok)
                 {
-                    found = Some((segment, operation.to_owned()));
+                    found = Some((segment, operation.clone().into_owned()));
                 }
             }
         })?;
@@ -129,7 +129,7 @@ impl Saved {
         let mut lead_up = Vec::new();
         each_operation(pick, &header, |other, earlier| {
             if other == segment && earlier.host == operation.host && earlier.op < op {
-                lead_up.push(Operation { story: Vec::new(), error: None, ..earlier.to_owned() });
+                lead_up.push(Operation { story: Vec::new(), error: None, ..earlier.clone().into_owned() });
             }
         })?;
         lead_up.sort_by_key(|earlier| earlier.op);

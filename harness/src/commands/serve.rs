@@ -12,13 +12,14 @@ use flakeline_scenarios::inline::Inline;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::open::{Selection, assignment};
+use super::open::Selection;
+use super::values::assignment;
 use crate::cell::session::Session;
 use crate::controller::mode::ModeChoice;
 use crate::controller::{Interrupt, Run};
 use crate::exit::{Exit, Located, bad_input, log, say};
+use crate::machine;
 use crate::serve::{self, Api, Proxies, TOXIPROXY_VERSION};
-use crate::sys;
 
 const AFTER: &str = "\
 The flags also work with one dash, as Toxiproxy's do.
@@ -93,12 +94,12 @@ pub async fn main(args: Args) -> Result<Exit> {
             .map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))
     };
     let config = args.config.as_ref().map(read).transpose()?;
-    let seed = args.seed.map_or_else(sys::random_number, |seed| seed as u64);
+    let seed = args.seed.map_or_else(machine::random_number, |seed| seed as u64);
     if let Some(scenario) = args.scenario.clone() {
         return inside_sandbox(args, scenario, config, seed).await;
     }
 
-    sys::raise_descriptor_limit();
+    machine::raise_descriptor_limit();
     let mut proxies = Proxies::new(seed);
     if let Some((path, text)) = args.config.as_ref().zip(config) {
         proxies.load_config(&text).map_err(|why| bad_input(format!("{}: {why}", path.display())))?;
@@ -173,10 +174,8 @@ async fn inside_sandbox(args: Args, scenario: PathBuf, config: Option<String>, s
         |event: &Event<'_>| status = if let Event::Exit { code } = event { Some(*code) } else { status };
     let outcome = Run { session: Some(session), shows_progress: false, ..run }
         .execute(None, &Interrupt::listen_for_termination()?, note)
-        .await?;
-    if let Some(trouble) = outcome.report.troubles.first() {
-        bail!("{trouble}");
-    }
+        .await?
+        .untroubled()?;
     let strays = some_of(outcome.report.variants[0].stray_targets.iter().map(|stray| &stray.target), 5);
     log(format_args!(
         "flakeline: --seed {}{}",

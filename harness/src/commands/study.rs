@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use flakeline_reports::render;
 use flakeline_scenarios::diagnostic::Origin;
 use flakeline_scenarios::document::{Document, Overrides, Scenario};
@@ -20,7 +20,7 @@ pub struct StudyArgs {
     #[command(flatten)]
     selection: Selection,
     /// Decides which operations meet which faults [default: random]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..1 << 53))]
+    #[arg(long, value_name = "N", value_parser = super::values::seed())]
     seed: Option<u64>,
     /// Write the result as JSON and as a page with charts to this folder, which must be new or empty
     #[arg(long, value_name = "DIR")]
@@ -89,11 +89,8 @@ impl Study {
 
     /// Nothing if it was interrupted.
     pub async fn perform(&self, run: Run) -> Result<Option<Outcome>> {
-        let outcome = run.execute(None, &self.interrupt, |_| {}).await?;
-        match outcome.report.troubles.first() {
-            Some(trouble) => bail!("{trouble}"),
-            None => Ok((!outcome.was_interrupted).then_some(outcome)),
-        }
+        let outcome = run.execute(None, &self.interrupt, |_| {}).await?.untroubled()?;
+        Ok((!outcome.was_interrupted).then_some(outcome))
     }
 
     pub fn finish(

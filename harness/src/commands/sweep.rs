@@ -9,9 +9,8 @@ use flakeline_reports::study::{Curve, Knee, Point, Sweep};
 use flakeline_reports::text::one_line;
 use flakeline_scenarios::units;
 
-use super::open::assignment;
-use super::report::chance;
 use super::study::{Study, StudyArgs};
+use super::values::{assignment, chance};
 use crate::controller::Run;
 use crate::exit::{Exit, bad_input, log};
 

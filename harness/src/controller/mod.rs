@@ -16,8 +16,8 @@ mod progress;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use flakeline_reports::history::{Boost, Event, Mode, Shard};
+use anyhow::{Result, bail};
+use flakeline_reports::history::{Boost, Event, Mode, Operation, Shard};
 use flakeline_reports::judge::judge;
 use flakeline_reports::report::Report;
 use flakeline_reports::tally::Tally;
@@ -33,7 +33,7 @@ use self::progress::Progress;
 use crate::cell::session::Session;
 use crate::cell::{Focus, Job, capture};
 use crate::exit::{Exit, bad_input};
-use crate::sys;
+use crate::machine;
 
 /// A scenario that has passed every check, and how to run it.
 #[derive(Clone)]
@@ -63,6 +63,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// For commands that go on to use the result, and so must not take trouble for one.
+    pub fn untroubled(self) -> Result<Self> {
+        match self.report.troubles.first() {
+            Some(trouble) => bail!("{trouble}"),
+            None => Ok(self),
+        }
+    }
+
     pub fn exit(&self) -> Exit {
         if self.was_interrupted { Exit::Interrupted } else { Exit::of(&self.report) }
     }
@@ -119,7 +127,7 @@ impl Run {
             scenario,
             mode,
             mode_reason,
-            seed: seed.unwrap_or_else(sys::random_number),
+            seed: seed.unwrap_or_else(machine::random_number),
             repeat: 1,
             shard: None,
             shows_progress: true,
@@ -170,6 +178,21 @@ impl Run {
             report = judge(&sink.tally);
         }
         Ok(Outcome { tally: sink.tally, report, was_interrupted: interrupt.has_come() })
+    }
+
+    /// The report and the operations of a small run. Trouble is an error.
+    pub async fn collect(
+        &self,
+        out: Option<&OutDir>,
+        interrupt: &Interrupt,
+    ) -> Result<(Report, Vec<Operation<'static>>)> {
+        let mut operations = Vec::new();
+        let keep = |event: &Event<'_>| {
+            if let Event::Operation(operation) = event {
+                operations.push(operation.clone().into_owned());
+            }
+        };
+        Ok((self.execute(out, interrupt, keep).await?.untroubled()?.report, operations))
     }
 
     async fn segment(

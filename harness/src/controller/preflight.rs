@@ -16,7 +16,7 @@ use flakeline_scenarios::template;
 use crate::clients::process::find_program;
 use crate::clients::stacks;
 use crate::exit::{Located, bad_input, log};
-use crate::sys;
+use crate::machine;
 
 pub fn directory(scenario: &Scenario, source: &Source) -> Result<PathBuf> {
     let beside = source
@@ -152,7 +152,7 @@ pub fn warn(scenario: &Scenario, source: &Source, repeat: Option<u64>) {
 }
 
 pub fn check_descriptors(scenario: &Scenario, mode: Mode) -> Result<()> {
-    let limit = sys::raise_descriptor_limit();
+    let limit = machine::raise_descriptor_limit();
     for plan in scenario.variants.iter().map(|variant| &variant.plan) {
         let listeners = if mode == Mode::Portable { plan.hosts().count() as u64 } else { 0 };
         let (in_flight, pooled) = (plan.load.concurrency, plan.targets().len() as u64 * plan.load.per_host);

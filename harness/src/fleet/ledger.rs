@@ -82,7 +82,9 @@ impl Ledger {
         }
         host.tell(Step::Executed);
         let mut book = self.books[host.index()].lock();
-        if self.setting.plan.load.per_host == 1 && book.commands.len() < MOST_COMMANDS {
+        // Without a number, work can be told apart only where one operation runs at a time.
+        let is_attributable = self.setting.plan.load.per_host == 1 && !host.spec().is_backend;
+        if is_attributable && book.commands.len() < MOST_COMMANDS {
             let times = book.commands.entry(digest(command)).or_default();
             *times += 1;
             if *times == 2 {

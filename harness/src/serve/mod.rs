@@ -135,7 +135,7 @@ async fn answer(
     let mut response = Response::new(Full::from(reply.body));
     *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let headers = response.headers_mut();
-    headers.insert("x-toxiproxy-request-id", crate::sys::random_number().into());
+    headers.insert("x-toxiproxy-request-id", crate::machine::random_number().into());
     headers.extend(
         (reply.status != 204)
             .then(|| (header::CONTENT_TYPE, header::HeaderValue::from_static(reply.content_type))),

@@ -176,7 +176,7 @@ impl Api {
             let _ = writeln!(
                 text,
                 "# TYPE process_resident_memory_bytes gauge\nprocess_resident_memory_bytes {}",
-                crate::sys::memory("VmRSS")
+                crate::machine::memory("VmRSS")
             );
         }
         text

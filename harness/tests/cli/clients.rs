@@ -10,7 +10,7 @@ crate::tests! {
     placeholders_reach_the_client_as_plain_words: [SANDBOX],
     each_way_to_end_has_its_class: [],
     a_hung_client_is_killed_with_its_descendants: [SANDBOX],
-    output_is_kept_up_to_a_limit: [],
+    output_is_kept_up_to_a_limit: [PYTHON],
     a_daemon_that_holds_the_pipes_does_not_hold_up_the_operation: [],
     a_host_stays_with_one_worker: [PYTHON],
     a_misbehaving_worker_is_restarted_and_cannot_corrupt_the_counts: [PYTHON],
@@ -82,6 +82,12 @@ fn output_is_kept_up_to_a_limit() {
     let error = ran.events("operation")[0]["error"].as_str().unwrap().to_owned();
     assert!(error.starts_with("first") && error.ends_with("Connection refused") && error.len() < 3000);
     assert!(ran.count("usage/harness_peak_bytes") < 100 << 20 && ran.count("classes/refused") == 1);
+
+    let flood =
+        "op or [(sys.stderr.write('x' * 10**6), print('{\"ready\": true}\\n' * 100)) for _ in range(300)]";
+    let (_, ran) = worker(flood, "timeout = '200s'", "operations = 1");
+    assert!(ran.count("usage/harness_peak_bytes") < 100 << 20 && ran.history.len() < 10_000, "{ran}");
+    assert_eq!([ran.count("operations"), ran.count("failures")], [1, 0]);
 }
 
 fn a_daemon_that_holds_the_pipes_does_not_hold_up_the_operation() {

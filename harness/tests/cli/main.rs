@@ -16,6 +16,8 @@ mod reports;
 mod reproducing;
 mod serve;
 mod servers;
+mod shipping;
+mod shortages;
 mod ssh;
 mod streams;
 mod studies;
@@ -41,6 +43,8 @@ fn main() {
         reproducing::trials(),
         serve::trials(),
         servers::trials(),
+        shipping::trials(),
+        shortages::trials(),
         studies::trials(),
         templates::trials(),
         ssh::trials(),

@@ -23,11 +23,14 @@ pub enum Event<'a> {
     Start(Start),
     #[serde(borrow)]
     Operation(Operation<'a>),
-    /// The run stopped with this operation in flight, so it counts neither way.
+    /// The run stopped with this operation in flight, or the machine made it fail, so it counts neither way.
     Abandoned {
         op: u64,
         host: Cow<'a, str>,
         bypassed: bool,
+        /// It ran out of time while the harness stood still.
+        #[serde(default, skip_serializing_if = "is_default")]
+        starved: bool,
     },
     /// A rule took effect.
     Fault {
@@ -237,42 +240,27 @@ pub struct Operation<'a> {
 }
 
 impl Operation<'_> {
-    pub fn to_owned(&self) -> Operation<'static> {
-        let Self { variant, host, class, causes, error, warning, task, draws, story, .. } = self.clone();
-        let Self {
-            op,
-            ok,
-            start_ms,
-            duration_ms,
-            connections,
-            lookups,
-            executed,
-            bypassed,
-            reused,
-            weight,
-            ..
-        } = *self;
-        let (variant, host) = (variant.into_owned().into(), host.into_owned().into());
+    pub fn into_owned(self) -> Operation<'static> {
         Operation {
-            variant,
-            op,
-            host,
-            ok,
-            class,
-            causes,
-            error,
-            warning,
-            task,
-            start_ms,
-            duration_ms,
-            connections,
-            lookups,
-            executed,
-            bypassed,
-            reused,
-            weight,
-            draws,
-            story,
+            variant: self.variant.into_owned().into(),
+            host: self.host.into_owned().into(),
+            op: self.op,
+            ok: self.ok,
+            class: self.class,
+            causes: self.causes,
+            error: self.error,
+            warning: self.warning,
+            task: self.task,
+            start_ms: self.start_ms,
+            duration_ms: self.duration_ms,
+            connections: self.connections,
+            lookups: self.lookups,
+            executed: self.executed,
+            bypassed: self.bypassed,
+            reused: self.reused,
+            weight: self.weight,
+            draws: self.draws,
+            story: self.story,
         }
     }
 }

@@ -11,6 +11,8 @@ use crate::text::{count, counted, duration, percent, significant, some_of};
 const FEW_AFFECTED: u64 = 5;
 const FEW_RUNS: u64 = 30;
 const NOTABLE_LAG_MS: f64 = 250.0;
+/// Leaving out more operations than this could hide failures that are the client's.
+const STARVED_SHARE: f64 = 0.01;
 
 /// What is missing from the variant's history, if anything is.
 pub(super) fn gap(variant: &VariantTally, tally: &Tally) -> Option<String> {
@@ -78,6 +80,9 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         )];
     }
     let mut doubts = Vec::new();
+    if counts.starved as f64 > STARVED_SHARE * counts.operations as f64 {
+        doubts.push("The harness stood still during more than 1% of the operations. Run it on a quieter machine, or with less load.".to_owned());
+    }
     let successes = counts.operations - counts.classes.total;
     if counts.bypassed_successes * 2 > successes {
         let (bypassed, successes) = (count(counts.bypassed_successes), count(successes));
@@ -174,6 +179,10 @@ pub(super) fn notes(variant: &VariantTally, rate: &Rate, stopped_early: bool) ->
     if counts.usage.worst_lag_ms > NOTABLE_LAG_MS {
         let lag = duration(counts.usage.worst_lag_ms);
         notes.push(format!("The harness's event loop was starved for up to {lag}, which adds to latencies and can cause time-outs."));
+    }
+    if counts.starved > 0 {
+        let starved = counted(counts.starved, "operation");
+        notes.push(format!("Left out: {starved} that ran out of time while the harness stood still."));
     }
     if counts.operations > 0 {
         notes.extend(clustering_notes(variant, rate));

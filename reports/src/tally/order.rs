@@ -12,8 +12,14 @@ pub(super) struct InOrder {
     /// One for each rate limit, with its class.
     pub tests: Vec<(Option<String>, Sequential)>,
     next: u64,
-    /// The class of each failure that is ahead of its turn, and nothing for a success.
-    waiting: BTreeMap<u64, Option<String>>,
+    /// The operations that are ahead of their turn.
+    waiting: BTreeMap<u64, Trial>,
+}
+
+enum Trial {
+    Success,
+    Failure(String),
+    LeftOut,
 }
 
 impl InOrder {
@@ -33,13 +39,26 @@ impl InOrder {
     }
 
     pub fn add_operation(&mut self, op: u64, class: Option<&str>) {
+        self.queue(op, || class.map_or(Trial::Success, |class| Trial::Failure(class.to_owned())));
+    }
+
+    /// For an operation that counts neither way, so that the later ones do not wait for it.
+    pub fn skip(&mut self, op: u64) {
+        self.queue(op, || Trial::LeftOut);
+    }
+
+    fn queue(&mut self, op: u64, trial: impl FnOnce() -> Trial) {
         if self.tests.iter().all(|(_, test)| test.verdict.is_some()) {
             return;
         }
-        self.waiting.insert(op, class.map(str::to_owned));
-        while let Some(class) = self.waiting.remove(&self.next) {
+        self.waiting.insert(op, trial());
+        while let Some(trial) = self.waiting.remove(&self.next) {
             self.next += 1;
-            self.add_trial(|wanted| class.is_some() && (wanted.is_none() || wanted == class.as_deref()));
+            match trial {
+                Trial::Success => self.add_trial(|_| false),
+                Trial::Failure(class) => self.add_trial(|wanted| wanted.is_none_or(|wanted| wanted == class)),
+                Trial::LeftOut => {}
+            }
         }
     }
 

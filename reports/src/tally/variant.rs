@@ -69,6 +69,8 @@ pub struct Counts {
     pub weighted: Weighted,
     /// Hosts that had seen no traffic when their operation was cut short.
     pub abandoned_hosts: Counter,
+    /// Operations that were left out because they ran out of time while the harness stood still.
+    pub starved: u64,
     pub connections: u64,
     pub lookups: u64,
     pub warnings: Counter,
@@ -115,6 +117,12 @@ impl VariantTally {
             }
             Event::Duplicate { host, work, .. } => self.counts.duplicates.add(&format!("{work} on {host}")),
             Event::Orphan { host, what } => self.counts.orphans.add(&format!("{what} on {host}")),
+            Event::Abandoned { op, starved: true, .. } => {
+                self.counts.starved += 1;
+                if self.header.gate.unit == Unit::Operation {
+                    self.in_order.skip(*op);
+                }
+            }
             Event::Abandoned { host, bypassed: true, .. } => self.counts.abandoned_hosts.add(host),
             Event::Abandoned { .. } => {}
             Event::Tally { opportunities } => {

@@ -55,10 +55,15 @@ const KINDS: &[(&str, (&[&str], Reader))] = &[
     ("wsman_fault", (&["code", "message", "at"], wsman_fault)),
 ];
 
+pub(crate) fn kinds() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
+    KINDS.iter().map(|&(kind, (keys, _))| (kind, keys))
+}
+
 pub(super) fn read(node: &Node, groups: &[Group]) -> Result<Vec<(Rule, Origin)>> {
     let nodes = read::list(Ok)(node)?;
     if let Some(excess) = nodes.get(MOST_RULES) {
-        return Err(excess.origin.problem(format!("a scenario has at most {MOST_RULES} faults")));
+        let problem = excess.origin.problem(format!("a scenario has at most {MOST_RULES} faults"));
+        return Err(problem.help("let one rule cover many hosts, with a glob or a list in `hosts`"));
     }
     let rules: Vec<_> = nodes.iter().map(|node| read_rule(node, groups)).collect::<Result<_>>()?;
     for (position, (rule, origin)) in rules.iter().enumerate() {

@@ -19,6 +19,7 @@ use flakeline_reports::gate::Gate;
 
 use self::client::Client;
 pub(crate) use self::client::KINDS as CLIENT_KINDS;
+pub(crate) use self::faults::kinds as fault_kinds;
 pub(crate) use self::hosts::SERVERS as SERVER_KINDS;
 use self::hosts::{Group, Server};
 use self::load::Load;

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use bytes::Bytes;
 use flakeline_reports::history::Event;
 use flakeline_scenarios::plan::hosts::Server;
@@ -21,8 +21,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::connect::Connector;
-use super::exec::hung;
-use super::{Outcome, Surroundings, Target, is_exhaustion};
+use super::{Outcome, Surroundings, Target};
 use crate::fleet::content::Content;
 
 pub struct BuiltIn {
@@ -73,35 +72,18 @@ impl BuiltIn {
         })
     }
 
-    pub(super) async fn perform(&self, target: Target, deadline: Instant) -> Result<Outcome> {
+    pub(super) async fn perform(&self, target: Target, deadline: Instant) -> Outcome {
         let message = match timeout_at(deadline, self.try_with_retries(target)).await {
-            Err(_) => return Ok(hung(&self.surroundings, "")),
-            Ok(Ok(())) => return Ok(Outcome::default()),
+            Err(_) => return self.surroundings.judge.hung(""),
+            Ok(Ok(())) => return Outcome::default(),
             Ok(Err(Failure::TimedOut)) => "the request timed out".to_owned(),
             Ok(Err(Failure::Status { code, .. })) => format!("HTTP {code}"),
             Ok(Err(Failure::WrongBody)) => "wrong response: the body is not what the host sent".to_owned(),
             Ok(Err(Failure::Transport(error))) => {
-                let message = chain(&*error).map(|cause| cause.to_string()).collect::<Vec<_>>().join(": ");
-                // A scenario that narrows the port range means its client to run out of ports.
-                let may_lack_ports = self
-                    .surroundings
-                    .setting
-                    .plan
-                    .network
-                    .sysctls
-                    .iter()
-                    .any(|sysctl| sysctl.path.ends_with("port_range"));
-                let is_ours = |cause: &std::io::Error| {
-                    is_exhaustion(cause)
-                        && !(may_lack_ports && cause.kind() == std::io::ErrorKind::AddrNotAvailable)
-                };
-                if chain(&*error).filter_map(|cause| cause.downcast_ref()).any(is_ours) {
-                    bail!("the built-in client ran out of descriptors, ports or memory: {message}");
-                }
-                message
+                chain(&*error).map(|cause| cause.to_string()).collect::<Vec<_>>().join(": ")
             }
         };
-        Ok(self.surroundings.failure(&message))
+        self.surroundings.judge.failure(&message)
     }
 
     async fn try_with_retries(&self, target: Target) -> Result<(), Failure> {

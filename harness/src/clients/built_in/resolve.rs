@@ -19,7 +19,11 @@ pub(super) async fn look_up(name: &str, server: SocketAddr) -> io::Result<IpAddr
     let mut query = Message::query();
     query.add_query(Query::query(Name::from_ascii(name).map_err(io::Error::other)?, RecordType::A));
     let query = query.to_vec().map_err(io::Error::other)?;
-    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    // For port 0, "in use" means that every port is.
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => io::Error::from_raw_os_error(libc::EADDRNOTAVAIL),
+        _ => error,
+    })?;
     socket.connect(server).await?;
     for _ in 0..ATTEMPTS {
         let Ok(response) = timeout(TIMEOUT, ask(&socket, server, &query)).await else { continue };

@@ -4,9 +4,9 @@ mod battery;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use flakeline_reports::card::{Card, Grade, Row};
-use flakeline_reports::history::{Event, Mode, Operation, millis};
+use flakeline_reports::history::{Mode, Operation, millis};
 use flakeline_reports::render::{self, study};
 use flakeline_reports::report::{VERSION, VariantReport};
 use flakeline_reports::text::printable;
@@ -22,7 +22,7 @@ use serde_json::json;
 
 use self::battery::{Habits, Kind, Trial};
 use super::exec::{ServerArgs, set_flag};
-use super::open::assignment;
+use super::values::assignment;
 use crate::controller::mode::ModeChoice;
 use crate::controller::out::{OutDir, quoted};
 use crate::controller::{Interrupt, Run};
@@ -127,19 +127,8 @@ fn read_baseline(path: &Path) -> Result<Card> {
 }
 
 async fn perform(run: &Run, interrupt: &Interrupt) -> Result<(VariantReport, Vec<Operation<'static>>)> {
-    let mut operations = Vec::new();
-    let collect = |event: &Event<'_>| {
-        operations.extend(if let Event::Operation(operation) = event {
-            Some(operation.to_owned())
-        } else {
-            None
-        })
-    };
-    let mut report = run.execute(None, interrupt, collect).await?.report;
-    match report.troubles.first() {
-        Some(trouble) => bail!("{trouble}"),
-        None => Ok((report.variants.remove(0), operations)),
-    }
+    let (mut report, operations) = run.collect(None, interrupt).await?;
+    Ok((report.variants.remove(0), operations))
 }
 
 pub async fn main(args: Args) -> Result<Exit> {

@@ -13,8 +13,8 @@ use flakeline_scenarios::units;
 use futures_util::future::join_all;
 
 use self::search::Search;
-use super::open::assignment;
 use super::study::{Study, StudyArgs};
+use super::values::assignment;
 use crate::exit::{Exit, bad_input, log};
 
 const STEPS: f64 = 500.0;

@@ -12,12 +12,12 @@ use flakeline_reports::stats::REPORT_TAIL;
 use flakeline_reports::stats::rate::clopper_pearson;
 use flakeline_reports::text::{counted, one_line, percent};
 use flakeline_scenarios::document::{Document, Overrides, Variant};
-use flakeline_scenarios::{tree, units};
+use flakeline_scenarios::tree;
 use serde_json::Value;
 
 use self::case::Case;
-use super::replay::perform;
 use super::saved::{Pick, Saved, as_file, rerun};
+use super::values::duration;
 use crate::controller::out::{check_new, create_new, quoted};
 use crate::controller::{Interrupt, Run};
 use crate::exit::{Exit, bad_input, log, say};
@@ -45,10 +45,6 @@ pub struct Args {
     /// No trial starts after this long; the best result so far is kept
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
     budget: Duration,
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    units::duration(text).map_err(|(problem, help)| format!("{problem}; {help}"))
 }
 
 struct Shrinker<'a> {
@@ -142,7 +138,7 @@ impl Shrinker<'_> {
     async fn first_case(&mut self, saved: &Saved, run: &Run) -> Result<Option<Case>> {
         for attempt in 0..MOST_TRIES {
             let focused = saved.focused(run.clone(), attempt % 2 == 1);
-            let mut operations = perform(&focused, None, &self.interrupt).await?;
+            let (_, mut operations) = focused.collect(None, &self.interrupt).await?;
             operations.retain(|operation| operation.op <= self.failure.op);
             let case = Case::of(
                 &operations,
@@ -213,7 +209,7 @@ impl Shrinker<'_> {
     async fn trial(&self, case: &Case) -> Result<bool> {
         let scenario = Document::from_json(&case.scenario(&self.original, &self.failure.host))
             .resolve(&Overrides::default())?;
-        let operations = perform(&Run { scenario, ..self.run.clone() }, None, &self.interrupt).await?;
+        let (_, operations) = Run { scenario, ..self.run.clone() }.collect(None, &self.interrupt).await?;
         Ok(operations
             .iter()
             .any(|operation| operation.op + 1 == case.rounds.len() as u64 && self.is_same(operation)))

@@ -4,7 +4,6 @@
 use std::fmt::Write;
 
 use super::soap::{Fault, decode, escape, parse_xml};
-use crate::fleet::work::Work;
 
 const FRAGMENT_HEADER: usize = 21;
 const MESSAGE_HEADER: usize = 40;
@@ -151,28 +150,31 @@ impl Sender {
         ]
     }
 
-    pub fn pipeline_ended(&mut self, address: &Address, work: &Work) -> Vec<Vec<u8>> {
+    pub fn pipeline_ended(
+        &mut self,
+        address: &Address,
+        stdout: &str,
+        stderr: &str,
+        exit: u32,
+    ) -> Vec<Vec<u8>> {
         let mut messages: Vec<_> =
-            work.stdout.lines().map(|line| (PIPELINE_OUTPUT, format!("<S>{}</S>", string(line)))).collect();
-        if !work.stderr.is_empty() {
+            stdout.lines().map(|line| (PIPELINE_OUTPUT, format!("<S>{}</S>", string(line)))).collect();
+        if !stderr.is_empty() {
             let fields = r#"<S N="FullyQualifiedErrorId">NativeCommandError</S><I32 N="ErrorCategory_Category">0</I32><B N="SerializeExtendedInfo">false</B>"#;
             messages.push((
                 ERROR_RECORD,
-                format!(
-                    r#"<Obj RefId="0"><ToString>{}</ToString><MS>{fields}</MS></Obj>"#,
-                    string(&work.stderr)
-                ),
+                format!(r#"<Obj RefId="0"><ToString>{}</ToString><MS>{fields}</MS></Obj>"#, string(stderr)),
             ));
         }
-        if work.exit != 0 {
+        if exit != 0 {
             // Method 6 of the client's host is SetShouldExit.
             let call = format!(
                 r#"<I64 N="ci">-100</I64><Obj N="mi" RefId="1"><I32>6</I32></Obj><Obj N="mp" RefId="2"><LST><I32>{}</I32></LST></Obj>"#,
-                work.exit
+                exit
             );
             messages.push((PIPELINE_HOST_CALL, object(&call)));
         }
-        let state = if work.exit == 0 { 4 } else { 5 };
+        let state = if exit == 0 { 4 } else { 5 };
         messages.push((PIPELINE_STATE, object(&format!(r#"<I32 N="PipelineState">{state}</I32>"#))));
         messages.iter().map(|(kind, body)| self.fragment(*kind, address, body)).collect()
     }

@@ -269,7 +269,8 @@ impl Visit<'_> {
             (None, _) => Err(None),
             (Some(work), _) if work.is_running() => Err(work.ends),
             (Some(work), Some(sender)) => {
-                Ok(soap::received(stdout(sender.pipeline_ended(&command.address, work)), Some((id, 0))))
+                let messages = sender.pipeline_ended(&command.address, &work.stdout, &work.stderr, work.exit);
+                Ok(soap::received(stdout(messages), Some((id, 0))))
             }
             (Some(work), None) => {
                 let streams =

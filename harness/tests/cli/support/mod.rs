@@ -79,6 +79,12 @@ impl Folder {
         self.start(line).finish()
     }
 
+    pub fn wait_for_operations(&self, out: &str) {
+        wait_until("operations are recorded", || {
+            self.read(&format!("{out}/history.jsonl")).contains(r#""event":"operation""#)
+        });
+    }
+
     /// Runs a scenario with seed 1 and saves the run, unless `flags` say otherwise.
     pub fn run(&self, scenario: &str, flags: &str) -> Ran {
         let number = self.commands.load(Relaxed);
@@ -134,6 +140,15 @@ pub struct Running {
 impl Running {
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// The process that runs the fleet and the load, below the keeper and the reaper.
+    pub fn stage(&self) -> Pid {
+        let first_child = |parent: i32| {
+            let children = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap();
+            children.split(' ').next().unwrap().parse().unwrap()
+        };
+        Pid::from_raw((0..3).fold(self.child.id() as i32, |parent, _| first_child(parent))).unwrap()
     }
 
     /// Its standard error so far.

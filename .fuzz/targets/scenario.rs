@@ -1,0 +1,20 @@
+//! A scenario gets a message, or resolves to variants that a cell can read again.
+#![no_main]
+
+use flakeline_scenarios::diagnostic::Severity;
+use flakeline_scenarios::document::{Document, Overrides};
+use flakeline_scenarios::source::Source;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let source = Source { name: "fuzz.toml".to_owned(), text: text.to_owned(), directory: None };
+    match Document::parse(&source).and_then(|document| document.resolve(&Overrides::default())) {
+        Err(problem) => assert!(problem.render(&source, Severity::Error).contains("fuzz.toml")),
+        Ok(scenario) => {
+            for variant in scenario.variants {
+                let mut again =
+                    Document::from_json(&variant.resolved).resolve(&Overrides::default()).unwrap();
+                assert_eq!(again.variants.remove(0).plan.rules, variant.plan.rules);
+            }
+        }
+    }
+});

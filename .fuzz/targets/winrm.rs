@@ -1,0 +1,29 @@
+//! Any bytes, as an envelope or as PSRP fragments, get a well-formed reply.
+#![no_main]
+#![allow(dead_code)]
+
+// The harness is a binary, so its parsers are compiled in.
+#[path = "../../harness/src/fleet/winrm/psrp.rs"]
+mod psrp;
+#[path = "../../harness/src/fleet/winrm/soap.rs"]
+mod soap;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut assembler = psrp::Assembler::default();
+    let reply = match soap::Envelope::parse(bytes) {
+        Ok(envelope) => soap::reply(&envelope.message_id, &soap::created(&envelope.shell_id)),
+        Err(fault) => soap::reply("", &fault.to_xml()),
+    };
+    roxmltree::Document::parse(&reply).unwrap();
+
+    // Also as the body of a whole message of each kind that is read, which mutation would seldom frame.
+    let framed = [0x21006, 0x41002].map(|kind: u32| {
+        let length = (40 + bytes.len() as u32).to_be_bytes();
+        [&[0; 16][..], &[3], &length, &[0; 4], &kind.to_le_bytes(), &[0; 32], bytes].concat()
+    });
+    for fragments in [bytes, bytes, &framed[0], &framed[1]] {
+        if let Err(fault) = assembler.feed(fragments) {
+            roxmltree::Document::parse(&soap::reply("", &fault.to_xml())).unwrap();
+        }
+    }
+});

@@ -1,0 +1,88 @@
+//! How an operation ended, going by what its client said and did.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use flakeline_reports::text::one_line;
+use flakeline_scenarios::plan::client::Client;
+
+use super::capture::shortened;
+use super::classify::classify;
+use super::lines::Line;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// Unset for a success.
+    pub class: Option<String>,
+    /// The client's words, for a failure or a warning.
+    pub message: Option<String>,
+    pub warning: Option<String>,
+    pub task: Option<String>,
+    /// How often the client knows that a real server ran it.
+    pub executed: u32,
+}
+
+impl Outcome {
+    pub fn failed(class: &str, message: impl AsRef<str>) -> Self {
+        Self { class: Some(class.to_owned()), message: Some(shortened(message.as_ref())), ..Self::default() }
+    }
+
+    fn warned(class: &str, message: &str) -> Self {
+        Self { warning: Some(class.to_owned()), message: Some(shortened(message)), ..Self::default() }
+    }
+}
+
+/// Applies a client's own classes and warnings, and then the built-in ones.
+pub(super) struct Judge(pub &'static Client);
+
+impl Judge {
+    pub fn failure(&self, message: &str) -> Outcome {
+        Outcome::failed(classify(message, &self.0.classes), message)
+    }
+
+    pub fn hung(&self, said: &str) -> Outcome {
+        let timeout = humantime::format_duration(self.0.timeout);
+        Outcome::failed("hung", format!("{said}\nkilled after {timeout} with no result"))
+    }
+
+    /// `said` is what the client printed besides its result.
+    fn success(&self, said: &str) -> Outcome {
+        self.warning_in(said).map(|class| Outcome::warned(class, said)).unwrap_or_default()
+    }
+
+    fn warning_in(&self, said: &str) -> Option<&str> {
+        self.0.warnings.iter().find(|(_, pattern)| pattern.is_match(said)).map(|(class, _)| class.as_str())
+    }
+
+    /// `status` is unset for a process that was killed at its time-out.
+    pub fn exit(&self, status: Option<ExitStatus>, output: &str, errors: &str) -> Outcome {
+        let said = if errors.is_empty() { output } else { errors };
+        let Some(status) = status else { return self.hung(said) };
+        let classes = &self.0.classes;
+        if status.success() {
+            self.success(errors)
+        } else if status.signal().is_some() {
+            let message = format!("{said}\nended by {status}");
+            let own = classes.iter().find(|(_, pattern)| pattern.is_match(&message));
+            Outcome::failed(own.map_or("crashed", |(class, _)| class), &message)
+        } else if said.is_empty() {
+            self.failure(&format!("no message; {status}"))
+        } else {
+            let telling = [said, output].into_iter().find(|text| classify(text, classes) != "other");
+            self.failure(telling.unwrap_or(said))
+        }
+    }
+
+    pub fn line(&self, line: &Line) -> Outcome {
+        let error = line.error.as_deref().unwrap_or("the client gave no reason");
+        let outcome = match (line.ok, &line.class, &line.warning) {
+            (Some(true), _, None) => {
+                line.output.as_deref().map(|said| self.success(said)).unwrap_or_default()
+            }
+            (Some(true), _, Some(said)) => Outcome::warned(self.warning_in(said).unwrap_or("other"), said),
+            (_, Some(class), _) if !class.trim().is_empty() => Outcome::failed(&one_line(class, 60), error),
+            _ => self.failure(error),
+        };
+        Outcome { executed: line.executed.unwrap_or(0), ..outcome }
+    }
+}
