@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, lookup_host};
 use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -86,7 +86,13 @@ impl Drop for Forwarder {
 }
 
 async fn dial(upstream: Arc<str>) -> io::Result<Peer> {
-    let stream = TcpStream::connect(&*upstream).await?;
-    stream.set_nodelay(true)?;
-    Ok(Peer::Tcp(stream))
+    let mut dialled = Err(io::ErrorKind::NotFound.into());
+    for address in lookup_host(&*upstream).await? {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+        dialled = async { Peer::connect(socket?, address).await }.await;
+        if dialled.is_ok() {
+            break;
+        }
+    }
+    dialled
 }

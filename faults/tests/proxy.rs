@@ -70,3 +70,25 @@ async fn new_rules_reach_open_connections_and_a_drop_closes_everything() {
     assert_eq!(connect(address).await.err(), Some(ErrorKind::ConnectionRefused));
     assert!(open.read_u8().await.is_err());
 }
+
+/// The relay sends such an answer in one packet with the FIN.
+#[tokio::test]
+async fn an_answer_that_ends_the_connection_arrives_whole() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let proxy = Proxy::start(listener.local_addr().unwrap(), 1, []).unwrap();
+    for (length, resets) in [(1, false), (3000, false), (200_000, false), (3, true)] {
+        let mut client = connect(proxy.address()).await.unwrap();
+        // The server speaks first, so nothing but the relay can complete its handshake.
+        let (mut server, _) = listener.accept().await.unwrap();
+        let answer = vec![7; length];
+        let serve = async {
+            server.write_all(&answer).await.unwrap();
+            resets.then(|| server.set_zero_linger().unwrap());
+            drop(server);
+        };
+        let mut received = Vec::new();
+        let ((), ended) = tokio::join!(serve, client.read_to_end(&mut received));
+        assert_eq!(ended.err().map(|error| error.kind()), resets.then_some(ErrorKind::ConnectionReset));
+        assert_eq!(received, answer);
+    }
+}

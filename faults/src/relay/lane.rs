@@ -89,6 +89,11 @@ impl Lane {
             && self.valves.is_none()
     }
 
+    /// When the next bytes have crossed the wire.
+    pub fn arrives_at(&self) -> Option<Instant> {
+        self.queue.front().map(|&(due, _)| due)
+    }
+
     pub fn transit(&mut self) -> Duration {
         self.pace.as_mut().map_or(Duration::ZERO, |pace| pace.transit())
     }
@@ -121,11 +126,12 @@ impl Lane {
         }
     }
 
-    pub fn push(&mut self, cx: &mut Context<'_>, mut bytes: &[u8], to: &mut Peer) {
+    pub fn push(&mut self, cx: &mut Context<'_>, mut bytes: &[u8], fin_follows: bool, to: &mut Peer) {
         self.received += bytes.len() as u64;
         // An error shows itself again when the queue is sent.
         if self.is_clear()
-            && let Poll::Ready(Ok(written)) = to.poll_write(cx, bytes)
+            && let Poll::Ready(Ok(written)) =
+                if fin_follows { to.poll_write_last(cx, bytes) } else { to.poll_write(cx, bytes) }
         {
             self.sent += written as u64;
             bytes = &bytes[written..];

@@ -9,6 +9,7 @@
 //! One task drives both lanes and one timer. Small messages pass through a buffer that the thread owns, so an
 //! idle connection holds none.
 
+mod alarm;
 mod draws;
 mod ending;
 mod idle;
@@ -100,6 +101,7 @@ where
         turns: Turns::default(),
         idle: None,
         stalled_by: None,
+        is_new: true,
         server_owes: false,
         lost_peer: false,
         watch_at: None,
@@ -146,6 +148,7 @@ struct Relay {
     turns: Turns,
     idle: Option<Box<Idle>>,
     stalled_by: Option<Lingering>,
+    is_new: bool,
     /// The last bytes that the server's side saw were the client's.
     server_owes: bool,
     /// A write failed, so the other peer is due a reset once it has what was already sent to it.
@@ -170,12 +173,19 @@ impl Relay {
         loop {
             let due = match self.advance(cx, server) {
                 Err(ending) => return Poll::Ready(ending),
-                Ok(Wake(None)) => return Poll::Pending,
+                Ok(Wake(None)) => {
+                    self.timer = None;
+                    return Poll::Pending;
+                }
                 Ok(Wake(Some(due))) => due,
             };
+            let is_new = self.timer.as_ref().is_none_or(|timer| timer.deadline() != due);
             let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(due)));
-            if timer.deadline() != due {
+            if is_new {
                 timer.as_mut().reset(due);
+            }
+            if is_new && self.lanes.iter().any(|lane| lane.arrives_at() == Some(due)) {
+                alarm::set(due, cx.waker());
             }
             std::task::ready!(timer.as_mut().poll(cx));
         }
@@ -200,6 +210,10 @@ impl Relay {
         self.expire_at_server()?;
         let mut wake = Wake::default();
         let is_blocked = [self.drive(cx, UP, server, &mut wake)?, self.drive(cx, DOWN, server, &mut wake)?];
+        // With no request to carry it, the server would wait for the end of the handshake.
+        if std::mem::take(&mut self.is_new) && self.lanes[UP].sent == 0 {
+            server.acknowledge();
+        }
         if self.lanes.iter().all(|lane| lane.is_done) {
             return Err(if self.lost_peer { Ending::Reset(None) } else { Ending::Orderly });
         }
@@ -304,6 +318,12 @@ impl Relay {
         self.host.tell(if side == UP { Step::Sent(length as u64) } else { Step::Answered(length as u64) });
         self.on_bytes(side)?;
         let is_bulk = length == BUFFER_SIZE && self.may_splice(server);
+        let from = if side == UP { &self.client } else { &*server };
+        let fin_follows = length < BUFFER_SIZE && !self.lost_peer && from.has_half_closed();
+        // Under Nagle's algorithm the server holds its next small write until this one is acknowledged.
+        if side == DOWN && self.lanes[DOWN].received == 0 && !fin_follows {
+            server.acknowledge();
+        }
         let lane = &mut self.lanes[side];
         let sent_before = lane.sent;
         if let Some(delay) = lane.valves.as_ref().and_then(|valves| valves.reset_after) {
@@ -313,7 +333,7 @@ impl Relay {
         if is_last {
             lane.push_end(End::Close);
         }
-        lane.push(cx, &buffer[..admitted], if side == UP { server } else { &mut self.client });
+        lane.push(cx, &buffer[..admitted], fin_follows, if side == UP { server } else { &mut self.client });
         if is_bulk && lane.is_clear() {
             lane.pipe = Pipe::borrow();
         }

@@ -1,11 +1,16 @@
 //! One end of a relayed connection.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
-use tokio::net::TcpStream;
+use futures_util::FutureExt;
+use rustix::io::Errno;
+use rustix::net::{SendFlags, send};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, Interest, ReadBuf};
+use tokio::net::{TcpSocket, TcpStream};
 
 pub enum Peer {
     Tcp(TcpStream),
@@ -14,6 +19,14 @@ pub enum Peer {
 }
 
 impl Peer {
+    /// Connects to a server. Its ACKs, from the handshake's on, wait for a packet to ride on, which saves up to three
+    /// of a short connection's nine. The relay ends that wait as soon as it could delay anything.
+    pub async fn connect(socket: TcpSocket, server: SocketAddr) -> io::Result<Self> {
+        socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_quickack(false)?;
+        socket.connect(server).await.map(Self::Tcp)
+    }
+
     pub(super) fn tcp(&self) -> Option<&TcpStream> {
         match self {
             Self::Tcp(stream) => Some(stream),
@@ -35,6 +48,27 @@ impl Peer {
             Self::Tcp(stream) => Pin::new(stream).poll_write(cx, bytes),
             Self::Memory(stream) => Pin::new(stream).poll_write(cx, bytes),
         }
+    }
+
+    /// Holds the bytes back for the FIN that must follow at once, so that one packet carries both.
+    pub(super) fn poll_write_last(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+        match self.tcp().map(|stream| send(stream, bytes, flags)) {
+            Some(Err(Errno::AGAIN)) | None => self.poll_write(cx, bytes),
+            Some(sent) => Poll::Ready(Ok(sent?)),
+        }
+    }
+
+    /// Whether the runtime has already seen a FIN, and no reset. It makes no system call.
+    pub(super) fn has_half_closed(&self) -> bool {
+        let seen =
+            |stream: &TcpStream| stream.ready(Interest::READABLE | Interest::WRITABLE).now_or_never()?.ok();
+        self.tcp().and_then(seen).is_some_and(|seen| seen.is_read_closed() && !seen.is_write_closed())
+    }
+
+    /// Sends any ACK that is waiting, and stops delaying them.
+    pub(super) fn acknowledge(&self) {
+        let _ = self.tcp().map(|stream| stream.set_quickack(true));
     }
 
     /// Sends FIN.

@@ -11,7 +11,7 @@ use flakeline_faults::relay::Peer;
 use flakeline_scenarios::plan::hosts::{Process, Ready, Server};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -44,13 +44,13 @@ pub(super) fn addresses(setting: &Setting) -> Result<Vec<Option<SocketAddr>>> {
 
 pub(super) async fn dial(fleet: &Fleet, group: usize) -> io::Result<Peer> {
     let address = fleet.backends[group].ok_or(io::ErrorKind::NotFound)?;
-    let stream =
+    let socket =
         match fleet.setting.broker.as_ref().filter(|_| fleet.setting.job.outside.contains_key(&group)) {
-            Some(broker) => broker.socket_for(address)?.connect(address).await?,
-            None => TcpStream::connect(address).await?,
+            Some(broker) => broker.socket_for(address)?,
+            None if address.is_ipv4() => TcpSocket::new_v4()?,
+            None => TcpSocket::new_v6()?,
         };
-    stream.set_nodelay(true)?;
-    Ok(Peer::Tcp(stream))
+    Peer::connect(socket, address).await
 }
 
 /// The `command` servers.
