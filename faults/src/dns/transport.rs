@@ -10,13 +10,14 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Server;
 use crate::engine::Event;
 use crate::listen;
+use crate::sys::overflow::Overflows;
 
 impl Server {
     pub async fn serve_udp(self: Arc<Self>, socket: UdpSocket) {
         // A full buffer would lose queries that no rule chose. The kernel caps the size without an error.
         let _ = socket2::SockRef::from(&socket).set_recv_buffer_size(8 << 20);
         let socket = Arc::new(socket);
-        let mut buffer = vec![0; 4096];
+        let (mut buffer, mut overflows) = (vec![0; 4096], Overflows::default());
         loop {
             let (length, client) = match socket.recv_from(&mut buffer).await {
                 Ok(received) => received,
@@ -25,6 +26,9 @@ impl Server {
                     return self.engine.report(Event::Trouble { what: &what });
                 }
             };
+            if overflows.have_grown(&socket) {
+                self.engine.report(Event::Overflow { of: "DNS queries" });
+            }
             let Some(response) = self.respond(&buffer[..length], client.port(), false) else { continue };
             // A failed send means that the client has gone.
             if response.delay.is_zero() {

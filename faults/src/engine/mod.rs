@@ -88,6 +88,10 @@ pub enum Event<'a> {
         host: &'a str,
         error: &'a std::io::Error,
     },
+    /// Packets came faster than they were read, so the kernel dropped some that no rule chose.
+    Overflow {
+        of: &'a str,
+    },
     /// The harness could not do its job, so the run's figures cannot be trusted.
     Trouble {
         what: &'a str,

@@ -22,6 +22,7 @@ use self::packet::Segment;
 use crate::engine::{Admission, Answer, Engine, Event, Host};
 use crate::fault::Family;
 use crate::sys::filter;
+use crate::sys::overflow::Overflows;
 pub use crate::sys::ready::watch;
 
 /// Linux ignores an ICMP error that arrives while `connect()` holds the socket's lock, so it is sent twice.
@@ -84,7 +85,7 @@ impl Gate {
     }
 
     pub async fn run(mut self) {
-        let mut buffer = vec![0; 1 << 16];
+        let (mut buffer, mut overflows) = (vec![0; 1 << 16], Overflows::default());
         loop {
             match self.tap.async_io(Interest::READABLE, |tap| (&**tap).read(&mut buffer)).await {
                 Ok(length) => self.handle(&buffer[..length]),
@@ -92,6 +93,9 @@ impl Gate {
                     let what = format!("the SYN gate cannot read packets: {error}");
                     return self.engine.report(Event::Trouble { what: &what });
                 }
+            }
+            if overflows.have_grown(&self.tap) {
+                self.engine.report(Event::Overflow { of: "SYNs" });
             }
         }
     }

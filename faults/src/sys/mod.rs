@@ -2,5 +2,6 @@
 
 pub mod diag;
 pub mod filter;
+pub mod overflow;
 pub mod ready;
 pub mod tcp;

@@ -87,9 +87,10 @@ impl Setting {
         self.job.mode == Mode::Sandbox
     }
 
-    /// Whether one of the harness's threads was stalled for most of the last `span`.
+    /// Whether, in the last `span`, the harness lost packets, or one of its threads was stalled for most of the time.
     pub fn was_starved(&self, span: Duration) -> bool {
-        [&self.fleet_pulse, &self.load_pulse].iter().any(|pulse| pulse.stalled_within(span) > span / 2)
+        self.recorder.lost_packets_within(span)
+            || [&self.fleet_pulse, &self.load_pulse].iter().any(|pulse| pulse.stalled_within(span) > span / 2)
     }
 }
 

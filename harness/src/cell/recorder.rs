@@ -1,7 +1,7 @@
 //! Sends the cell's events to the controller.
 
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flakeline_faults::engine;
 use flakeline_reports::history::{Event, StrayKind, millis};
@@ -22,6 +22,7 @@ struct State {
     is_open: bool,
     has_ended: bool,
     is_troubled: bool,
+    overflowed_at: Option<Instant>,
 }
 
 impl Recorder {
@@ -53,6 +54,10 @@ impl Recorder {
         self.0.lock().is_troubled
     }
 
+    pub fn lost_packets_within(&self, span: Duration) -> bool {
+        self.0.lock().overflowed_at.is_some_and(|then| then.elapsed() <= span)
+    }
+
     pub fn notice(&self, what: &str) {
         self.record(&Event::Notice { what: what.into() });
     }
@@ -82,6 +87,10 @@ impl Recorder {
             }
             engine::Event::ServerUnreachable { error, .. } => {
                 self.notice(&format!("A real server did not take a connection, so the client got a reset that no fault explains: {error}."));
+            }
+            engine::Event::Overflow { of } => {
+                self.0.lock().overflowed_at = Some(Instant::now());
+                self.notice(&format!("The kernel dropped {of} that came faster than the harness read them, which adds to latencies. Raise net.core.rmem_max, or use less concurrency."));
             }
             engine::Event::Trouble { what } => self.trouble(what),
         }

@@ -90,7 +90,7 @@ impl Surroundings {
         recorder.record(&Event::Operation(operation));
     }
 
-    /// Whether the operation ran out of time because the harness stood still.
+    /// Whether the operation ran out of time because the harness fell behind.
     fn was_starved(&self, operation: &Operation<'_>, duration: Duration) -> bool {
         let ran_out_of_time = match operation.class.as_deref() {
             Some("timeout" | "hung") => true,

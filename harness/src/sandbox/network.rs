@@ -58,6 +58,8 @@ pub async fn set_up_network(setting: &Setting) -> Result<()> {
     }
     connection.abort();
 
+    // One listener serves a whole fleet, and a full queue would drop SYNs that no rule chose.
+    let _ = fs::write("/proc/sys/net/core/somaxconn", "65535");
     for sysctl in &setting.plan.network.sysctls {
         let name = sysctl.path.replace('/', ".");
         let written = fs::write(Path::new("/proc/sys").join(&sysctl.path), &sysctl.value);

@@ -16,6 +16,7 @@ crate::tests! {
     a_clients_shortage_is_its_failure_only_if_the_scenario_says_so: [],
     memory_that_runs_out_gives_exit_4: [DOCKER],
     time_outs_of_a_starved_harness_are_left_out: [SANDBOX],
+    packets_that_the_kernel_drops_are_owned_up_to: [SANDBOX, PYTHON],
 }
 
 #[track_caller]
@@ -140,4 +141,23 @@ fn time_outs_of_a_starved_harness_are_left_out() {
     kill_process(stage, Signal::CONT).unwrap();
     let ran = running.finish().exits(3).says("event loop was starved").says("Left out: 4 operations");
     assert_eq!([ran.count("operations"), ran.count("failures")], [8, 0]);
+}
+
+fn packets_that_the_kernel_drops_are_owned_up_to() {
+    for (kind, port, packets) in [("SOCK_DGRAM", 53, "DNS queries"), ("SOCK_STREAM", 7, "SYNs")] {
+        // While the harness is stopped, more arrive than its largest buffer holds.
+        let flood = format!(
+            "import os, signal, socket\nos.kill(os.getppid(), signal.SIGSTOP)\nfor _ in range(40000):\n    \
+             with socket.socket(type=socket.{kind}) as sock:\n        sock.setblocking(False)\n        \
+             sock.connect_ex(('{{address}}' if {port} == 7 else '{resolver}', {port})) or sock.send(b'x')\n\
+             os.kill(os.getppid(), signal.SIGCONT)\nsocket.getaddrinfo('{{host}}', 7)",
+            resolver = flakeline_faults::address::RESOLVER
+        );
+        let scenario = format!(
+            "hosts.serve = 'echo'\nfaults.kind = 'blackhole'\nload.operations = 1\nresolver.timeout = '1s'\n\
+             client = {{ exec = {}, timeout = '200s' }}",
+            json!(["python3", "-c", flood])
+        );
+        Folder::new().run(&scenario, "").says(&format!("The kernel dropped {packets}"));
+    }
 }

@@ -28,7 +28,7 @@ pub enum Event<'a> {
         op: u64,
         host: Cow<'a, str>,
         bypassed: bool,
-        /// It ran out of time while the harness stood still.
+        /// It ran out of time while the harness fell behind.
         #[serde(default, skip_serializing_if = "is_default")]
         starved: bool,
     },

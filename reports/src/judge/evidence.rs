@@ -81,7 +81,7 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
     }
     let mut doubts = Vec::new();
     if counts.starved as f64 > STARVED_SHARE * counts.operations as f64 {
-        doubts.push("The harness stood still during more than 1% of the operations. Run it on a quieter machine, or with less load.".to_owned());
+        doubts.push("The harness fell behind during more than 1% of the operations. Run it on a quieter machine, or with less load.".to_owned());
     }
     let successes = counts.operations - counts.classes.total;
     if counts.bypassed_successes * 2 > successes {
@@ -182,7 +182,7 @@ pub(super) fn notes(variant: &VariantTally, rate: &Rate, stopped_early: bool) ->
     }
     if counts.starved > 0 {
         let starved = counted(counts.starved, "operation");
-        notes.push(format!("Left out: {starved} that ran out of time while the harness stood still."));
+        notes.push(format!("Left out: {starved} that ran out of time while the harness fell behind."));
     }
     if counts.operations > 0 {
         notes.extend(clustering_notes(variant, rate));

@@ -69,7 +69,7 @@ pub struct Counts {
     pub weighted: Weighted,
     /// Hosts that had seen no traffic when their operation was cut short.
     pub abandoned_hosts: Counter,
-    /// Operations that were left out because they ran out of time while the harness stood still.
+    /// Operations that were left out because they ran out of time while the harness fell behind.
     pub starved: u64,
     pub connections: u64,
     pub lookups: u64,
