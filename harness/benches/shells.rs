@@ -1,8 +1,8 @@
 //! What the simulated WinRM and SSH hosts cost beside their real clients. Needs the tools that `ci/setup` installs.
 
-mod support;
+use std::process::Command;
 
-use support::run;
+use serde_json::Value;
 
 const ANSIBLE: &str = "
     hosts = [{ count = 80, serve = 'winrm' }]
@@ -14,6 +14,20 @@ const SSH: &str = "
     hosts = [{ count = 500, serve = 'ssh' }]
     client = { stack = 'openssh', options = { control_persist = '1h', args = ['-o', 'KexAlgorithms=curve25519-sha256'] } }
     load = { operations = 1000, concurrency = 8 }";
+
+/// The report of the run's only variant.
+pub fn run(scenario: &str) -> Value {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("s.toml"), scenario).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_flakeline"));
+    let output =
+        command.args(["run", "s.toml", "--seed", "1", "--out", "out"]).current_dir(&folder).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let mut report: Value =
+        serde_json::from_slice(&std::fs::read(folder.path().join("out/report.json")).unwrap()).unwrap();
+    assert_eq!(report["variants"][0]["failures"], 0);
+    report["variants"][0].take()
+}
 
 fn main() {
     let report = run(ANSIBLE);

@@ -1,0 +1,162 @@
+"""Whole runs through the binary, in the sandbox and with the history on, timed from outside."""
+
+import json
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import rig
+from rig import NGINX_PORT, Settings
+
+# Rules with this probability are drawn at every opportunity and never fire.
+NEVER = 1e-15
+GATE = ["kind = 'refuse'"]
+MIXED = [
+    *GATE,
+    "kind = 'reset'",
+    "kind = 'close', at = 'response'",
+    "kind = 'dns'",
+    "kind = 'latency', delay = '1s'",
+    "kind = 'idle', after = '1h'",
+    "kind = 'status'",
+    "kind = 'stall'",
+]
+CURLS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    # The sum of the peaks of Flakeline's processes.
+    megabytes: float
+    report: Any
+
+    @property
+    def rate(self) -> float:
+        return float(self.report["operations"]) / self.seconds
+
+
+def descendants(pid: int) -> list[int]:
+    try:
+        children = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+    except OSError:
+        return []
+    return [pid, *(found for child in children for found in descendants(child))]
+
+
+def flakeline(command: str, *words: str, every: float = 0.2) -> Run:
+    """Looks at the processes' memory `every` so many seconds."""
+    shutil.rmtree("out", ignore_errors=True)
+    peaks: dict[int, int] = {}
+    start = time.monotonic()
+    line = ["flakeline", command, "--mode", "sandbox", "--seed", "1", "--out", "out", *words]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+        while time.monotonic() - start < 3600:
+            try:
+                said, _ = process.communicate(timeout=every)
+                break
+            except subprocess.TimeoutExpired:
+                for pid in descendants(process.pid):
+                    peaks[pid] = max(peaks.get(pid, 0), rig.memory(pid, "VmHWM"))
+        else:
+            process.kill()
+            raise SystemExit("the run took more than an hour")
+    seconds = time.monotonic() - start
+    report = (
+        json.loads(Path("out/report.json").read_text())["variants"][0] if process.returncode == 0 else None
+    )
+    if not report or report["failures"]:
+        raise SystemExit(f"a run with no fault had failures or trouble:\n{said}")
+    return Run(seconds, sum(peaks.values()) / 1e6, report)
+
+
+def built_in(
+    operations: int, *, pool: bool, rules: Sequence[str] = (), hosts: int = 200, every: float = 0.2
+) -> Run:
+    faults = (f"{{ name = 'rule-{n}', probability = {NEVER}, {keys} }}" for n, keys in enumerate(rules))
+    Path("run.toml").write_text(f"""
+        hosts = [{{ count = {hosts}, serve = 'http' }}]
+        client = {{ stack = 'hyper', options.pool = {json.dumps(pool)} }}
+        load = {{ operations = {operations}, concurrency = 64 }}
+        faults = [{", ".join(faults)}]
+    """)
+    return flakeline("run", "run.toml", every=every)
+
+
+def built_in_rates(settings: Settings) -> None:
+    def rate(operations: int, pool: bool, rules: Sequence[str]) -> float:
+        return built_in(operations * settings.seconds, pool=pool, rules=rules).rate
+
+    for work, operations, pool, rules in [
+        ("Kept alive", 100_000, True, []),
+        ("A look-up, the SYN gate and a new connection each", 15_000, False, GATE),
+    ]:
+        measures = {
+            "wrk": partial(rig.requests_per_second, NGINX_PORT, settings.seconds, keep_alive=pool),
+            work: partial(rate, operations, pool, rules),
+            "The same with 50 rules": partial(rate, operations, pool, (MIXED * 7)[:50]),
+        }
+        beside("wrk", rig.interleave(settings.rounds, measures))
+
+
+def curl_rates(settings: Settings) -> None:
+    count, curl = 300 * settings.seconds, ["curl", "-fsS", "--noproxy", "*"]
+
+    def xargs() -> float:
+        start = time.monotonic()
+        rig.output(["xargs", "-n1", f"-P{CURLS_AT_ONCE}", *curl], f"http://127.0.0.1:{NGINX_PORT}/\n" * count)
+        return count / (time.monotonic() - start)
+
+    def ours(url: str) -> float:
+        load = ["--hosts", "200", "--operations", str(count), "--concurrency", str(CURLS_AT_ONCE)]
+        return flakeline("exec", *load, "--", *curl, url).rate
+
+    measures = {
+        "`xargs -P`": partial(xargs),
+        "`exec` with curl, given `{address}` as xargs is": partial(ours, "http://{address}/"),
+        "The same, looking up `{host}`": partial(ours, "http://{host}/"),
+    }
+    beside("`xargs -P`", rig.interleave(settings.rounds, measures))
+
+
+def beside(peer: str, figures: dict[str, list[float]]) -> None:
+    theirs = figures.pop(peer)
+    for work, ours in figures.items():
+        rig.row(work, rig.spread(ours), peer, rig.spread(theirs), rig.ratio(ours, theirs))
+
+
+def rates(settings: Settings) -> None:
+    rig.heading("Work", "Operations/s", "Beside", "Its rate", "Ratio")
+    built_in_rates(settings)
+    curl_rates(settings)
+
+
+def large_fleet(settings: Settings) -> None:
+    run = partial(built_in, pool=False, rules=MIXED, hosts=10_000, every=0.02)
+    rig.heading("10,000 hosts and eight rules", "Figure")
+    first = [run(1) for _ in range(settings.rounds)]
+    rig.row("The whole command, with one operation, s", rig.spread([one.seconds for one in first], 2))
+    rig.row("Of that, bringing up the fleet, ms", rig.spread([one.report["ready_ms"] for one in first]))
+    visits = [run(10_000).megabytes for _ in range(settings.rounds)]
+    rig.row("Peak memory when each is visited once and no connection kept, MB", rig.spread(visits))
+
+
+def long_runs(_: Settings) -> None:
+    """One round. The last two runs are the noise floor."""
+    rig.heading("Run", "Time, s", "Peak memory, MB", "Failures", "95% bound on the rate")
+    for name, run in [
+        ("1 million operations, kept alive", partial(built_in, 1_000_000, pool=True)),
+        ("10 million, kept alive", partial(built_in, 10_000_000, pool=True)),
+        (
+            "1 million, with a look-up, the gate and a connection each",
+            partial(built_in, 1_000_000, pool=False, rules=GATE),
+        ),
+    ]:
+        done = run()
+        bound = f"1 in {1 / done.report['rate']['upper']:,.0f}"
+        rig.row(name, f"{done.seconds:.0f}", f"{done.megabytes:.1f}", str(done.report["failures"]), bound)
