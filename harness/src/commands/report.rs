@@ -50,6 +50,8 @@ pub fn read(dir: &Path) -> Result<Tally> {
 }
 
 pub fn main(args: &Args) -> Result<Exit> {
+    // Also before an export, which a damaged history would leave half written.
+    let tally = read(&args.dir)?;
     if let Some(file) = &args.csv {
         let (_, mut history) = Reader::open(&args.dir).map_err(bad_input)?;
         let written = match file.to_str() {
@@ -58,7 +60,6 @@ pub fn main(args: &Args) -> Result<Exit> {
         };
         return written.map(|()| Exit::Pass).map_err(|error| anyhow!(error));
     }
-    let tally = read(&args.dir)?;
     let report = judge_for(
         &tally,
         Question { size: args.fleet, target: args.target.unwrap_or(Question::default().target) },

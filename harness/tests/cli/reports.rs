@@ -143,6 +143,9 @@ fn report_rebuilds_every_file_from_the_history_alone() {
     folder.call("flakeline report copy").exits(3).says("cut off");
     folder.write("copy/history.jsonl", ran.history.replacen("\"version\":1", "\"version\":2", 1));
     folder.call("flakeline report copy").exits(2).says("upgrade Flakeline");
+    folder.write("copy/history.jsonl", ran.history.replacen("\"ok\":", "\"ok\":-", 1));
+    folder.call("flakeline report copy --csv half.csv").exits(2).says("is damaged");
+    assert!(!folder.path("half.csv").exists());
 }
 
 fn a_gate_can_stop_the_run_early() {
