@@ -1,6 +1,8 @@
 //! Any history that is read gives every report, and its XML is well formed.
 #![no_main]
 
+mod extremes;
+
 use flakeline_reports::history::Event;
 use flakeline_reports::judge::judge;
 use flakeline_reports::render::{self, html, junit, markdown, terminal};

@@ -1,6 +1,8 @@
 //! A scenario gets a message, or resolves to variants that a cell can read again.
 #![no_main]
 
+mod extremes;
+
 use flakeline_scenarios::diagnostic::Severity;
 use flakeline_scenarios::document::{Document, Overrides};
 use flakeline_scenarios::source::Source;
