@@ -11,10 +11,14 @@ use flakeline_faults::engine::{Door, Event};
 use flakeline_faults::fault::Family;
 use flakeline_faults::gate::{self, Gate};
 use flakeline_faults::listen::{self, Port};
+use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, UdpSocket};
 
 use super::{Fleet, Portable};
 use crate::sandbox;
+
+/// The kernel spreads queries over them. On a stock kernel, one socket's buffer holds only some 250 look-ups.
+const DNS_SOCKETS: usize = 8;
 
 /// Every address is local, so one listener for each port serves all hosts, and the address dialled names the host.
 pub(super) fn sandboxed(fleet: &Arc<Fleet>) -> Result<()> {
@@ -39,8 +43,14 @@ pub(super) fn sandboxed(fleet: &Arc<Fleet>) -> Result<()> {
                 .run(),
         );
     }
-    let address = (RESOLVER, 53).into();
-    serve_dns(fleet, Layout::OwnAddresses, listen::bind(address)?, std::net::UdpSocket::bind(address)?)
+    let address = SocketAddr::from((RESOLVER, 53));
+    let share = |_| {
+        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
+        socket.set_reuse_port(true)?;
+        socket.bind(&address.into()).map(|()| socket.into())
+    };
+    let udp = (0..DNS_SOCKETS).map(share).collect::<std::io::Result<_>>()?;
+    serve_dns(fleet, Layout::OwnAddresses, listen::bind(address)?, udp)
 }
 
 async fn accept(fleet: Arc<Fleet>, listener: TcpListener) {
@@ -93,14 +103,16 @@ pub(super) fn portable(fleet: &Arc<Fleet>) -> Result<()> {
     let dns: SocketAddr = tcp.local_addr()?;
     let shut = Port::reserve()?;
     fleet.portable.get_or_init(|| Portable { ports, dns, shut });
-    serve_dns(fleet, Layout::Localhost, tcp, udp)
+    serve_dns(fleet, Layout::Localhost, tcp, vec![udp])
 }
 
-fn serve_dns(fleet: &Fleet, layout: Layout, tcp: TcpListener, udp: std::net::UdpSocket) -> Result<()> {
-    udp.set_nonblocking(true)?;
+fn serve_dns(fleet: &Fleet, layout: Layout, tcp: TcpListener, udp: Vec<std::net::UdpSocket>) -> Result<()> {
     let server =
         dns::Server::new(Arc::clone(&fleet.engine), layout, fleet.setting.plan.network.search.clone());
-    tokio::spawn(Arc::clone(&server).serve_udp(UdpSocket::from_std(udp)?));
+    for socket in udp {
+        socket.set_nonblocking(true)?;
+        tokio::spawn(Arc::clone(&server).serve_udp(UdpSocket::from_std(socket)?));
+    }
     tokio::spawn(server.serve_tcp(tcp));
     Ok(())
 }

@@ -144,14 +144,14 @@ fn time_outs_of_a_starved_harness_are_left_out() {
 }
 
 fn packets_that_the_kernel_drops_are_owned_up_to() {
-    for (kind, port, packets) in [("SOCK_DGRAM", 53, "DNS queries"), ("SOCK_STREAM", 7, "SYNs")] {
+    // From one port, queries all go to the same one of the DNS server's sockets.
+    let queries = format!("udp.sendto(b'x', ('{}', 53))", flakeline_faults::address::RESOLVER);
+    let syns = "with socket.socket() as tcp: tcp.setblocking(False); tcp.connect_ex(('{address}', 7))";
+    for (send, packets) in [(&*queries, "DNS queries"), (syns, "SYNs")] {
         // While the harness is stopped, more arrive than its largest buffer holds.
         let flood = format!(
-            "import os, signal, socket\nos.kill(os.getppid(), signal.SIGSTOP)\nfor _ in range(40000):\n    \
-             with socket.socket(type=socket.{kind}) as sock:\n        sock.setblocking(False)\n        \
-             sock.connect_ex(('{{address}}' if {port} == 7 else '{resolver}', {port})) or sock.send(b'x')\n\
-             os.kill(os.getppid(), signal.SIGCONT)\nsocket.getaddrinfo('{{host}}', 7)",
-            resolver = flakeline_faults::address::RESOLVER
+            "import os, signal, socket\nudp = socket.socket(type=socket.SOCK_DGRAM)\nos.kill(os.getppid(), signal.SIGSTOP)\n\
+             for _ in range(40000):\n    {send}\nos.kill(os.getppid(), signal.SIGCONT)\nsocket.getaddrinfo('{{host}}', 7)"
         );
         let scenario = format!(
             "hosts.serve = 'echo'\nfaults.kind = 'blackhole'\nload.operations = 1\nresolver.timeout = '1s'\n\
