@@ -31,7 +31,7 @@ def machine() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="ci/bench")
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)}; all by default")
-    parser.add_argument("--rounds", type=int, default=7, choices=range(1, 100), metavar="N")
+    parser.add_argument("--rounds", type=int, default=9, choices=range(1, 100), metavar="N")
     parser.add_argument(
         "--seconds", type=int, default=2, choices=range(1, 600), metavar="N", help="of a round"
     )

@@ -85,7 +85,10 @@ def built_in(
         load = {{ operations = {operations}, concurrency = 64 }}
         faults = [{", ".join(faults)}]
     """)
-    return flakeline("run", "run.toml", every=every)
+    run = flakeline("run", "run.toml", every=every)
+    if run.report["operations"] != operations:
+        raise SystemExit(f"operations were left out: {run.report['notes']}")
+    return run
 
 
 def built_in_rates(settings: Settings) -> None:
