@@ -3,6 +3,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("Flakeline runs on Linux. Elsewhere, run it in a Linux container or virtual machine.");
 
+mod body;
 mod cell;
 mod cli;
 mod clients;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap};
 use hyper::server::conn::http1;
@@ -120,22 +120,22 @@ async fn answer(
     is_loopback: bool,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
-    let reply = match from_browser(&head.headers, is_loopback) {
-        Some(refusal) => Reply::text(403, refusal),
-        None => match timeout(READ_TIMEOUT, Limited::new(body, LARGEST_BODY).collect()).await {
-            Ok(Ok(body)) => {
-                api.lock().route(&head.method, head.uri.path(), &body.to_bytes()).unwrap_or_else(Reply::from)
-            }
-            Ok(Err(error)) if error.is::<http_body_util::LengthLimitError>() => {
-                Problem(413, "request body is larger than 4 MiB".to_owned()).into()
-            }
-            _ => Problem(400, "bad request body: unexpected EOF".to_owned()).into(),
-        },
+    let body =
+        timeout(READ_TIMEOUT, crate::body::at_most(LARGEST_BODY, body)).await.ok().and_then(Result::ok);
+    let reply = match (from_browser(&head.headers, is_loopback), &body) {
+        (Some(refusal), _) => Reply::text(403, refusal),
+        (None, Some(Some(body))) => {
+            api.lock().route(&head.method, head.uri.path(), body).unwrap_or_else(Reply::from)
+        }
+        (None, Some(None)) => Problem(413, "request body is larger than 4 MiB".to_owned()).into(),
+        (None, None) => Problem(400, "bad request body: unexpected EOF".to_owned()).into(),
     };
     let mut response = Response::new(Full::from(reply.body));
     *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let headers = response.headers_mut();
     headers.insert("x-toxiproxy-request-id", crate::machine::random_number().into());
+    // After a body that never ended, no next request can be read.
+    headers.extend(body.is_none().then(|| (header::CONNECTION, header::HeaderValue::from_static("close"))));
     headers.extend(
         (reply.status != 204)
             .then(|| (header::CONTENT_TYPE, header::HeaderValue::from_static(reply.content_type))),

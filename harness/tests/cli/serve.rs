@@ -9,6 +9,7 @@ crate::tests! {
     the_python_client_drives_every_call: [TOXIPROXY],
     each_toxic_has_its_effect_and_the_seed_works: [TOXIPROXY],
     the_other_clients_requests_are_accepted_and_bad_ones_change_nothing: [TOXIPROXY],
+    a_refused_request_leaves_its_connection_usable_or_says_otherwise: [TOXIPROXY],
     a_thousand_changes_under_traffic_lose_nothing: [TOXIPROXY],
     running_out_of_descriptors_ends_no_listener: [TOXIPROXY],
     a_config_file_holds_faults_and_a_bad_one_stops_the_server: [CURL],
@@ -44,6 +45,10 @@ fn each_toxic_has_its_effect_and_the_seed_works() {
 
 fn the_other_clients_requests_are_accepted_and_bad_ones_change_nothing() {
     check("flakeline serve -proxy-metrics -host localhost", "other_clients");
+}
+
+fn a_refused_request_leaves_its_connection_usable_or_says_otherwise() {
+    check("flakeline serve", "refusals");
 }
 
 fn a_thousand_changes_under_traffic_lose_nothing() {

@@ -110,20 +110,20 @@ fn quotas_turn_clients_away_and_explain_their_failures() {
 
 fn bad_input_gets_a_protocol_error_and_disturbs_nobody() {
     let script = "
-        import requests
+        import base64, http.client
+        one = http.client.HTTPConnection(HOST, PORT)
         def post(body):
-            try:
-                response = requests.post(f'http://{HOST}:{PORT}/wsman', body, auth=('flakeline', 'flakeline'))
-            except requests.ConnectionError:
-                return [413, False]  # the refusal came while the body was still being sent
-            return [response.status_code, 'WSManFault' in response.text]
+            one.request('POST', '/wsman', body, {'Authorization': b'Basic ' + base64.b64encode(b'flakeline:flakeline')})
+            response = one.getresponse()
+            return [response.status, b'WSManFault' in response.read()]
         pool = '<a><Action>Create</Action><ResourceURI>/powershell/x</ResourceURI><creationXml>%s</creationXml></a>'
         for body in ['<a', b'\\xff', '<a>' * 500_000, '<a><Action>Enumerate</Action></a>', '<a><Action>Send</Action></a>', pool % '!', pool % ('/' * 40)]:
             assert post(body) == [500, True], body
-        see(lambda: post(bytes(9_000_000)))
+        see(lambda: post(bytes(50_000_000)))
+        see(lambda: post('<a'))
         see(lambda: session.run_cmd('hostname').status_code)";
     let (seen, ran) = Folder::new().probe("serve = 'winrm'", "", &format!("{SESSION}{script}"));
-    assert_eq!((seen, ran.count("orphans"), ran.code), (json!([[413, false], 0]), 0, 0));
+    assert_eq!((seen, ran.count("orphans"), ran.code), (json!([[413, false], [500, true], 0]), 0, 0));
 }
 
 fn ansible_tells_unreachable_from_failed() {

@@ -1,5 +1,6 @@
 """Checks `flakeline serve` from outside. Takes the API's port and the name of one check."""
 
+import http.client
 import json
 import os
 import random
@@ -241,12 +242,22 @@ def other_clients():
         assert response.status_code == status and words in response.text, (request, response.text)
     for header in [{"User-Agent": "Mozilla/5.0"}, {"Origin": "null"}, {"Host": "rebound.test"}]:
         assert call("POST", "/reset", **header).status_code == 403
-    with suppress(requests.ConnectionError):  # the refusal may come while the body is still being sent
-        assert (
-            call("POST", "/populate", " " * 5_000_000 + json.dumps([{**same, "upstream": "y:1"}])).status_code
-            == 413
-        )
     assert call("GET", "/proxies").text == before
+
+
+def refusals():
+    # Unlike requests, http.client hides no failure to send and never replaces a dead connection.
+    api = http.client.HTTPConnection("127.0.0.1", PORT, timeout=100)
+    proxies = json.dumps([{"name": "p", "listen": "127.0.0.1:0", "upstream": UPSTREAM}])
+    for status, padding, headers in [(413, 50 << 20, {}), (403, 1 << 20, {"Origin": "null"})]:
+        api.request("POST", "/populate", " " * padding + proxies, headers)
+        response = api.getresponse()
+        assert response.status == status and response.read() and not response.will_close
+        api.request("GET", "/proxies")
+        assert api.getresponse().read() == b"{}"
+    api.request("POST", "/populate", "no chunk size\r\n", {"Transfer-Encoding": "chunked"})
+    response = api.getresponse()
+    assert response.status == 400 and response.will_close
 
 
 def churn():

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use flakeline_faults::fault::Protocol;
 use flakeline_faults::relay::Link;
 use flakeline_scenarios::plan::shell::Winrm;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::{Method, Request, Response, StatusCode};
@@ -58,10 +58,8 @@ async fn answer(
     request: Request<Incoming>,
 ) -> io::Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
-    let body = match Limited::new(body, LARGEST_ENVELOPE).collect().await {
-        Ok(body) => body.to_bytes(),
-        Err(error) if error.is::<LengthLimitError>() => return Ok(bare(StatusCode::PAYLOAD_TOO_LARGE)),
-        Err(error) => return Err(io::Error::other(error)),
+    let Some(body) = crate::body::at_most(LARGEST_ENVELOPE, body).await.map_err(io::Error::other)? else {
+        return Ok(bare(StatusCode::PAYLOAD_TOO_LARGE));
     };
     let login = format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", winrm.user, winrm.password)));
     if head.method != Method::POST || !head.uri.path().eq_ignore_ascii_case("/wsman") {
