@@ -48,7 +48,7 @@ fn the_relay_passes_on_bytes_half_closes_resets_and_back_pressure() {
 
         sock = opened(b'd')
         sock.settimeout(1)
-        see(lambda: any(sock.sendall(bytes(1 << 20)) for _ in range(200)))";
+        see(lambda: any(sock.sendall(bytes(1 << 20)) for _ in range(2000)))";
     let hosts = format!("port = 7000\ncommand = {}", json!(["python3", client("server.py"), "{port}"]));
     assert_eq!(
         Folder::new().probe(&hosts, "", script).0,

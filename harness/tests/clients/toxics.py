@@ -264,7 +264,12 @@ def churn():
     listen, chance, stop = server.create(UPSTREAM, "p").listen, random.Random(1), threading.Event()
     stalled, intact = [connect(listen) for _ in range(5)], []
     for sock in stalled:
-        assert ask(sock, bytes(64 << 20), 0.3) is TimeoutError
+        # How much the four sockets on the way can hold depends on the kernel, and varies from run to run.
+        sock.settimeout(0.3)
+        with suppress(TimeoutError):
+            for _ in range(2000):
+                sock.sendall(bytes(1 << 20))
+            raise AssertionError("no back-pressure after 2,000 MiB")
 
     def converse():
         sock, sent = connect(listen), []
