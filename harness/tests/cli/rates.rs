@@ -34,13 +34,14 @@ pub fn built_in(rules: &[&str], options: &str, load: &str) -> String {
     )
 }
 
+/// The README's command, which `shipping` runs at its full size.
 fn an_unprivileged_user_measures_an_unmodified_curl() {
     let folder = Folder::new();
     // By another process, since a descriptor that this one had open for writing could leak into a sibling test's child.
     folder.call(&format!("cp '{BINARY}' copy")).exits(0);
     fs::set_permissions(folder.path(""), fs::Permissions::from_mode(0o777)).unwrap();
     let mut command = folder.command(
-        "./copy exec --hosts 200 --operations 5000 --seed 7 --out out --fault refuse:1% --fault reset:1% --fault dns:1% -- curl -fsS 'http://{host}/'",
+        "./copy exec --hosts 200 --operations 1000 --seed 7 --out out --fault refuse:1% --fault reset:1% --fault dns:1% -- curl -fsS 'http://{host}/'",
     );
     command.env("http_proxy", "http://127.0.0.1:9");
     if rustix::process::geteuid().is_root() {
@@ -49,11 +50,11 @@ fn an_unprivileged_user_measures_an_unmodified_curl() {
     let ran = folder.spawn(command).finish().exits(0).says("95% interval").says("--seed 7");
     assert_eq!(
         (&ran.report["mode"], ran.count("operations"), ran.count("unexplained")),
-        (&json!("sandbox"), 5000, 0)
+        (&json!("sandbox"), 1000, 0)
     );
     for (rule, class) in ["refused", "reset", "dns"].into_iter().enumerate() {
         let failures = ran.count(&format!("classes/{class}"));
-        assert!((25..=80).contains(&failures), "{ran}");
+        assert!((3..=20).contains(&failures), "{ran}");
         assert_eq!(
             [ran.count(&format!("faults/{rule}/fired")), ran.count(&format!("faults/{rule}/failed"))],
             [failures; 2]

@@ -17,23 +17,22 @@ crate::tests! {
 }
 
 /// A pooled client that retries once, on 200 hosts.
-fn rare_failure(folder: &Folder) -> (Ran, u64) {
+fn retrying_once(folder: &Folder, operations: u64, [reset, refuse]: [&str; 2]) -> Ran {
     let rules = [
-        "kind = 'reset', probability = '0.15%'",
-        "kind = 'refuse', probability = '2%'",
+        &format!("kind = 'reset', probability = '{reset}'"),
+        &format!("kind = 'refuse', probability = '{refuse}'"),
         "kind = 'latency', delay = '1ms', probability = '50%'",
     ];
-    let scenario = built_in(&rules, "retries = 1", "operations = 20000, concurrency = 64")
+    let scenario = built_in(&rules, "retries = 1", &format!("operations = {operations}, concurrency = 64"))
         .replace("count = 100", "count = 200");
-    let ran = folder.run(&scenario, "--seed 6 --out run").exits(0);
-    let failures = ran.failures();
-    assert!(failures.len() == 1 && failures[0].1 == "refused" && failures[0].0 > 2000, "{failures:?}");
-    (ran, failures[0].0)
+    folder.run(&scenario, "--seed 6 --out run").exits(0)
 }
 
 fn one_failure_in_twenty_thousand_shrinks_to_its_two_faults() {
     let folder = Folder::new();
-    let (_, op) = rare_failure(&folder);
+    let failures = retrying_once(&folder, 20_000, ["0.15%", "2%"]).failures();
+    assert!(failures.len() == 1 && failures[0].1 == "refused" && failures[0].0 > 2000, "{failures:?}");
+    let op = failures[0].0;
     let story =
         folder.call(&format!("flakeline explain run --op {op}")).exits(0).says("Connection refused").stdout;
     let places =
@@ -52,7 +51,11 @@ fn one_failure_in_twenty_thousand_shrinks_to_its_two_faults() {
 
 fn a_replay_fails_the_same_way_every_time() {
     let folder = Folder::new();
-    let (ran, op) = rare_failure(&folder);
+    let ran = retrying_once(&folder, 1000, ["2%", "10%"]);
+    let failures = ran.failures();
+    let last = failures.last().unwrap();
+    let op = last.0;
+    assert!(op > 400, "its host has no earlier operations: {failures:?}");
     for _ in 0..100 {
         folder
             .call(&format!("flakeline replay run --op {op}"))
@@ -60,14 +63,14 @@ fn a_replay_fails_the_same_way_every_time() {
             .says("It failed the same way: `refused`");
     }
     let alone = folder.call(&format!("flakeline replay run --op {op} --out alone"));
-    assert!(alone.count("operations") <= op / 200 + 1 && alone.failures() == ran.failures());
+    assert!(alone.count("operations") <= op / 200 + 1 && alone.failures() == std::slice::from_ref(last));
     assert_eq!(
         folder
             .call("flakeline replay run --out whole")
             .exits(0)
-            .says("1 failed the same way again, 0 did not")
+            .says(&format!("{} failed the same way again, 0 did not", failures.len()))
             .failures(),
-        ran.failures()
+        failures
     );
 }
 
