@@ -24,6 +24,7 @@ const FAULTS: [&str; 2] =
 
 fn a_client_that_loses_its_retry_fails_compare() {
     let folder = Folder::new();
+    // Up to one other seed in twenty raises a false alarm, as 2 does.
     for (name, retries, seed) in [("base", 1, 1), ("same", 1, 1), ("other-seed", 1, 3), ("lost", 0, 1)] {
         folder
             .run(
