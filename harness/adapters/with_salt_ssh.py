@@ -31,6 +31,14 @@ def configure() -> list[str]:
     return list(roster)
 
 
+def skip_packing(version: str) -> None:
+    """Salt spends seconds on an archive of itself that raw mode never sends, unless its cache has one."""
+    thin = FOLDER / "var/cache/salt/master/thin"
+    thin.mkdir(parents=True, exist_ok=True)
+    (thin / "thin.tgz").touch()
+    (thin / "version").write_text(version.partition(" ")[0])
+
+
 def salt_ssh(hosts: list[str], command: str) -> dict[str, Any]:
     flags = ["--config-dir", str(FOLDER), "--out=json", "--static", "--raw-shell", "--list", ",".join(hosts)]
     ran = subprocess.run(["salt-ssh", *flags, command], capture_output=True, text=True, check=False)
@@ -68,8 +76,10 @@ def step(results: Results, hosts: list[str], name: str, command: str, retries: i
 
 def main() -> None:
     results, hosts = Results(), configure()
-    version = subprocess.run(["salt-ssh", "--version"], capture_output=True, text=True, check=False).stdout
-    results.tell(ready=True, versions={"salt-ssh": version.removeprefix("salt-ssh").strip()})
+    said = subprocess.run(["salt-ssh", "--version"], capture_output=True, text=True, check=False).stdout
+    version = said.removeprefix("salt-ssh").strip()
+    skip_packing(version)
+    results.tell(ready=True, versions={"salt-ssh": version})
     if "wait_for" in OPTIONS:
         hosts = step(results, hosts, "wait until ready", OPTIONS["wait_for"], MOST_PROBES)
     for command in OPTIONS.get("commands", ["hostname"]):
