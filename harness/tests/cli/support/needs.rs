@@ -35,6 +35,10 @@ pub const REDIS_PY: Need = &["python3", "-c", "import redis"];
 pub const POSTGRES: Need = &["sh", "-c", "command -v pg_ctlcluster && python3 -c 'import psycopg'"];
 pub const TOXIPROXY: Need = &["python3", "-c", "import toxiproxy"];
 pub const JSON_SCHEMA: Need = &["python3", "-c", "import jsonschema, tomllib"];
+pub const WGET: Need = &["wget", "--version"];
+pub const GO: Need = &["go", "version"];
+pub const JAVA: Need = &["javac", "-version"];
+pub const RUBY: Need = &["ruby", "--version"];
 pub const SCRIPT: Need = &["script", "--version"];
 
 static KNOWN: Mutex<Option<HashMap<Need, bool>>> = Mutex::new(None);
