@@ -36,9 +36,14 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// The next connection. Errors, such as running out of descriptors, are reported and do not end the listener.
 pub async fn accept(listener: &TcpListener, engine: &Engine) -> TcpStream {
+    accept_from(listener, engine).await.0
+}
+
+/// The same with the client's address, which a socket that was reset already does not tell.
+pub async fn accept_from(listener: &TcpListener, engine: &Engine) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => return stream,
+            Ok(accepted) => return accepted,
             Err(error) => recover(error, engine).await,
         }
     }

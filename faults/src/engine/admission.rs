@@ -76,6 +76,16 @@ impl Host {
         admission
     }
 
+    /// Takes back an attempt that [`Host::connect`] admitted at once, and that will never be accepted.
+    pub(crate) fn abandoned(&self) {
+        let host = self.latest();
+        let mut state = host.slot().state.lock();
+        if let Some(rest) = state.admitted.checked_sub(1) {
+            state.admitted = rest;
+            host.engine.open.fetch_sub(1, Relaxed);
+        }
+    }
+
     pub fn fit_door(&self, door: impl Door + 'static) {
         self.slot().door.get_or_init(|| Arc::new(door));
     }

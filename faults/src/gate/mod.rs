@@ -5,8 +5,10 @@
 //! through here. The same socket sees the kernel refuse connections to places where nothing listens: strays.
 
 pub mod packet;
+mod unaccepted;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
+use std::convert::Infallible;
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep_until};
 
 use self::packet::Segment;
+pub use self::unaccepted::Unaccepted;
 use crate::engine::{Admission, Answer, Engine, Event, Host};
 use crate::fault::Family;
 use crate::sys::filter;
@@ -27,6 +30,9 @@ pub use crate::sys::ready::watch;
 
 /// Linux ignores an ICMP error that arrives while `connect()` holds the socket's lock, so it is sent twice.
 const ICMP_REPEAT: Duration = Duration::from_millis(10);
+/// How many SYNs are read ahead of the one that is being decided.
+const READ_AHEAD: usize = 4096;
+const SWEEP_EVERY: Duration = Duration::from_millis(250);
 
 /// Puts `listener` behind the gate.
 pub fn guard(listener: &TcpListener) -> io::Result<()> {
@@ -52,6 +58,8 @@ pub struct Gate {
     /// Kept apart from `admitted`, whose turnover would push out a SYN that is repeated a minute later.
     held: Recent,
     admitted: Recent,
+    unaccepted: Arc<Unaccepted>,
+    swept_at: Instant,
 }
 
 impl Gate {
@@ -81,38 +89,72 @@ impl Gate {
             own,
             held: Recent::default(),
             admitted: Recent::default(),
+            unaccepted: Arc::default(),
+            swept_at: Instant::now(),
         })
     }
 
+    pub fn unaccepted(&self) -> Arc<Unaccepted> {
+        Arc::clone(&self.unaccepted)
+    }
+
     pub async fn run(mut self) {
+        let Err(error) = self.keep().await;
+        self.engine.report(Event::Trouble { what: &format!("the SYN gate cannot read packets: {error}") });
+    }
+
+    /// A client that has given up resets the handshake as soon as its SYN is admitted. That RST is behind the SYNs
+    /// that came meanwhile, and must count before they are decided, so the tap is read out before each decision.
+    async fn keep(&mut self) -> io::Result<Infallible> {
         let (mut buffer, mut overflows) = (vec![0; 1 << 16], Overflows::default());
+        let mut syns: VecDeque<Vec<u8>> = VecDeque::new();
         loop {
-            match self.tap.async_io(Interest::READABLE, |tap| (&**tap).read(&mut buffer)).await {
-                Ok(length) => self.handle(&buffer[..length]),
-                Err(error) => {
-                    let what = format!("the SYN gate cannot read packets: {error}");
-                    return self.engine.report(Event::Trouble { what: &what });
+            let read = if syns.is_empty() {
+                self.tap.async_io(Interest::READABLE, |tap| (&**tap).read(&mut buffer)).await
+            } else {
+                tokio::task::coop::consume_budget().await;
+                (&**self.tap.get_ref()).read(&mut buffer)
+            };
+            let is_read_out = match read {
+                Ok(length) => {
+                    match Segment::parse(&buffer[..length]) {
+                        Some(segment) if segment.is_syn => syns.push_back(buffer[..length].to_vec()),
+                        Some(segment) => self.on_reset(&segment),
+                        None => {}
+                    }
+                    if overflows.have_grown(&self.tap) {
+                        self.engine.report(Event::Overflow { of: "SYNs" });
+                    }
+                    false
                 }
-            }
-            if overflows.have_grown(&self.tap) {
-                self.engine.report(Event::Overflow { of: "SYNs" });
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => true,
+                Err(error) => return Err(error),
+            };
+            if (is_read_out || syns.len() > READ_AHEAD)
+                && let Some(syn) = syns.pop_front().as_deref().and_then(Segment::parse)
+            {
+                self.on_syn(&syn);
             }
         }
     }
 
-    fn handle(&mut self, packet: &[u8]) {
-        let Some(segment) = Segment::parse(packet) else { return };
-        if !segment.is_syn {
-            if !self.own.contains(&segment.from) {
-                self.engine.report(Event::StrayConnection { target: segment.from });
-            }
-        } else if self.guarded_ports.contains(&segment.to.port()) {
-            match self.engine.locate(segment.to) {
-                Some((host, via)) => self.answer(&segment, &host, || host.connect(via)),
-                None => {
-                    self.engine.report(Event::StrayConnection { target: segment.to });
-                    self.sender.send(&segment.refusal(), segment.from.ip());
-                }
+    fn on_reset(&self, rst: &Segment<'_>) {
+        if !rst.has_ack {
+            self.unaccepted.reset(rst);
+        } else if !self.own.contains(&rst.from) {
+            self.engine.report(Event::StrayConnection { target: rst.from });
+        }
+    }
+
+    fn on_syn(&mut self, syn: &Segment<'_>) {
+        if !self.guarded_ports.contains(&syn.to.port()) {
+            return;
+        }
+        match self.engine.locate(syn.to) {
+            Some((host, via)) => self.answer(syn, &host, || host.connect(via)),
+            None => {
+                self.engine.report(Event::StrayConnection { target: syn.to });
+                self.sender.send(&syn.refusal(), syn.from.ip());
             }
         }
     }
@@ -120,6 +162,10 @@ impl Gate {
     fn answer(&mut self, syn: &Segment<'_>, host: &Host, decide: impl FnOnce() -> Admission) {
         let attempt = (syn.from, syn.to, syn.sequence);
         let now = Instant::now();
+        if now >= self.swept_at + SWEEP_EVERY {
+            self.swept_at = now;
+            self.unaccepted.drop_lost(now);
+        }
         // A retransmitted SYN is the same opportunity, and gets the same answer.
         let (answer, due) = match self.held.get(&attempt).or_else(|| self.admitted.get(&attempt)) {
             Some((_, due)) if now < due => return,
@@ -128,6 +174,9 @@ impl Gate {
             None => {
                 let Admission { answer, delay } = decide();
                 let is_plain = answer == Answer::Admit && delay.is_zero();
+                if is_plain {
+                    self.unaccepted.admitted(syn, host);
+                }
                 if is_plain { &mut self.admitted } else { &mut self.held }
                     .insert(attempt, (answer, now + delay));
                 (answer, now + delay)

@@ -21,6 +21,7 @@ pub struct Segment<'a> {
     pub to: SocketAddr,
     pub sequence: u32,
     pub is_syn: bool,
+    pub has_ack: bool,
 }
 
 impl<'a> Segment<'a> {
@@ -46,6 +47,7 @@ impl<'a> Segment<'a> {
             to: (to, tcp.get_destination()).into(),
             sequence: tcp.get_sequence(),
             is_syn: tcp.get_flags() & (TcpFlags::SYN | TcpFlags::ACK) == TcpFlags::SYN,
+            has_ack: tcp.get_flags() & TcpFlags::ACK != 0,
         })
     }
 

@@ -58,20 +58,21 @@ pub fn drop_share(share: f64) -> [SockFilter; 4] {
     ]
 }
 
-/// For a packet socket: keeps the kernel's refusals (RST+ACK with sequence number 0) and, if asked, SYNs.
-/// The gate's own packets are left out.
-pub fn attempts(family: Family, with_syns: bool) -> [SockFilter; 13] {
+/// For a packet socket: keeps the kernel's refusals (RST+ACK with sequence number 0) and, if asked, SYNs and
+/// the bare RSTs that take them back. The gate's own packets are left out.
+pub fn attempts(family: Family, with_syns: bool) -> [SockFilter; 14] {
     let (protocol_offset, load_header_length) = match family {
         Family::Ipv4 => (9, step(BPF_LDX | BPF_B | BPF_MSH, 0)),
         Family::Ipv6 => (6, step(BPF_LDX | BPF_IMM, 40)),
     };
     [
         step(BPF_LD | BPF_B | BPF_ABS, protocol_offset),
-        if_equal(libc::IPPROTO_TCP as u32, 0, 10),
+        if_equal(libc::IPPROTO_TCP as u32, 0, 11),
         load_header_length,
         step(BPF_LD | BPF_B | BPF_IND, FLAGS_OFFSET),
         step(BPF_ALU | BPF_AND, SYN | RST | ACK),
-        if_equal(SYN, if with_syns { 3 } else { 6 }, 0),
+        if_equal(SYN, if with_syns { 4 } else { 7 }, 0),
+        if_equal(RST, if with_syns { 3 } else { 6 }, 0),
         if_equal(RST | ACK, 0, 5),
         step(BPF_LD | BPF_W | BPF_IND, 4),
         if_equal(0, 0, 3),

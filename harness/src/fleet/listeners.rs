@@ -9,7 +9,7 @@ use flakeline_faults::address::{RESOLVER, Via};
 use flakeline_faults::dns::{self, Layout};
 use flakeline_faults::engine::{Door, Event};
 use flakeline_faults::fault::Family;
-use flakeline_faults::gate::{self, Gate};
+use flakeline_faults::gate::{self, Gate, Unaccepted};
 use flakeline_faults::listen::{self, Port};
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, UdpSocket};
@@ -27,21 +27,19 @@ pub(super) fn sandboxed(fleet: &Arc<Fleet>) -> Result<()> {
     let is_gated = fleet.engine.guards_connects() || fleet.setting.job.session.is_some();
     let ipv6 = sandbox::has_ipv6().then_some((Family::Ipv6, Ipv6Addr::UNSPECIFIED.into()));
     for (family, any) in [(Family::Ipv4, IpAddr::from(Ipv4Addr::UNSPECIFIED))].into_iter().chain(ipv6) {
+        let guarded = if is_gated { ports.iter().copied().collect() } else { Vec::new() };
+        let own = fleet.backends.iter().flatten().copied().collect();
+        let gate = Gate::open(Arc::clone(&fleet.engine), family, guarded, own)
+            .context("cannot open the SYN gate's raw sockets")?;
         for &port in &ports {
             let listener = listen::bind((any, port).into())
                 .with_context(|| format!("cannot listen on port {port} in the sandbox"))?;
             if is_gated {
                 gate::guard(&listener).context("cannot filter a listener's packets")?;
             }
-            tokio::spawn(accept(Arc::clone(fleet), listener));
+            tokio::spawn(accept(Arc::clone(fleet), listener, is_gated.then(|| gate.unaccepted())));
         }
-        let guarded = if is_gated { ports.iter().copied().collect() } else { Vec::new() };
-        let own = fleet.backends.iter().flatten().copied().collect();
-        tokio::spawn(
-            Gate::open(Arc::clone(&fleet.engine), family, guarded, own)
-                .context("cannot open the SYN gate's raw sockets")?
-                .run(),
-        );
+        tokio::spawn(gate.run());
     }
     let address = SocketAddr::from((RESOLVER, 53));
     let share = |_| {
@@ -53,10 +51,11 @@ pub(super) fn sandboxed(fleet: &Arc<Fleet>) -> Result<()> {
     serve_dns(fleet, Layout::OwnAddresses, listen::bind(address)?, udp)
 }
 
-async fn accept(fleet: Arc<Fleet>, listener: TcpListener) {
+async fn accept(fleet: Arc<Fleet>, listener: TcpListener, unaccepted: Option<Arc<Unaccepted>>) {
     loop {
-        let stream = listen::accept(&listener, &fleet.engine).await;
+        let (stream, client) = listen::accept_from(&listener, &fleet.engine).await;
         let Ok(target) = stream.local_addr() else { continue };
+        unaccepted.iter().for_each(|unaccepted| unaccepted.accepted(client, target));
         match fleet.engine.locate(target) {
             Some((host, via)) => fleet.serve(host, via, stream),
             None => {

@@ -12,6 +12,7 @@ crate::tests! {
     down_resets_open_connections_and_refuses_new_ones: [SANDBOX, PYTHON],
     a_reset_can_be_followed_by_refusals: [SANDBOX, PYTHON],
     a_host_sheds_connections_over_its_limit: [SANDBOX, PYTHON],
+    a_connect_that_was_given_up_is_not_open: [SANDBOX, IPV6, PYTHON],
     the_port_range_can_be_narrowed: [SANDBOX, PYTHON],
     strays_are_answered_and_reported: [SANDBOX, PYTHON],
     every_route_ends_inside_the_sandbox: [SANDBOX, IPV6, PYTHON, IP],
@@ -122,6 +123,36 @@ fn a_host_sheds_connections_over_its_limit() {
     );
     let over_rate = symptoms(&["kind = 'refuse', when_rate_over = '2/h'"], "for _ in range(3): see(connect)");
     assert_eq!(over_rate, json!(["connected", "connected", "ECONNREFUSED"]));
+}
+
+fn a_connect_that_was_given_up_is_not_open() {
+    // The stage is stopped, so that the gate sees no SYN before its socket is closed, and then sees all at once.
+    let script = "
+        import os, select, signal
+        target = socket.getaddrinfo('one.fleet.test', 7, type=socket.SOCK_STREAM)[0]
+        def dial():
+            sock = socket.socket(target[0])
+            sock.setblocking(False)
+            sock.connect_ex(target[4])
+            return sock
+        stage = os.getppid()
+        os.kill(stage, signal.SIGSTOP)
+        try:
+            while not all(') T ' in open(f'/proc/{stage}/task/{task}/stat').read() for task in os.listdir(f'/proc/{stage}/task')):
+                time.sleep(0.01)
+            for _ in range(20):
+                dial().close()
+            burst = [dial() for _ in range(5)]
+        finally:
+            os.kill(stage, signal.SIGCONT)
+        for sock in burst:
+            select.select([], [sock], [], 100)
+            see(lambda: sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == 0)";
+    for (family, across) in [("ipv4", "host"), ("ipv6", "fleet")] {
+        let hosts = format!("serve = 'echo'\naddresses = ['{family}']");
+        let rules = faults(&[&format!("kind = 'refuse', when_open_over = 3, across = '{across}'")]);
+        assert_eq!(Folder::new().probe(&hosts, &rules, script).0, json!([true, true, true, false, false]));
+    }
 }
 
 fn the_port_range_can_be_narrowed() {
