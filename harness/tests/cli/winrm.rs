@@ -10,6 +10,7 @@ crate::tests! {
     a_blind_retry_runs_the_command_twice: [WINRM],
     quotas_turn_clients_away_and_explain_their_failures: [SANDBOX, WINRM],
     bad_input_gets_a_protocol_error_and_disturbs_nobody: [SANDBOX, WINRM],
+    identify_is_answered_with_or_without_a_login: [SANDBOX, PYTHON],
     ansible_tells_unreachable_from_failed: [ANSIBLE],
 }
 
@@ -124,6 +125,25 @@ fn bad_input_gets_a_protocol_error_and_disturbs_nobody() {
         see(lambda: session.run_cmd('hostname').status_code)";
     let (seen, ran) = Folder::new().probe("serve = 'winrm'", "", &format!("{SESSION}{script}"));
     assert_eq!((seen, ran.count("orphans"), ran.code), (json!([[413, false], [500, true], 0]), 0, 0));
+}
+
+fn identify_is_answered_with_or_without_a_login() {
+    let script = "
+        import base64, http.client, re
+        one = http.client.HTTPConnection(HOST, PORT)
+        def post(path, headers, body='<Envelope><Header/><Body><Identify/></Body></Envelope>'):
+            one.request('POST', path, body, headers)
+            response = one.getresponse()
+            seen.append([response.status, *re.findall('ProductVersion>OS: ([0-9.]+)', response.read().decode())])
+        post('/wsman', {'Authorization': b'Basic ' + base64.b64encode(b'flakeline:flakeline')})
+        post('/wsman', {'WSMANIDENTIFY': 'unauthenticated'})
+        post('/wsman-anon/identify', {})
+        post('/wsman', {})
+        post('/wsman-anon/identify', {}, '<a><Identify/><Action>Create</Action></a>')";
+    assert_eq!(
+        Folder::new().probe("serve = 'winrm'", "", script).0,
+        json!([[200, "10.0.20348"], [200, "0.0.0"], [200, "0.0.0"], [401], [401]])
+    );
 }
 
 fn ansible_tells_unreachable_from_failed() {

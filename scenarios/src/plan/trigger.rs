@@ -234,7 +234,7 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
 fn actions(server: &Server) -> &'static [&'static str] {
     match server {
         Server::Http(_) => &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
-        Server::Winrm(_) => &["Create", "Command", "Send", "Receive", "Signal", "Delete"],
+        Server::Winrm(_) => &["Create", "Command", "Send", "Receive", "Signal", "Delete", "Identify"],
         Server::Ssh(_) => &["exec"],
         _ => &[],
     }

@@ -27,6 +27,8 @@ use super::http::v1;
 
 /// Ansible exceeds the `MaxEnvelopeSize` that it announces, so that is not enforced.
 const LARGEST_ENVELOPE: usize = 8 << 20;
+/// Where DSP0226 has a service answer Identify with no login. Windows does so at `/wsman`, given a header.
+const ANONYMOUS_PATH: &str = "/wsman-anon/identify";
 
 pub(super) async fn serve(
     fleet: Arc<Fleet>,
@@ -62,14 +64,21 @@ async fn answer(
         return Ok(bare(StatusCode::PAYLOAD_TOO_LARGE));
     };
     let login = format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", winrm.user, winrm.password)));
-    if head.method != Method::POST || !head.uri.path().eq_ignore_ascii_case("/wsman") {
+    let is_at = |path: &str| head.uri.path().eq_ignore_ascii_case(path);
+    if head.method != Method::POST || !(is_at("/wsman") || is_at(ANONYMOUS_PATH)) {
         return Ok(bare(if head.method == Method::POST {
             StatusCode::NOT_FOUND
         } else {
             StatusCode::METHOD_NOT_ALLOWED
         }));
     }
-    if head.headers.get(AUTHORIZATION).is_none_or(|given| *given != login) {
+    let is_anonymous = is_at(ANONYMOUS_PATH)
+        || head
+            .headers
+            .get("wsmanidentify")
+            .is_some_and(|how| how.as_bytes().eq_ignore_ascii_case(b"unauthenticated"));
+    let needs_login = !(is_anonymous && Envelope::parse(&body).is_ok_and(|envelope| envelope.is_identify()));
+    if needs_login && head.headers.get(AUTHORIZATION).is_none_or(|given| *given != login) {
         let mut response = bare(StatusCode::UNAUTHORIZED);
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"WSMAN\""));
         return Ok(response);
@@ -96,6 +105,7 @@ async fn answer(
             }
             enveloped(&envelope.message_id, Err(Fault::new(code, message)))
         }
+        _ if envelope.is_identify() => enveloped(&envelope.message_id, Ok(soap::identified(needs_login))),
         _ => enveloped(&envelope.message_id, visit.act().await),
     };
     exchange.respond();

@@ -9,6 +9,8 @@ use roxmltree::{Document, Node, ParsingOptions};
 const MOST_NODES: u32 = 400;
 const USUAL_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_TIMEOUT: f64 = 3600.0;
+/// The one request that is named by its body, and needs no header (DSP0226, clause 11).
+const IDENTIFY: &str = "Identify";
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Envelope {
@@ -72,6 +74,7 @@ impl Envelope {
             let text = node.text().unwrap_or_default();
             match node.tag_name().name() {
                 "Action" => envelope.action = text.trim().rsplit('/').next().unwrap_or_default().to_owned(),
+                IDENTIFY if envelope.action.is_empty() => envelope.action = IDENTIFY.to_owned(),
                 "MessageID" => envelope.message_id = text.to_owned(),
                 "ResourceURI" => envelope.is_psrp = text.contains("/powershell/"),
                 "OperationTimeout" => envelope.timeout = seconds(text).unwrap_or(USUAL_TIMEOUT),
@@ -97,6 +100,10 @@ impl Envelope {
         }
         Ok(envelope)
     }
+
+    pub fn is_identify(&self) -> bool {
+        self.action == IDENTIFY
+    }
 }
 
 /// "PT20S" or "PT0.5S".
@@ -114,6 +121,14 @@ pub(super) fn reply(relates_to: &str, body: &str) -> String {
     format!(
         r#"<s:Envelope xmlns:s="http://www.w3.org/2003/05/soap-envelope" xmlns:a="http://schemas.xmlsoap.org/ws/2004/08/addressing" xmlns:x="http://schemas.xmlsoap.org/ws/2004/09/transfer" xmlns:w="http://schemas.dmtf.org/wbem/wsman/1/wsman.xsd" xmlns:rsp="http://schemas.microsoft.com/wbem/wsman/1/windows/shell"><s:Header><a:RelatesTo>{}</a:RelatesTo></s:Header><s:Body>{body}</s:Body></s:Envelope>"#,
         escape(relates_to)
+    )
+}
+
+/// Windows tells its version only to a client that has logged in.
+pub(super) fn identified(is_logged_in: bool) -> String {
+    let system = if is_logged_in { "10.0.20348" } else { "0.0.0" };
+    format!(
+        r#"<wsmid:IdentifyResponse xmlns:wsmid="http://schemas.dmtf.org/wbem/wsman/identity/1/wsmanidentity.xsd"><wsmid:ProtocolVersion>http://schemas.dmtf.org/wbem/wsman/1/wsman.xsd</wsmid:ProtocolVersion><wsmid:ProductVendor>Microsoft Corporation</wsmid:ProductVendor><wsmid:ProductVersion>OS: {system} SP: 0.0 Stack: 3.0</wsmid:ProductVersion></wsmid:IdentifyResponse>"#
     )
 }
 
