@@ -71,6 +71,25 @@ async fn new_rules_reach_open_connections_and_a_drop_closes_everything() {
     assert!(open.read_u8().await.is_err());
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_reset_does_not_overtake_the_clients_connect() {
+    // While a blocking task runs, the paused clock does not skip ahead.
+    let (hold, held) = std::sync::mpsc::channel::<()>();
+    tokio::task::spawn_blocking(move || held.recv());
+    let dead = tokio::net::TcpSocket::new_v4().unwrap();
+    dead.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let proxy = Proxy::start(dead.local_addr().unwrap(), 1, []).unwrap();
+    let address = proxy.address();
+    let mut slow = std::net::TcpStream::connect(address).unwrap();
+    // Once a later connection has had its reset, the proxy has found the upstream dead for this one too.
+    assert_eq!(ping(&mut connect(address).await.unwrap()).await, Err(ErrorKind::ConnectionReset));
+    assert!(slow.take_error().unwrap().is_none());
+    drop(hold);
+    tokio::time::resume();
+    let silent = tokio::task::spawn_blocking(move || io::Read::read(&mut slow, &mut [0]));
+    assert_eq!(silent.await.unwrap().unwrap_err().kind(), ErrorKind::ConnectionReset);
+}
+
 /// The relay sends such an answer in one packet with the FIN.
 #[tokio::test]
 async fn an_answer_that_ends_the_connection_arrives_whole() {

@@ -89,6 +89,7 @@ pub async fn relay<F>(
 where
     F: Future<Output = io::Result<Peer>>,
 {
+    let accepted = Instant::now();
     let mailbox = Arc::new(Mailbox::default());
     let number = host.opened(via, &mailbox);
     let mut relay = Relay {
@@ -130,6 +131,9 @@ where
     let Relay { host, client, mailbox, stalled_by, .. } = relay;
     drop(stalled_by);
     host.latest().closed(&mailbox);
+    if matches!(ending, Ending::Reset(_)) && totals.received[UP] == 0 {
+        Box::pin(client.finish_connecting(accepted)).await;
+    }
     if !matches!(ending, Ending::Orderly) {
         // Boxed, so that the tasks of open connections do not carry its size.
         Box::pin(ending.carry_out(&host, client, server)).await;

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use rustix::io::Errno;
@@ -11,6 +12,10 @@ use rustix::net::{SendFlags, send};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, Interest, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::{Instant, timeout_at};
+
+/// How long a silent client is given to return from `connect()`.
+const CONNECT_GRACE: Duration = Duration::from_millis(100);
 
 pub enum Peer {
     Tcp(TcpStream),
@@ -82,6 +87,14 @@ impl Peer {
     /// Whether a reset has arrived that no read has reported yet.
     pub(super) fn has_failed(&self) -> bool {
         self.tcp().is_some_and(|stream| !matches!(stream.take_error(), Ok(None)))
+    }
+
+    /// Over loopback a reset can arrive before the client has seen its `connect()` succeed, which then fails in its
+    /// place. A client that has sent bytes or a FIN is past that point.
+    pub(super) async fn finish_connecting(&self, accepted: Instant) {
+        if let Some(stream) = self.tcp() {
+            let _ = timeout_at(accepted + CONNECT_GRACE, stream.peek(&mut [0])).await;
+        }
     }
 
     pub(super) fn reset(self) {
