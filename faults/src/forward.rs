@@ -65,6 +65,17 @@ impl Forwarder {
         self.port.address()
     }
 
+    /// Starts a forwarder to take this one's place, on its port or another. If that fails, this one still serves and
+    /// keeps its connections.
+    pub fn make_way(&self, listen: SocketAddr, start: impl Fn() -> io::Result<Self>) -> io::Result<Self> {
+        match start() {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && listen.port() == self.port.number() => {
+                self.port.give_way(start)
+            }
+            started => started,
+        }
+    }
+
     pub fn engine(&self) -> Arc<Engine> {
         Arc::clone(&self.engine.lock())
     }

@@ -1,7 +1,7 @@
 //! Listening sockets.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,20 +16,43 @@ use crate::sys::ready;
 const BACKLOG: i32 = 65_535;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
-fn bound(address: SocketAddr) -> io::Result<Socket> {
+/// A `dual_stack` socket at `[::]` takes IPv4 too.
+fn bound(address: SocketAddr, dual_stack: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit it, which saves a system call on each.
     socket.set_tcp_nodelay(true)?;
     if address.is_ipv6() {
-        socket.set_only_v6(true)?;
+        socket.set_only_v6(!dual_stack)?;
     }
     socket.bind(&address.into())?;
     Ok(socket)
 }
 
+/// Reads a wildcard of either family as Go does: `[::]` for both, unless the kernel has no IPv6.
+pub fn widened(address: SocketAddr) -> SocketAddr {
+    let lacks_ipv6 = || {
+        Socket::new(Domain::IPV6, Type::STREAM, None)
+            .is_err_and(|error| error.raw_os_error() == Some(libc::EAFNOSUPPORT))
+    };
+    match address.ip().is_unspecified() {
+        true if lacks_ipv6() => (Ipv4Addr::UNSPECIFIED, address.port()).into(),
+        true => (Ipv6Addr::UNSPECIFIED, address.port()).into(),
+        false => address,
+    }
+}
+
+/// Listens in the address's own family.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = bound(address)?;
+    listening(bound(address, false)?)
+}
+
+/// Listens in both families if the address is a wildcard.
+pub fn bind_widened(address: SocketAddr) -> io::Result<TcpListener> {
+    listening(bound(widened(address), true)?)
+}
+
+fn listening(socket: Socket) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)?;
     TcpListener::from_std(socket.into())
 }
@@ -69,11 +92,12 @@ impl Port {
         Self::bind((Ipv4Addr::LOCALHOST, 0).into())
     }
 
+    /// `[::]` takes IPv4 too.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
         // Linux takes back a port that it chose when its socket stops listening, but not one asked for by number.
-        let chooser = bound(address)?;
+        let chooser = bound(address, true)?;
         let address = chooser.local_addr()?.as_socket().unwrap_or(address);
-        Ok(Self { socket: Arc::new(bound(address)?), reopened: Arc::default(), address })
+        Ok(Self { socket: Arc::new(bound(address, true)?), reopened: Arc::default(), address })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -82,6 +106,15 @@ impl Port {
 
     pub fn number(&self) -> u16 {
         self.address.port()
+    }
+
+    /// Stops listening while `take` tries for the port, and goes on as before if that fails.
+    pub fn give_way<T>(&self, take: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        if !self.socket.is_listener()? {
+            return take();
+        }
+        self.set_open(false)?;
+        take().or_else(|error| self.set_open(true).and(Err(error)))
     }
 
     /// Hands each connection to `serve`, for ever.

@@ -14,8 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::clients::Surroundings;
 use crate::fleet::Fleet;
-use crate::serve::{self, Api, FleetRules, Proxies};
+use crate::serve::{self, Api, Config, FleetRules};
 use crate::sys;
+
+/// Begins the trouble of a config whose proxies cannot listen, which only the sandbox can find out.
+pub const BAD_CONFIG: &str = "--config: ";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Session {
@@ -33,11 +36,9 @@ impl Session {
     /// Runs on the fleet's thread, so that a change of rules never meets a decision half made.
     pub(super) fn open_api(&self, fleet: &Fleet) -> Result<()> {
         let (job, plan) = (&fleet.setting.job, &fleet.setting.plan);
-        let mut proxies = Proxies::new(job.seed);
-        self.config
-            .iter()
-            .try_for_each(|text| proxies.load_config(text))
-            .map_err(|why| anyhow!("--config: {why}"))?;
+        let proxies = Config::parse(self.config.as_deref().unwrap_or("[]"), job.seed)
+            .and_then(|config| config.start(job.seed))
+            .map_err(|why| anyhow!("{BAD_CONFIG}{why}"))?;
         let listener = listen::bind((Ipv4Addr::LOCALHOST, self.port).into())
             .context("cannot listen for the API in the sandbox; choose another --port")?;
         let fleet = Some(FleetRules::new(&job.scenario, plan, Arc::clone(&fleet.engine)));

@@ -5,21 +5,22 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use flakeline_faults::listen;
 use flakeline_reports::history::Event;
-use flakeline_reports::text::{one_line, some_of};
+use flakeline_reports::text::{one_line, printable, some_of};
 use flakeline_scenarios::document::Document;
 use flakeline_scenarios::inline::Inline;
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::net::lookup_host;
 
 use super::open::Selection;
 use super::values::assignment;
-use crate::cell::session::Session;
+use crate::cell::session::{BAD_CONFIG, Session};
 use crate::controller::mode::ModeChoice;
 use crate::controller::{Interrupt, Run};
 use crate::exit::{Exit, Located, bad_input, log, say};
 use crate::machine;
-use crate::serve::{self, Api, Proxies, TOXIPROXY_VERSION};
+use crate::serve::{self, Api, Config, TOXIPROXY_VERSION};
 
 const AFTER: &str = "\
 The flags also work with one dash, as Toxiproxy's do.
@@ -65,6 +66,16 @@ pub struct Args {
     command: Vec<String>,
 }
 
+impl Args {
+    fn in_config(&self, what: &str) -> String {
+        format!("{}: {what}", self.config.clone().unwrap_or_default().display())
+    }
+
+    fn bad_config(&self, why: &str) -> anyhow::Error {
+        bad_input(self.in_config(why))
+    }
+}
+
 /// Reads Go's `-flag` as `--flag` after `serve`, which is implied when the program is called `toxiproxy-server`.
 pub fn with_long_flags(mut words: Vec<OsString>) -> Vec<OsString> {
     if words
@@ -93,24 +104,29 @@ pub async fn main(args: Args) -> Result<Exit> {
         std::fs::read_to_string(path)
             .map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))
     };
-    let config = args.config.as_ref().map(read).transpose()?;
+    let text = args.config.as_ref().map(read).transpose()?;
     let seed = args.seed.map_or_else(machine::random_number, |seed| seed as u64);
+    let config = Config::parse(text.as_deref().unwrap_or("[]"), seed).map_err(|why| args.bad_config(&why))?;
+    for warning in &config.warnings {
+        log(format_args!("warning: {}", printable(&args.in_config(warning))));
+    }
     if let Some(scenario) = args.scenario.clone() {
-        return inside_sandbox(args, scenario, config, seed).await;
+        return inside_sandbox(&args, scenario, text, seed).await;
     }
 
     machine::raise_descriptor_limit();
-    let mut proxies = Proxies::new(seed);
-    if let Some((path, text)) = args.config.as_ref().zip(config) {
-        proxies.load_config(&text).map_err(|why| bad_input(format!("{}: {why}", path.display())))?;
-    }
+    let proxies = config.start(seed).map_err(|why| args.bad_config(&why))?;
     let host = match args.host.as_str() {
         "" => "0.0.0.0",
         "localhost" => "127.0.0.1",
         host => host,
     };
-    let listener = TcpListener::bind((host, args.port))
+    let listener = lookup_host((host, args.port))
         .await
+        .and_then(|addresses| {
+            let none = Err(std::io::ErrorKind::AddrNotAvailable.into());
+            addresses.fold(none, |bound, address| bound.or_else(|_| listen::bind_widened(address)))
+        })
         .with_context(|| format!("cannot listen on {host}:{}; choose another --port", args.port))?;
     let (address, interrupt) = (listener.local_addr()?, Interrupt::listen()?);
     if !address.ip().is_loopback() {
@@ -132,10 +148,14 @@ pub async fn main(args: Args) -> Result<Exit> {
     Ok(Exit::Pass)
 }
 
-async fn inside_sandbox(args: Args, scenario: PathBuf, config: Option<String>, seed: u64) -> Result<Exit> {
-    let (source, document, overrides) =
-        Selection { scenario, set: args.set, variant: Vec::from_iter(args.variant), operations: None }
-            .open()?;
+async fn inside_sandbox(args: &Args, scenario: PathBuf, config: Option<String>, seed: u64) -> Result<Exit> {
+    let (source, document, overrides) = Selection {
+        scenario,
+        set: args.set.clone(),
+        variant: Vec::from_iter(args.variant.clone()),
+        operations: None,
+    }
+    .open()?;
     let mut tree = Inline(document.root);
     if tree.0.get("client").is_none() {
         tree.set("client.exec", vec!["unused"], "").within(&source)?;
@@ -143,7 +163,7 @@ async fn inside_sandbox(args: Args, scenario: PathBuf, config: Option<String>, s
     let mut written = Document::new(tree.0).resolve(&overrides).within(&source)?.variants.remove(0).resolved;
     written.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| key != "load" && key != "gate"));
     // The command was typed here, so it runs here, while the scenario's servers start from its own folder.
-    let mut command = args.command;
+    let mut command = args.command.clone();
     let here = std::env::current_dir()?;
     let program = crate::clients::process::find_program(&command[0], &[], &here);
     command[0] = program
@@ -174,8 +194,11 @@ async fn inside_sandbox(args: Args, scenario: PathBuf, config: Option<String>, s
         |event: &Event<'_>| status = if let Event::Exit { code } = event { Some(*code) } else { status };
     let outcome = Run { session: Some(session), shows_progress: false, ..run }
         .execute(None, &Interrupt::listen_for_termination()?, note)
-        .await?
-        .untroubled()?;
+        .await?;
+    if let Some(why) = outcome.report.troubles.iter().find_map(|trouble| trouble.strip_prefix(BAD_CONFIG)) {
+        return Err(args.bad_config(why));
+    }
+    let outcome = outcome.untroubled()?;
     let strays = some_of(outcome.report.variants[0].stray_targets.iter().map(|stray| &stray.target), 5);
     log(format_args!(
         "flakeline: --seed {}{}",

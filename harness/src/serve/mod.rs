@@ -1,5 +1,6 @@
 //! Toxiproxy's HTTP API, and ours beside it under `/flakeline/`. No request can start a process.
 
+mod config;
 mod lenient;
 mod proxies;
 mod routes;
@@ -23,6 +24,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
+pub use self::config::Config;
 pub use self::proxies::Proxies;
 pub use self::routes::Api;
 pub use self::rules::FleetRules;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use flakeline_faults::engine::Event;
 use flakeline_faults::forward::{self, Forwarder};
+use flakeline_faults::listen::widened;
 use flakeline_faults::relay::Totals;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -44,26 +45,72 @@ fn resolve(listen: &str) -> Result<SocketAddr, Problem> {
         .to_socket_addrs()
         .map_err(|error| failed(error.to_string()))?
         .min_by_key(SocketAddr::is_ipv6)
+        .map(widened)
         .ok_or_else(|| failed("no such host".to_owned()))
 }
 
 impl Proxy {
-    pub fn start(&mut self) -> Result<(), Problem> {
-        if self.running.is_some() {
-            return Ok(());
-        }
-        let name = self.name.clone();
-        let engine = forward::engine(self.seed, &self.name, move |event| match event {
-            Event::Fired { .. } => {}
-            event => tracing::warn!(proxy = name, ?event),
-        });
-        let forwarder =
-            Forwarder::start(resolve(&self.listen)?, &self.upstream, engine, Arc::clone(&self.totals));
-        let forwarder = self.running.insert(
-            forwarder.map_err(|error| Problem(500, format!("listen tcp {}: bind: {error}", self.listen)))?,
-        );
+    /// The proxy, not yet started, and whether it is to be. `place` ends the error for a missing field.
+    fn parse(body: &Value, seed: u64, place: &str) -> Result<(Self, bool), Problem> {
+        let fields = Fields::of(body)?;
+        let (listen, is_enabled) =
+            (fields.text("listen")?.unwrap_or_default().to_owned(), fields.flag("enabled")?.unwrap_or(true));
+        let required = |key| {
+            let given = fields.text(key)?.filter(|text| !text.is_empty()).map(str::to_owned);
+            given.ok_or_else(|| Problem(400, format!("missing required field: {key}{place}")))
+        };
+        let (name, upstream) = (required("name")?, required("upstream")?);
+        let proxy = Self {
+            name,
+            listen,
+            upstream,
+            toxics: Vec::new(),
+            rules: Rules::default(),
+            totals: Arc::default(),
+            seed,
+            running: None,
+        };
+        Ok((proxy, is_enabled))
+    }
+
+    pub fn parse_all(body: &Value, seed: u64) -> Result<Vec<(Self, bool)>, Problem> {
+        let entries = body
+            .as_array()
+            .map(Vec::as_slice)
+            .or(body.is_null().then_some(&[]))
+            .ok_or_else(|| bad_body("expected an array"))?;
+        entries
+            .iter()
+            .enumerate()
+            .map(|(position, entry)| Self::parse(entry, seed, &format!(" at proxy {}", position + 1)))
+            .collect()
+    }
+
+    /// A forwarder for this proxy, which may take the port of `old`. If there can be none, `old` is as it was.
+    fn launch(&self, listen: &str, upstream: &str, old: Option<&Forwarder>) -> Result<Forwarder, Problem> {
+        let address = resolve(listen)?;
+        let start = || {
+            let name = self.name.clone();
+            let engine = forward::engine(self.seed, &self.name, move |event| match event {
+                Event::Fired { .. } => {}
+                event => tracing::warn!(proxy = name, ?event),
+            });
+            Forwarder::start(address, upstream, engine, Arc::clone(&self.totals))
+        };
+        old.map_or_else(start, |old| old.make_way(address, start))
+            .map_err(|error| Problem(500, format!("listen tcp {listen}: bind: {error}")))
+    }
+
+    fn run_on(&mut self, forwarder: Forwarder) {
         self.listen = forwarder.address().to_string();
+        self.running = Some(forwarder);
         self.apply();
+    }
+
+    fn start(&mut self) -> Result<(), Problem> {
+        if self.running.is_none() {
+            self.run_on(self.launch(&self.listen, &self.upstream, None)?);
+        }
         Ok(())
     }
 
@@ -76,6 +123,7 @@ impl Proxy {
         });
     }
 
+    /// An error leaves the proxy as it was.
     pub fn update(&mut self, body: &Value) -> Result<(), Problem> {
         let fields = Fields::of(body)?;
         let is_enabled = fields.flag("enabled")?.unwrap_or(self.running.is_some());
@@ -83,11 +131,16 @@ impl Proxy {
             fields.text("listen")?.unwrap_or(&self.listen).to_owned(),
             fields.text("upstream")?.unwrap_or(&self.upstream).to_owned(),
         );
-        if !is_enabled || !self.is_at(&listen, &upstream) {
-            self.running = None;
-            (self.listen, self.upstream) = (listen, upstream);
+        if !is_enabled {
+            if listen != self.listen {
+                resolve(&listen)?;
+            }
+            (self.running, self.listen) = (None, listen);
+        } else if self.running.is_none() || !self.is_at(&listen, &upstream) {
+            self.run_on(self.launch(&listen, &upstream, self.running.as_ref())?);
         }
-        if is_enabled { self.start() } else { Ok(()) }
+        self.upstream = upstream;
+        Ok(())
     }
 
     /// Port 0 asks for a new port, so it never compares equal.
@@ -122,96 +175,35 @@ impl Proxies {
         self.all.get_mut(name).ok_or_else(|| Problem(404, "proxy not found".to_owned()))
     }
 
-    /// The proxy, not yet started, and whether it is to be. `place` ends the error for a missing field.
-    fn parse(&self, body: &Value, place: &str) -> Result<(Proxy, bool), Problem> {
-        let fields = Fields::of(body)?;
-        let (listen, is_enabled) =
-            (fields.text("listen")?.unwrap_or_default().to_owned(), fields.flag("enabled")?.unwrap_or(true));
-        let required = |key| {
-            let given = fields.text(key)?.filter(|text| !text.is_empty()).map(str::to_owned);
-            given.ok_or_else(|| Problem(400, format!("missing required field: {key}{place}")))
-        };
-        let (name, upstream) = (required("name")?, required("upstream")?);
-        let proxy = Proxy {
-            name,
-            listen,
-            upstream,
-            toxics: Vec::new(),
-            rules: Rules::default(),
-            totals: Arc::default(),
-            seed: self.seed,
-            running: None,
-        };
-        Ok((proxy, is_enabled))
-    }
-
-    fn insert(&mut self, (mut proxy, is_enabled): (Proxy, bool)) -> Result<Value, Problem> {
+    /// Adds the proxy, in place of any of the same name. An error leaves that one as it was.
+    pub(super) fn put(&mut self, (mut proxy, is_enabled): (Proxy, bool)) -> Result<Value, Problem> {
+        let old = self.all.get(&proxy.name);
         if is_enabled {
-            proxy.start()?;
+            let running = old.and_then(|old| old.running.as_ref());
+            proxy.run_on(proxy.launch(&proxy.listen, &proxy.upstream, running)?);
+        } else if old.is_some_and(|old| old.listen != proxy.listen) {
+            resolve(&proxy.listen)?;
         }
-        Ok(self.all.entry(proxy.name.clone()).or_insert(proxy).to_json())
+        let shown = proxy.to_json();
+        self.all.insert(proxy.name.clone(), proxy);
+        Ok(shown)
     }
 
     pub(super) fn create(&mut self, body: &Value) -> Result<Value, Problem> {
-        let parsed = self.parse(body, "")?;
+        let parsed = Proxy::parse(body, self.seed, "")?;
         if self.all.contains_key(&parsed.0.name) {
             return Err(Problem(409, "proxy already exists".to_owned()));
         }
-        self.insert(parsed)
+        self.put(parsed)
     }
 
-    fn parse_all(&self, body: &Value) -> Result<Vec<(Proxy, bool)>, Problem> {
-        let entries = body
-            .as_array()
-            .map(Vec::as_slice)
-            .or(body.is_null().then_some(&[]))
-            .ok_or_else(|| bad_body("expected an array"))?;
-        entries
-            .iter()
-            .enumerate()
-            .map(|(position, entry)| self.parse(entry, &format!(" at proxy {}", position + 1)))
-            .collect()
-    }
-
-    /// Adds each proxy to `done`. The first failure stops it, and what came before stays.
+    /// Adds each proxy to `done`. As in Toxiproxy, the first failure stops it, and what came before stays.
     pub(super) fn populate(&mut self, body: &[u8], done: &mut Vec<Value>) -> Result<(), Problem> {
-        for parsed in self.parse_all(&first_value(body)?)? {
+        for parsed in Proxy::parse_all(&first_value(body)?, self.seed)? {
             done.push(match self.all.get(&parsed.0.name) {
                 Some(existing) if existing.is_at(&parsed.0.listen, &parsed.0.upstream) => existing.to_json(),
-                _ => {
-                    self.all.remove(&parsed.0.name);
-                    self.insert(parsed)?
-                }
+                _ => self.put(parsed)?,
             });
-        }
-        Ok(())
-    }
-
-    /// The same array as for `/populate`, whose entries may also have `toxics` and `faults`.
-    pub fn load_config(&mut self, text: &str) -> Result<(), String> {
-        let body = first_value(text.trim_start_matches('\u{feff}').as_bytes())
-            .map_err(|problem| problem.1.replace("bad request body: ", ""))?;
-        for (mut parsed, entry) in self
-            .parse_all(&body)
-            .map_err(|problem| problem.1)?
-            .into_iter()
-            .zip(body.as_array().into_iter().flatten())
-        {
-            let name = parsed.0.name.clone();
-            let load = || {
-                let list = |key| {
-                    Fields::of(entry)?
-                        .read(key, "an array", Value::as_array)
-                        .map(|list| list.cloned().unwrap_or_default())
-                };
-                for toxic in list("toxics")? {
-                    parsed.0.toxics.push(Toxic::parse(&toxic, &parsed.0.toxics)?);
-                }
-                parsed.0.rules = Rules::for_proxy(list("faults")?)?;
-                self.all.remove(&name);
-                self.insert(parsed)
-            };
-            load().map_err(|problem| format!("proxy `{name}`: {problem}"))?;
         }
         Ok(())
     }

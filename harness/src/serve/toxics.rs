@@ -76,6 +76,10 @@ impl Toxic {
         Ok(toxic)
     }
 
+    pub fn attribute_names(&self) -> Vec<&'static str> {
+        self.attributes.iter().map(|&(name, _)| name).collect()
+    }
+
     pub fn is_upstream(&self) -> bool {
         self.stream.eq_ignore_ascii_case("upstream")
     }

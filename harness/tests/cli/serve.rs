@@ -10,6 +10,9 @@ crate::tests! {
     each_toxic_has_its_effect_and_the_seed_works: [TOXIPROXY],
     the_other_clients_requests_are_accepted_and_bad_ones_change_nothing: [TOXIPROXY],
     a_refused_request_leaves_its_connection_usable_or_says_otherwise: [TOXIPROXY],
+    a_bad_listen_address_leaves_the_proxy_working: [TOXIPROXY],
+    a_wildcard_listens_in_both_families: [SANDBOX, IPV6, TOXIPROXY],
+    a_bad_config_is_bad_input_under_a_command_too: [SANDBOX],
     a_thousand_changes_under_traffic_lose_nothing: [TOXIPROXY],
     running_out_of_descriptors_ends_no_listener: [TOXIPROXY],
     a_config_file_holds_faults_and_a_bad_one_stops_the_server: [CURL],
@@ -49,6 +52,37 @@ fn the_other_clients_requests_are_accepted_and_bad_ones_change_nothing() {
 
 fn a_refused_request_leaves_its_connection_usable_or_says_otherwise() {
     check("flakeline serve", "refusals");
+}
+
+fn a_bad_listen_address_leaves_the_proxy_working() {
+    check("flakeline serve", "bad_listen");
+}
+
+fn a_wildcard_listens_in_both_families() {
+    // In the sandbox, where no other machine can reach it.
+    let folder = Folder::new();
+    folder.write("s.toml", "hosts = [{ serve = 'echo' }]");
+    folder
+        .call(&format!("flakeline serve s.toml -- python3 '{}' 8474 wildcards", client("toxics.py")))
+        .exits(0);
+}
+
+fn a_bad_config_is_bad_input_under_a_command_too() {
+    let folder = Folder::new();
+    folder.write("s.toml", "hosts = [{ serve = 'echo' }]");
+    let proxy =
+        |name: &str, keys: &str| format!(r#"{{"name": "{name}", "upstream": "127.0.0.1:1", {keys}}}"#);
+    let same_port = r#""listen": "127.0.0.1:9000""#;
+    for (entries, said) in [
+        ("{".to_owned(), "line 1"),
+        (proxy("p", r#""fault": []"#), "did you mean `faults`?"),
+        (proxy("p", r#""listen": "9000""#), "write it like"),
+        (format!("{}, {}", proxy("p", same_port), proxy("q", same_port)), "in use"),
+    ] {
+        folder.write("c.json", format!("[{entries}]"));
+        folder.call("flakeline serve s.toml --config c.json -- touch ran").exits(2).says("c.json").says(said);
+    }
+    assert!(!folder.path("ran").exists());
 }
 
 fn a_thousand_changes_under_traffic_lose_nothing() {

@@ -245,6 +245,37 @@ def other_clients():
     assert call("GET", "/proxies").text == before
 
 
+def bad_listen():
+    listen = server.create(UPSTREAM, "p").listen
+    port = int(listen.rpartition(":")[2])
+    assert call("POST", "/proxies/p/toxics", {"type": "noop"}).ok
+    sock, before = connect(listen), call("GET", "/proxies").text
+    # The last overlaps the proxy's own address too, so it fails only once the proxy has given way.
+    neighbour = socket.create_server(("127.0.0.2", port))
+    for bad in ["no port", "127.0.0.1:99999", UPSTREAM, f"0.0.0.0:{port}"]:
+        change = {"name": "p", "listen": bad, "upstream": "127.0.0.1:1"}
+        for path, body in [("/proxies/p", change), ("/populate", [change])]:
+            assert call("POST", path, body).status_code == 500 and call("GET", "/proxies").text == before
+            assert ask(sock) == ask(connect(listen)) == b"ping"
+    change = {"name": "p", "listen": "no port", "upstream": UPSTREAM, "enabled": False}
+    assert not call("POST", "/proxies/p", change).ok and not call("POST", "/populate", [change]).ok
+    assert call("GET", "/proxies").text == before
+    neighbour.close()
+
+
+def wildcards():
+    for listen in ["0.0.0.0:0", ":0", "", "[::]:0"]:
+        made = call("POST", "/populate", [{"name": "p", "listen": listen, "upstream": UPSTREAM}]).json()
+        host, _, port = made["proxies"][0]["listen"].rpartition(":")
+        assert host == "[::]"
+        for address in ["127.0.0.1", "::1"]:
+            assert ask(socket.create_connection((address, int(port)), 100)) == b"ping"
+    sock = connect(port)
+    assert call("POST", "/proxies/p", {"listen": f"0.0.0.0:{port}"}).ok and ask(sock) == b"ping"
+    assert call("POST", "/proxies/p", {"listen": f"127.0.0.1:{port}"}).ok and ask(connect(port)) == b"ping"
+    assert raises(ConnectionRefusedError, lambda: socket.create_connection(("::1", int(port))))
+
+
 def refusals():
     # Unlike requests, http.client hides no failure to send and never replaces a dead connection.
     api = http.client.HTTPConnection("127.0.0.1", PORT, timeout=100)
