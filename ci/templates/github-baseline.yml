@@ -28,9 +28,15 @@ jobs:
         with:
           name: flakeline-results
           path: flakeline-results
-      - if: github.ref == 'refs/heads/main'
-        run: rm -rf baseline && cp -r flakeline-results baseline
-      - if: github.ref == 'refs/heads/main'
+      # Every whole run on main becomes the baseline, whatever its verdict. Otherwise one merged regression would fail
+      # every later comparison.
+      - id: promote
+        if: ${{ !cancelled() && github.ref == 'refs/heads/main' }}
+        run: |
+          jq --exit-status '.complete and .troubles == []' flakeline-results/report.json
+          rm -rf baseline
+          cp -r flakeline-results baseline
+      - if: ${{ !cancelled() && steps.promote.outcome == 'success' }}
         uses: actions/cache/save@v4
         with:
           path: baseline
