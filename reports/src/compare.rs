@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::gate::{Limit, Unit, Verdict};
-use crate::judge::rate;
+use crate::judge::{broken_client, rate};
 use crate::report::VariantReport;
 use crate::stats::ALPHA;
 use crate::stats::compare::{Sample, holm, paired_p_value, ratio_interval, unpaired_p_value};
@@ -191,8 +191,11 @@ fn discordant(
 
 fn decide(row: &Row, base: Side<'_>, candidate: Side<'_>, bounds: Bounds) -> (Verdict, &'static str, String) {
     let unit = base.tally.header.gate.unit.max(candidate.tally.header.gate.unit);
-    for (side, name) in [(base, "base"), (candidate, "candidate")] {
-        let flaw = match side.report.doubts.first() {
+    let is_worse = row.adjusted_p_value <= ALPHA;
+    // A candidate that has stopped working, where its base works, is the worst of regressions.
+    let excused = broken_client(candidate.tally).filter(|_| is_worse);
+    for (side, name, excused) in [(base, "base", None), (candidate, "candidate", excused)] {
+        let flaw = match side.report.doubts.iter().find(|&doubt| Some(doubt) != excused.as_ref()) {
             Some(doubt) => doubt.clone(),
             None if side.report.rate.method == rate::WEIGHTED => "Its faults were boosted.".to_owned(),
             None if side.report.stopped_early => {
@@ -208,9 +211,7 @@ fn decide(row: &Row, base: Side<'_>, candidate: Side<'_>, bounds: Bounds) -> (Ve
     let margin = significant(bounds.margin, 3);
     let at_most = rate::estimate(candidate.tally, row.class.as_deref(), ALPHA).upper;
     match row.ratio_upper {
-        _ if row.adjusted_p_value <= ALPHA => {
-            (Verdict::Fail, "worse", "The candidate fails more often than the base.".to_owned())
-        }
+        _ if is_worse => (Verdict::Fail, "worse", "The candidate fails more often than the base.".to_owned()),
         Some(upper) if upper < 1.0 => {
             (Verdict::Pass, "better", "The candidate fails less often than the base.".to_owned())
         }

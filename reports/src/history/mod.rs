@@ -15,6 +15,8 @@ use crate::gate::{Gate, Verdict};
 
 pub const VERSION: u32 = 1;
 pub const FILE: &str = "history.jsonl";
+/// The host of a batch's operation that belongs to no single one.
+pub const WHOLE_FLEET: &str = "*";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -58,6 +60,11 @@ pub enum Event<'a> {
     /// Each rule's opportunities since the segment began.
     Tally {
         opportunities: BTreeMap<String, u64>,
+    },
+    /// At the end of a batch: how many hosts it was given, and which of them saw none of its traffic.
+    Reach {
+        hosts: u64,
+        never_contacted: Vec<String>,
     },
     /// The software behind the client, and its versions.
     Client {
@@ -148,6 +155,12 @@ pub struct VariantHeader {
     pub boosts: Vec<Boost>,
     /// The scenario with this variant and the params applied: itself a valid scenario.
     pub scenario: serde_json::Value,
+}
+
+impl VariantHeader {
+    pub fn is_batch(&self) -> bool {
+        self.operations.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

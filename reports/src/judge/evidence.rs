@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::gate::{Count, Limit, Unit};
+use crate::history::{Shard, WHOLE_FLEET};
 use crate::report::Rate;
 use crate::stats::rate::looks_clustered;
 use crate::tally::{RunTally, Tally, VariantTally};
@@ -13,6 +14,10 @@ const FEW_RUNS: u64 = 30;
 const NOTABLE_LAG_MS: f64 = 250.0;
 /// Leaving out more operations than this could hide failures that are the client's.
 const STARVED_SHARE: f64 = 0.01;
+/// A client does not work if this share of the operations fails, leaving aside the failures that a fault explains.
+const BROKEN_SHARE: f64 = 0.9;
+/// Where faults fail nearly everything, a few other failures are no sign of that.
+const STRAY_FAILURES: f64 = 0.1;
 
 /// What is missing from the variant's history, if anything is.
 pub(super) fn gap(variant: &VariantTally, tally: &Tally) -> Option<String> {
@@ -45,18 +50,68 @@ fn missing_shards(run: &RunTally) -> Vec<u64> {
     all.filter(|&index| shards.iter().all(|shard| shard.index != index)).take(1000).collect()
 }
 
-pub(super) fn made_contact(variant: &VariantTally) -> bool {
-    variant.hosts().any(|(_, host)| host.was_contacted)
-}
-
 pub(super) fn never_contacted(variant: &VariantTally) -> Vec<&str> {
     let mut hosts: Vec<&str> =
         variant.hosts().filter(|(_, host)| !host.was_contacted).map(|(name, _)| name.as_str()).collect();
     let is_unknown = |name: &&String| variant.runs.iter().all(|run| !run.hosts.contains_key(*name));
     hosts.extend(variant.counts.abandoned_hosts.counts.keys().filter(is_unknown).map(String::as_str));
+    hosts.extend(variant.runs.iter().flat_map(|run| &run.never_contacted).map(String::as_str));
+    hosts.retain(|name| *name != WHOLE_FLEET);
     hosts.sort_by_key(|name| (name.len(), *name));
     hosts.dedup();
     hosts
+}
+
+/// How many of a batch's hosts had neither traffic nor an operation, and how many it had, over its finished seeds.
+fn skipped_hosts(variant: &VariantTally) -> (u64, u64) {
+    let is_finished =
+        |run: &&RunTally| variant.header.is_batch() && run.segments.iter().all(|&(_, finished)| finished);
+    let each = variant.runs.iter().filter(is_finished).filter_map(|run| match run.batch_hosts {
+        Some(hosts) => Some((
+            run.never_contacted.iter().filter(|host| !run.hosts.contains_key(*host)).count() as u64,
+            hosts,
+        )),
+        // With no `reach` event, only operations that name their hosts can tell.
+        None if run.hosts.contains_key(WHOLE_FLEET) => None,
+        None => {
+            let all = variant.header.hosts;
+            let share = |shard: Option<Shard>| {
+                shard.map_or(all, |Shard { index, of }| {
+                    all.saturating_sub(index.saturating_sub(1)).div_ceil(of.max(1))
+                })
+            };
+            let hosts = run.segments.iter().map(|&(shard, _)| share(shard)).fold(0, u64::saturating_add);
+            Some((hosts.saturating_sub(run.hosts.len() as u64), hosts))
+        }
+    });
+    each.fold((0, 0), |sum, (skipped, hosts)| (skipped.saturating_add(sum.0), hosts.saturating_add(sum.1)))
+}
+
+/// Says how many hosts a batch left out, and whether that is most of them.
+fn skipping(variant: &VariantTally) -> Option<(String, bool)> {
+    let (skipped, hosts) = Some(skipped_hosts(variant)).filter(|&(skipped, _)| skipped > 0)?;
+    let seeds = if variant.runs.len() > 1 { ", counting each seed's" } else { "" };
+    Some((
+        format!("The batch skipped {} of its {}{seeds}", count(skipped), counted(hosts, "host")),
+        skipped > hosts / 2,
+    ))
+}
+
+/// The doubt about a client that fails whether or not it meets a fault.
+pub(crate) fn broken_client(variant: &VariantTally) -> Option<String> {
+    let counts = &variant.counts;
+    let (unexplained, successes) = (counts.unexplained, counts.operations - counts.classes.total);
+    let is_broken = unexplained as f64 >= BROKEN_SHARE * (unexplained + successes) as f64
+        && unexplained as f64 > STRAY_FAILURES * counts.operations as f64;
+    is_broken.then(|| {
+        format!(
+            "{} of {} failed with no fault to blame, and {} succeeded, so the run shows nothing about faults. \
+             Mend the client's set-up, going by its messages. If these failures are the bug under test, set max_unexplained = 0.",
+            count(unexplained),
+            counted(counts.operations, "operation"),
+            if successes == 0 { "none".to_owned() } else { format!("only {}", count(successes)) }
+        )
+    })
 }
 
 /// Reasons why the variant cannot pass, whatever its gate says.
@@ -74,12 +129,18 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         );
     }
     let advice = "The client must connect to the {host} and {port} that each operation gives it, and through no proxy.";
-    if !made_contact(variant) {
+    if !variant.made_contact() {
         return vec![format!(
             "None of the client's traffic reached the host that it was meant for, so no fault was tested. {advice}"
         )];
     }
-    let mut doubts = Vec::new();
+    let mut doubts = Vec::from_iter(broken_client(variant));
+    if let Some((skipped, true)) = skipping(variant) {
+        doubts.push(format!(
+            "{skipped}, so the run says little about the fleet. Let it work on every host in {{inventory}}, or give the \
+             scenario only the hosts that it uses."
+        ));
+    }
     if counts.starved as f64 > STARVED_SHARE * counts.operations as f64 {
         doubts.push("The harness fell behind during more than 1% of the operations. Run it on a quieter machine, or with less load.".to_owned());
     }
@@ -135,7 +196,7 @@ fn boost_doubt(variant: &VariantTally, tally: &Tally) -> Option<String> {
         .then(|| "The unboosted run fails more often than the estimate allows, so the fault model misses something.".to_owned())
 }
 
-pub(super) fn notes(variant: &VariantTally, rate: &Rate, stopped_early: bool) -> Vec<String> {
+pub(super) fn notes(variant: &VariantTally, tally: &Tally, rate: &Rate, stopped_early: bool) -> Vec<String> {
     let counts = &variant.counts;
     let mut notes: Vec<String> = (counts.notices.ranked().into_iter().take(10))
         .map(
@@ -159,6 +220,17 @@ pub(super) fn notes(variant: &VariantTally, rate: &Rate, stopped_early: bool) ->
                 header.name
             ));
         }
+    }
+    if let Some((skipped, false)) = skipping(variant) {
+        notes.push(format!("{skipped}."));
+    }
+    let operations = match variant.header.operations {
+        Some(each) => Some(each.saturating_mul(tally.header.repeat)),
+        None => Some(counts.operations)
+            .filter(|&all| all > 0 && tally.header.shard.is_none() && gap(variant, tally).is_none()),
+    };
+    for found in super::leniences(&variant.header.gate, operations, variant.header.timeout_ms) {
+        notes.push(format!("The limit {}: {}.", found.problem, found.remedy));
     }
     if !variant.header.boosts.is_empty() {
         let boosts = variant.header.boosts.iter().map(|boost| {

@@ -3,11 +3,14 @@
 pub mod capacity;
 mod checks;
 mod evidence;
+mod lenience;
 pub mod rate;
 mod summary;
 
 use self::capacity::Question;
 pub use self::checks::budget_warning;
+pub(crate) use self::evidence::broken_client;
+pub use self::lenience::{Lenience, leniences};
 use crate::compare::{Bounds, Side, compare};
 use crate::gate::{Count, Unit, Verdict};
 use crate::history::StrayKind;
@@ -73,11 +76,8 @@ fn judge_variant(variant: &VariantTally, tally: &Tally, question: Question) -> V
     };
     let is_sound = tally.troubles.total == 0;
     // A client that reached no host has shown nothing about faults. Where it went instead is still a finding.
-    let has_failed = if evidence::made_contact(variant) {
-        fails(&|_| true)
-    } else {
-        fails(&|key| key == Count::Strays.key())
-    };
+    let has_failed =
+        if variant.made_contact() { fails(&|_| true) } else { fails(&|key| key == Count::Strays.key()) };
     let verdict = if has_failed && is_sound {
         Verdict::Fail
     } else if doubts.is_empty() && gates.iter().all(|check| check.verdict == Verdict::Pass) {
@@ -119,7 +119,7 @@ fn judge_variant(variant: &VariantTally, tally: &Tally, question: Question) -> V
         faults: faults(variant),
         gates,
         doubts,
-        notes: evidence::notes(variant, &rate, stopped_early),
+        notes: evidence::notes(variant, tally, &rate, stopped_early),
         rate,
         latency: QUANTILES.map(|quantile| latency(variant, quantile)).into(),
         connections_per_operation: per_operation(counts.connections),

@@ -22,9 +22,14 @@ impl Sequential {
     }
 
     pub fn add(&mut self, failed: bool) {
+        self.add_all(failed.into(), 1);
+    }
+
+    /// Looks only after the last of them, so their order does not matter.
+    pub fn add_all(&mut self, failures: u64, trials: u64) {
         if self.verdict.is_none() {
-            self.failures += u64::from(failed);
-            self.trials += 1;
+            self.failures += failures;
+            self.trials += trials;
             self.verdict = self.judge(self.failures, self.trials);
         }
     }

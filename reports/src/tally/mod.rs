@@ -29,7 +29,8 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(header: Header) -> Self {
-        let variants = header.variants.iter().cloned().map(VariantTally::new).collect();
+        let variants =
+            header.variants.iter().map(|variant| VariantTally::new(variant.clone(), header.repeat)).collect();
         Self { header, variants, troubles: Counter::default(), is_cut_off: false, current: None }
     }
 

@@ -44,6 +44,10 @@ pub struct RunTally {
     pub failed_by_class: BTreeMap<String, OpSet>,
     /// Each segment's shard, and whether the segment ran to its end.
     pub segments: Vec<(Option<Shard>, bool)>,
+    /// How many hosts a batch was given, if the history says so.
+    pub batch_hosts: Option<u64>,
+    /// Those of them that saw none of its traffic.
+    pub never_contacted: Vec<String>,
 }
 
 pub struct VariantTally {
@@ -89,10 +93,10 @@ pub struct Counts {
 }
 
 impl VariantTally {
-    pub(super) fn new(header: VariantHeader) -> Self {
+    pub(super) fn new(header: VariantHeader, seeds: u64) -> Self {
         Self {
             faults: header.faults.iter().map(|_| FaultTally::default()).collect(),
-            in_order: InOrder::new(&header.gate),
+            in_order: InOrder::new(&header, seeds),
             header,
             runs: Vec::new(),
             counts: Counts::default(),
@@ -119,9 +123,7 @@ impl VariantTally {
             Event::Orphan { host, what } => self.counts.orphans.add(&format!("{what} on {host}")),
             Event::Abandoned { op, starved: true, .. } => {
                 self.counts.starved += 1;
-                if self.header.gate.unit == Unit::Operation {
-                    self.in_order.skip(*op);
-                }
+                self.in_order.skip(*op);
             }
             Event::Abandoned { host, bypassed: true, .. } => self.counts.abandoned_hosts.add(host),
             Event::Abandoned { .. } => {}
@@ -131,6 +133,11 @@ impl VariantTally {
                         .into_iter()
                         .for_each(|fault| fault.opportunities = fault.earlier.saturating_add(*count));
                 }
+            }
+            Event::Reach { hosts, never_contacted } => {
+                let run = &mut self.runs[self.run];
+                run.batch_hosts = Some(run.batch_hosts.unwrap_or(0).saturating_add(*hosts));
+                run.never_contacted.extend_from_slice(never_contacted);
             }
             Event::Client { versions } => self.counts.versions.extend(versions.clone()),
             Event::Notice { what } => self.counts.notices.add(what),
@@ -191,9 +198,7 @@ impl VariantTally {
                 (None, _) => {}
             }
         }
-        if self.header.gate.unit == Unit::Operation {
-            self.in_order.add_operation(operation.op, class);
-        }
+        self.in_order.add_operation(operation.op, class);
 
         let hinders_recovery = self.time_recovery(operation);
         let run = &mut self.runs[self.run];
@@ -249,16 +254,8 @@ impl VariantTally {
         usage.machine_busy = usage.machine_busy.max(end.usage.machine_busy);
         usage.harness_busy = usage.harness_busy.max(end.usage.harness_busy);
         usage.worst_lag_ms = usage.worst_lag_ms.max(end.usage.worst_lag_ms);
-        match self.header.gate.unit {
-            Unit::Host if end.finished => {
-                let mut hosts: Vec<_> = run.hosts.values().collect();
-                hosts.sort_by_key(|host| host.first_op);
-                hosts
-                    .into_iter()
-                    .for_each(|host| self.in_order.add_trial(|class| host.cluster(class).failures > 0));
-            }
-            Unit::Run if end.finished => self.in_order.add_trial(|class| run.cluster(class).failures > 0),
-            _ => {}
+        if end.finished {
+            self.in_order.add_seed(|class| run.trials(self.header.gate.unit, class));
         }
     }
 
@@ -298,6 +295,11 @@ impl VariantTally {
         self.runs.iter().flat_map(|run| &run.hosts)
     }
 
+    /// Whether any operation's traffic reached its host.
+    pub fn made_contact(&self) -> bool {
+        self.hosts().any(|(_, host)| host.was_contacted)
+    }
+
     pub fn messages(&self) -> Vec<Message> {
         self.messages.ranked()
     }
@@ -332,6 +334,19 @@ impl HostTally {
 }
 
 impl RunTally {
+    /// How many of `unit` had a failure of the class, or of any, and how many there were.
+    fn trials(&self, unit: Unit, class: Option<&str>) -> Cluster {
+        let all = self.cluster(class);
+        match unit {
+            Unit::Operation => all,
+            Unit::Host => Cluster {
+                failures: self.hosts.values().filter(|host| host.cluster(class).failures > 0).count() as u64,
+                operations: self.hosts.len() as u64,
+            },
+            Unit::Run => Cluster { failures: all.failures.min(1), operations: all.operations.min(1) },
+        }
+    }
+
     pub fn failed(&self, class: Option<&str>) -> Option<&OpSet> {
         class.map_or(Some(&self.failed), |class| self.failed_by_class.get(class))
     }

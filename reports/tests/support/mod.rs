@@ -38,6 +38,12 @@ pub fn header(hosts: u64, operations: u64, gate: Gate) -> Header {
     }
 }
 
+pub fn batch_header(hosts: u64, gate: Gate) -> Header {
+    let mut header = header(hosts, 0, gate);
+    header.variants[0].operations = None;
+    header
+}
+
 pub fn operation(op: u64, hosts: u64, fails: bool) -> Operation<'static> {
     Operation {
         variant: "default".into(),

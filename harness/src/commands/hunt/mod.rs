@@ -78,7 +78,7 @@ pub async fn main(args: Args) -> Result<Exit> {
         run.seed += number as u64;
         let Some(outcome) = study.perform(run).await? else { return Ok(None) };
         let (tally, report) = (&outcome.tally.variants[0], &outcome.report.variants[0]);
-        if report.never_contacted.len() as u64 == report.host_rate.hosts {
+        if !tally.made_contact() {
             return Err(bad_input(format!("there is nothing to hunt. {}", report.doubts.join(" "))));
         }
         let hits = tally.count(Count::Failures) + tally.count(Count::Warnings);
