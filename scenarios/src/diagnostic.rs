@@ -6,6 +6,7 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use flakeline_reports::text::{one_line, printable};
 
+use crate::lookalike;
 use crate::source::Source;
 
 pub type Result<T> = std::result::Result<T, Diagnostic>;
@@ -70,6 +71,18 @@ impl Diagnostic {
         }
     }
 
+    /// A key or a value may look right and not be.
+    fn hidden_cause(&self, source: &Source) -> Option<String> {
+        let written = match &self.origin {
+            Origin::Text(span) => source.text.get(span.clone()).filter(|text| !text.contains('\n'))?,
+            Origin::Flag(flag) => flag,
+            Origin::Nowhere => return None,
+        };
+        let (_, found) = lookalike::find(written).next()?;
+        (!self.message.contains(&found.to_string()))
+            .then(|| format!("this holds {found}; {}", found.remedy()))
+    }
+
     /// In the manner of a compiler, with colour codes.
     pub fn render(&self, source: &Source, severity: Severity) -> String {
         let level = if severity == Severity::Error { Level::ERROR } else { Level::WARNING };
@@ -84,6 +97,9 @@ impl Diagnostic {
             }
             _ if source.name.is_empty() => {}
             _ => group = group.element(Level::NOTE.with_name("in").message(printable(&source.name))),
+        }
+        if let Some(note) = self.hidden_cause(source).filter(|_| severity == Severity::Error) {
+            group = group.element(Level::NOTE.message(note));
         }
         if let Some(help) = &self.help {
             group = group.element(Level::HELP.message(printable(help)));

@@ -209,7 +209,8 @@ fn resolve_variant(
     Params::new(params.as_ref())?.apply(&mut root)?;
     let verdicts =
         [("pass", Verdict::Pass), ("fail", Verdict::Fail), ("inconclusive", Verdict::Inconclusive)];
-    let expect = root.remove("expect").as_ref().map(read::choice(&verdicts)).transpose()?;
+    let expectation = root.remove("expect");
+    let expect = expectation.as_ref().map(read::choice(&verdicts)).transpose()?;
 
     let param_names: Vec<&str> = match params.as_ref().map(|node| &node.value) {
         Some(Value::Table(entries)) => entries.iter().map(|entry| entry.key.as_str()).collect(),
@@ -217,5 +218,10 @@ fn resolve_variant(
     };
     let plan = Plan::read(&Table::open(&root, "the scenario")?)?;
     warnings.extend(plan.warnings(&param_names));
+    warnings.extend(plan::slips::find(&plan, &root));
+    if let Some(node) = expectation.filter(|_| expect == Some(Verdict::Fail) && plan.gate.limits.is_empty()) {
+        let problem = node.origin.problem("with no limit in [gate], a run cannot fail as expected");
+        warnings.push(problem.help("add one, such as max_failures = 0"));
+    }
     Ok(Variant { name, about, expect, plan, resolved: root.to_json() })
 }

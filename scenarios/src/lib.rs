@@ -5,6 +5,7 @@
 //!
 //! The modules serve the `flakeline` binary, which pins this crate's exact version. They are not a public API.
 
+mod advice;
 #[doc(hidden)]
 pub mod catalogue;
 #[doc(hidden)]
@@ -13,6 +14,7 @@ pub mod diagnostic;
 pub mod document;
 #[doc(hidden)]
 pub mod inline;
+mod lookalike;
 #[doc(hidden)]
 pub mod plan;
 mod read;

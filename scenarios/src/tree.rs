@@ -4,6 +4,7 @@ use serde_json::Value as Json;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use crate::advice;
 use crate::diagnostic::{Diagnostic, Origin, Result};
 
 const DEEPEST: usize = 32;
@@ -40,18 +41,9 @@ impl Node {
             if error.message().contains("recurs") {
                 return too_deep(&origin);
             }
-            let problem = origin.problem(format!("this is not valid TOML: {}", error.message()));
-            let line = error.span().and_then(|span| {
-                text[text.get(..span.start)?.rfind('\n').map_or(0, |at| at + 1)..].lines().next()
-            });
-            match line.and_then(|line| line.split_once('=')).map(|(_, value)| value.trim()) {
-                Some(value) if value.starts_with(['“', '‘', '„']) => {
-                    problem.help("use straight quotes: \"")
-                }
-                Some(value) if value.starts_with(char::is_alphanumeric) => {
-                    problem.help("words, and numbers with a unit, go in quotes: \"refuse\", \"10s\", \"1%\"")
-                }
-                _ => problem,
+            match error.span() {
+                Some(span) => advice::explain(text, span, error.message()),
+                None => origin.problem(format!("this is not valid TOML: {}", error.message())),
             }
         })?;
         Ok(Self { value: convert_table(table.into_inner(), 1)?, origin: Origin::Nowhere })

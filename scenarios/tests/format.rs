@@ -142,6 +142,73 @@ fn a_near_miss_of_a_placeholder_gets_a_warning() {
 }
 
 #[test]
+fn pasted_characters_and_split_numbers_get_their_own_advice() {
+    for (line, says) in [
+        ("operations\u{a0}= 5", "no-break space (U+00A0)"),
+        ("operations =\u{a0}5", "ordinary space"),
+        ("\u{a0}\u{a0}operations = 5", "ordinary space"),
+        ("operations = 5\u{200b}", "invisible character (U+200B)"),
+        ("\u{feff}operations = 5", "invisible character (U+FEFF)"),
+        ("operations ＝ 5", "a plain `=`"),
+        ("оperations = 5", "Cyrillic"),
+        ("gap = “5s”", "straight quotes"),
+        ("gap = \"5s”", "straight quotes"),
+        ("gap = '5s\u{200b}'", "invisible character (U+200B)"),
+        ("align = '–5ms'", "a plain `-`"),
+        ("operations = 1,200", "nothing between: 1200"),
+        ("operations = 1,200,000 # many", "nothing between: 1200000"),
+        ("operations = 1\u{202f}200", "nothing between: 1200"),
+        ("operations = 1'200'000", "nothing between: 1200000"),
+        ("operations = 1.200.000", "nothing between: 1200000"),
+        ("x = { operations = 1,200, gap = '1s' }", "nothing between: 1200"),
+        ("gap = 0,5s", "with a point: \"0.5s\", in quotes"),
+        ("gap = 5µs", "go in quotes"),
+        ("operations = 5\rgap = '1s'", "carriage return"),
+        ("```toml", "Markdown"),
+        ("operations = # later", "give the key a value"),
+        ("operations: 5", "joined by `=`"),
+        (r#"gap = "C:\work""#, "single quotes"),
+        (r#"gap = "C:\Users""#, "single quotes"),
+    ] {
+        let extra = format!("[load]\n{line}\n");
+        let said = resolve(&extra).unwrap_err().render(&source(&format!("{BASE}{extra}")), Severity::Error);
+        assert!(said.contains(says), "{said}");
+        assert_eq!(said.contains("go in quotes"), says == "go in quotes", "{said}");
+    }
+    assert_eq!(resolve("[load]\noperations = 5\noperations = 6 # –\u{a0}").unwrap_err().help, None);
+}
+
+#[test]
+fn what_is_valid_and_hardly_meant_gets_a_warning() {
+    let warnings = |extra: &str| {
+        let warnings = resolve(&format!("[[faults]]\nkind = 'reset'\n{extra}")).unwrap().warnings;
+        warnings.into_iter().map(|warning| warning.message).collect::<Vec<_>>()
+    };
+    for (extra, says) in [
+        ("hosts = 1", "means every host"),
+        ("probability = 1", "means 100%"),
+        ("[load]\noperations = 5.000", "`5.000` is read as 5"),
+        ("[gate]\nmax_class_rate.dns = '1%'", "no fault makes a look-up fail"),
+        ("[gate]\nmax_class_failures.tls = 0", "no host speaks TLS"),
+        ("[gate]\nmax_warnings = 0", "no `warnings`"),
+        ("[gate]\nmax_class_rate = {}", "has no limit"),
+        ("[variants.a]\nexpect = 'fail'", "cannot fail as expected"),
+        ("[variants.a]\nclient.exec = ['curl', '–fsS']", "typographic dash"),
+    ] {
+        let found = warnings(extra);
+        assert!(found.len() == 1 && found[0].contains(says), "{extra}: {found:?}");
+    }
+    for extra in [
+        "hosts = '100%'\nprobability = 1.0",
+        "[load]\noperations = 5e3",
+        "[gate]\nmax_class_failures = { reset = 0, closed = 0, other = 0 }",
+        "[variants.a]\nclient.exec = ['curl', '-d', 'Привет – “café”']",
+    ] {
+        assert_eq!(warnings(extra), [""; 0], "{extra}");
+    }
+}
+
+#[test]
 fn the_triggers_choose_the_unit() {
     for (keys, unit) in [
         ("probability = '1%'", Unit::Operation),

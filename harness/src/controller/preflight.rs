@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use flakeline_reports::history::{Mode, Shard};
-use flakeline_reports::judge::budget_warning;
-use flakeline_scenarios::diagnostic::{self, Severity};
+use flakeline_reports::gate::Limit;
+use flakeline_reports::history::{Mode, Shard, millis};
+use flakeline_reports::judge::{budget_warning, leniences};
+use flakeline_scenarios::diagnostic::{self, Diagnostic, Severity};
 use flakeline_scenarios::document::Scenario;
 use flakeline_scenarios::plan::hosts::Server;
 use flakeline_scenarios::plan::{Command, Plan};
@@ -127,28 +128,37 @@ pub fn check_shard(scenario: &Scenario, shard: Shard) -> diagnostic::Result<()> 
     Ok(())
 }
 
-/// Budgets are checked if the number of seeds is given.
+/// Sizes are checked if the number of seeds is given.
 pub fn warn(scenario: &Scenario, source: &Source, repeat: Option<u64>) {
-    let budgets = scenario.variants.iter().filter_map(|variant| {
-        let (plan, repeat) = (&variant.plan, repeat?);
-        let operations = plan.load.operations.map(|operations| operations.saturating_mul(repeat));
-        Some(plan.gate_origin.problem(budget_warning(
-            &plan.gate,
-            operations,
-            plan.targets().len() as u64 * repeat,
-            repeat,
-        )?))
-    });
+    let gates = scenario.variants.iter().flat_map(|variant| gate_warnings(&variant.plan, repeat));
     let mut said = HashSet::new();
-    for warning in scenario
-        .warnings
-        .iter()
-        .cloned()
-        .chain(budgets)
-        .filter(|warning| said.insert(warning.message.clone()))
-    {
-        log(warning.render(source, Severity::Warning));
+    for warning in scenario.warnings.iter().cloned().chain(gates) {
+        let rendered = warning.render(source, Severity::Warning);
+        if said.insert(rendered.clone()) {
+            log(rendered);
+        }
     }
+}
+
+/// For a gate that cannot fail, cannot pass, or cannot stop.
+fn gate_warnings(plan: &Plan, repeat: Option<u64>) -> Vec<Diagnostic> {
+    let operations = plan.load.operations.zip(repeat).map(|(each, repeat)| each.saturating_mul(repeat));
+    let mut warnings: Vec<_> = leniences(&plan.gate, operations, Some(millis(plan.client.timeout)))
+        .into_iter()
+        .map(|found| plan.limit_origins[found.limit].problem(found.problem).help(found.remedy))
+        .collect();
+    let budget = repeat.and_then(|repeat| {
+        budget_warning(&plan.gate, operations, plan.targets().len() as u64 * repeat, repeat)
+    });
+    warnings.extend(budget.map(|budget| plan.gate_origin.problem(budget)));
+    let has_only_rates = plan.gate.limits.iter().all(|limit| matches!(limit, Limit::Rate { .. }));
+    if plan.gate.stop_early && has_only_rates && plan.client.is_batch() && repeat == Some(1) {
+        let problem = plan
+            .gate_origin
+            .problem("a batch's rate is judged at its end, so `stop_early` stops only between seeds");
+        warnings.push(problem.help("run a smaller batch with --repeat, or add a count such as max_failures"));
+    }
+    warnings
 }
 
 pub fn check_descriptors(scenario: &Scenario, mode: Mode) -> Result<()> {

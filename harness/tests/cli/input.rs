@@ -5,6 +5,7 @@ use crate::support::Folder;
 crate::tests! {
     a_mistake_gives_exit_2_with_its_place_before_anything_starts: [],
     a_bad_flag_is_named: [],
+    a_gate_that_cannot_fail_earns_a_warning: [],
     a_used_folder_is_never_overwritten: [],
     the_starter_file_checks_and_runs: [SANDBOX, CURL],
     the_catalogue_can_be_listed_and_copied: [],
@@ -58,6 +59,15 @@ fn a_bad_flag_is_named() {
         ("run s.toml --out s.toml", "cannot be used as a folder"),
     ] {
         folder.call(&format!("flakeline {line}")).exits(2).says(said);
+    }
+}
+
+fn a_gate_that_cannot_fail_earns_a_warning() {
+    let folder = Folder::new();
+    folder.write("s.toml", format!("{GOOD}[gate]\nmax_failure_rate = 1\nmax_failures = 2\n"));
+    for (command, code) in [("check", 0), ("run", 3)] {
+        let ran = folder.call(&format!("flakeline {command} s.toml --operations 2")).exits(code);
+        ran.says("s.toml:9:20").says("write \"1%\"").says("s.toml:10:16").says("allows 2 in 2 operations");
     }
 }
 

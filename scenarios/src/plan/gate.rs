@@ -6,7 +6,7 @@ use flakeline_reports::gate::{Count, Gate, Limit, Traffic, Unit};
 use flakeline_reports::history::millis;
 
 use super::client::{CLASSES, Client};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Origin, Result};
 use crate::read::{self, Table};
 use crate::tree::{Entry, Node};
 use crate::units;
@@ -22,7 +22,8 @@ const KEYS: [&str; 7] = [
 ];
 const TRAFFIC: [Traffic; 2] = [Traffic::Connections, Traffic::Lookups];
 
-pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<Gate> {
+/// With the place of each limit.
+pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<(Gate, Vec<Origin>)> {
     let table = Table::with_keys(
         node,
         "[gate]",
@@ -31,7 +32,7 @@ pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<Gate>
     let stop_early = table.get("stop_early", read::boolean)?.unwrap_or(false);
     let classes: Vec<&str> =
         CLASSES.into_iter().chain(client.classes.iter().map(|(name, _)| name.as_str())).collect();
-    let mut limits = Vec::new();
+    let (mut limits, mut origins) = (Vec::new(), Vec::new());
     for Entry { key, node, origin } in table.entries {
         if let Some(of) = Count::ALL.into_iter().find(|count| count.key() == key) {
             limits.push(Limit::Count { max: read::count(0..=u64::MAX)(node)?, of });
@@ -77,6 +78,7 @@ pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<Gate>
             "max_recovery" => limits.push(Limit::Recovery { max_ms: millis(read::duration(node)?) }),
             _ => {}
         }
+        origins.resize(limits.len(), node.origin.clone());
     }
     if stop_early && limits.is_empty() {
         return Err(table
@@ -87,7 +89,7 @@ pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<Gate>
     let units = [Unit::Operation, Unit::Host, Unit::Run].map(|unit| (unit.noun(), unit));
     let unit =
         table.get("unit", read::choice(&units))?.or(rules.iter().map(unit_of).max()).unwrap_or_default();
-    Ok(Gate { limits, unit, stop_early })
+    Ok((Gate { limits, unit, stop_early }, origins))
 }
 
 fn rate(node: &Node, stop_early: bool) -> Result<f64> {

@@ -8,6 +8,7 @@ pub mod load;
 pub mod network;
 pub mod portable;
 pub mod shell;
+pub(crate) mod slips;
 pub mod stacks;
 mod trigger;
 
@@ -43,6 +44,8 @@ pub struct Plan {
     pub rule_origins: Vec<Origin>,
     pub gate: Gate,
     pub gate_origin: Origin,
+    /// Where each of the gate's limits was written.
+    pub limit_origins: Vec<Origin>,
     pub network: Network,
     /// Names and contents of the files that `{files}` holds.
     pub files: Vec<(String, String)>,
@@ -109,8 +112,10 @@ impl Plan {
         let load = load::read(section("load"), &groups, &client)?;
         let (rules, rule_origins): (Vec<_>, _) =
             top.get("faults", |node| faults::read(node, &groups))?.unwrap_or_default().into_iter().unzip();
+        let (gate, limit_origins) = gate::read(section("gate"), &rules, &client)?;
         let plan = Self {
-            gate: gate::read(section("gate"), &rules, &client)?,
+            gate,
+            limit_origins,
             gate_origin: section("gate").origin.clone(),
             network: network::read(top.node("resolver"), top.node("kernel"))?,
             files: read_files(section("files"))?,

@@ -1,0 +1,124 @@
+//! Warnings for what is valid, and probably not what its writer meant.
+
+use flakeline_reports::gate::{Count, Limit};
+
+use super::Plan;
+use super::hosts::Server;
+use crate::diagnostic::{Diagnostic, Origin};
+use crate::lookalike;
+use crate::read;
+use crate::tree::{Node, Value};
+
+/// `root` is the tree that `plan` was read from.
+pub(crate) fn find(plan: &Plan, root: &Node) -> Vec<Diagnostic> {
+    let rules = root.get("faults").and_then(|node| read::list(Ok)(node).ok()).unwrap_or_default();
+    let mut warnings: Vec<_> = rules.into_iter().flat_map(|rule| plain_ones(plan, rule)).collect();
+    for (limit, origin) in plan.gate.limits.iter().zip(&plan.limit_origins) {
+        warnings.extend(untested(plan, limit, origin));
+    }
+    if plan.gate.limits.is_empty()
+        && root.get("gate").is_some_and(|gate| gate.value != Value::Table(Vec::new()))
+    {
+        let problem = plan.gate_origin.problem("[gate] has no limit, so it cannot fail");
+        warnings.push(problem.help("add one, such as max_failure_rate = \"0.1%\""));
+    }
+    warnings.extend(pasted_words(plan));
+    thousands(root, &mut warnings);
+    warnings
+}
+
+/// A plain 1 is the only whole number that passes for a share, so it alone is taken silently for a count or a percentage.
+fn plain_ones(plan: &Plan, rule: &Node) -> Vec<Diagnostic> {
+    let one = |key| {
+        let node = rule.get(key).filter(|node| !matches!(node.value, Value::Float(_)))?;
+        (node.scalar()?.trim() == "1").then_some(&node.origin)
+    };
+    let hosts = one("hosts").zip(plan.hosts().next()).filter(|_| plan.hosts().nth(1).is_some());
+    let hosts = hosts.map(|(origin, (first, _))| {
+        origin
+            .problem("`hosts = 1` is a share, and means every host")
+            .help(format!("write \"{first}\" for one host, \"1%\" for one in a hundred, or \"100%\" for all"))
+    });
+    let chances = ["probability", "share"].into_iter().filter_map(|key| {
+        let problem = one(key)?.problem(format!("`{key} = 1` means 100%"));
+        Some(problem.help("write \"1%\" for one in a hundred, or \"100%\" if that is meant"))
+    });
+    hosts.into_iter().chain(chances).collect()
+}
+
+/// For a limit on something that the scenario does not bring about.
+fn untested(plan: &Plan, limit: &Limit, origin: &Origin) -> Option<Diagnostic> {
+    let any_server = |has: fn(&Server) -> bool| plan.groups.iter().any(|group| has(&group.server));
+    let (why, help) = match limit {
+        Limit::Count { of: Count::Warnings, .. }
+            if plan.client.warnings.is_empty() && !plan.client.is_long_lived() =>
+        {
+            (
+                "the client has no `warnings` to look for",
+                "add one to [client], such as warnings.retried = \"Will retry\"",
+            )
+        }
+        Limit::Count { of: Count::Orphans, .. } if !any_server(Server::is_simulated) => {
+            ("only simulated hosts know of orphans", "use hosts with `serve`, or remove the limit")
+        }
+        Limit::Rate { class: Some(class), .. } | Limit::ClassCount { class, .. } => {
+            // A variant with no fault is a control, and a real server may fail in any way by itself.
+            let is_open = plan.rules.is_empty()
+                || any_server(|server| !server.is_simulated())
+                || plan.client.classes.iter().any(|(own, _)| own == class);
+            let any_fault = |kinds: &[&str]| plan.rules.iter().any(|rule| kinds.contains(&rule.fault.kind()));
+            match class.as_str() {
+                _ if is_open => return None,
+                "dns" if !any_fault(&["dns"]) && plan.network.origin.is_none() => {
+                    ("no fault makes a look-up fail", "add a fault of kind `dns`, or limit another class")
+                }
+                "refused" if !any_fault(&["refuse", "down", "dns"]) => (
+                    "no fault refuses a connection",
+                    "add a fault of kind `refuse` or `down`, or limit another class",
+                ),
+                "unreachable" if !any_fault(&["unreachable"]) && plan.network.origin.is_none() => (
+                    "no fault makes a host unreachable",
+                    "add a fault of kind `unreachable`, or limit another class",
+                ),
+                "tls" if !any_server(|server| matches!(server.kind(), "https" | "winrm")) => {
+                    ("no host speaks TLS", "give the hosts serve = \"https\", or limit another class")
+                }
+                "crashed" if plan.client.is_built_in() => {
+                    ("a built-in client has no process that could crash", "limit another class")
+                }
+                _ => return None,
+            }
+        }
+        _ => return None,
+    };
+    Some(origin.problem(format!("nothing here can make {} fail: {why}", limit.key())).help(help))
+}
+
+/// Commands are passed on as they are, so the program would be the first to stumble.
+fn pasted_words(plan: &Plan) -> impl Iterator<Item = Diagnostic> {
+    plan.commands().flat_map(|command| {
+        command.words.iter().filter_map(|word| {
+            let (_, found) = lookalike::find(word).find(|(at, found)| {
+                matches!(found.stands_for, None | Some(' ')) || (*at, found.stands_for) == (0, Some('-'))
+            })?;
+            Some(command.origin.problem(format!("the word `{word}` holds {found}")).help(found.remedy()))
+        })
+    })
+}
+
+/// `5.000` is five to TOML, and five thousand in much of the world.
+fn thousands(node: &Node, warnings: &mut Vec<Diagnostic>) {
+    match (&node.value, &node.origin) {
+        (Value::Table(entries), _) => entries.iter().for_each(|entry| thousands(&entry.node, warnings)),
+        (Value::Array(items), _) => items.iter().for_each(|item| thousands(item, warnings)),
+        (Value::Float(number @ 1.0..1000.0), Origin::Text(span))
+            if number.fract() == 0.0 && span.len() == format!("{number:.3}").len() =>
+        {
+            let problem = node.origin.problem(format!("`{number:.3}` is read as {number}"));
+            warnings.push(
+                problem.help(format!("write {number}000 if the point marks thousands, or else {number}")),
+            );
+        }
+        _ => {}
+    }
+}
