@@ -6,7 +6,8 @@ use tokio::sync::watch;
 
 use crate::exit::{Exit, log};
 
-#[derive(Clone)]
+/// The default one hears no signal, and comes only when it is raised.
+#[derive(Clone, Default)]
 pub struct Interrupt(watch::Sender<bool>);
 
 impl Interrupt {
@@ -35,6 +36,10 @@ impl Interrupt {
         let sender = this.0.clone();
         tokio::spawn(async move { terminations.recv().await.map(|()| sender.send_replace(true)) });
         Ok(this)
+    }
+
+    pub fn raise(&self) {
+        self.0.send_replace(true);
     }
 
     pub fn has_come(&self) -> bool {
