@@ -24,12 +24,13 @@ pub(super) fn main(setting: Setting) -> Result<Exit> {
         setsid()?;
     }
     let is_sandboxed = setting.is_sandboxed();
-    if is_sandboxed {
+    let pids = if is_sandboxed {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        sandbox::enter(&setting.plan, &setting.scratch)?;
+        Some(sandbox::enter(&setting.plan, &setting.scratch)?)
     } else {
         set_child_subreaper(Some(getpid())).context("cannot adopt the clients' orphans")?;
-    }
+        None
+    };
     let (stage_lives, held_by_stage) = pipe_with(PipeFlags::CLOEXEC)?;
     let Some(stage) = sys::fork()? else {
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -43,6 +44,7 @@ pub(super) fn main(setting: Setting) -> Result<Exit> {
         let mut watched = [PollFd::new(&stage_lives, PollFlags::IN), PollFd::new(&control, PollFlags::RDHUP)];
         let count = if stopped_at.is_some() { 1 } else { 2 };
         let _ = poll(&mut watched[..count], Some(&TICK));
+        pids.iter().for_each(sandbox::Pids::keep_within);
         if !watched[1].revents().is_empty() {
             stopped_at = Some(Instant::now());
         }

@@ -8,6 +8,7 @@ use flakeline_reports::text::{count, printable};
 
 use crate::controller::mode;
 use crate::exit::{Exit, say};
+use crate::sandbox::kernel;
 use crate::{machine, sandbox};
 
 pub async fn main() -> Result<Exit> {
@@ -30,6 +31,19 @@ pub async fn main() -> Result<Exit> {
         "portable mode",
         portable.as_ref().map_or_else(String::as_str, |_| "a client reaches a host on a loopback port"),
     );
+    let lacks: Vec<_> =
+        [kernel::OPEN_TREE, kernel::PIDFD_GETFD].iter().filter_map(kernel::Call::lack).collect();
+    lacks.iter().for_each(|lack| row(false, "kernel", lack));
+    if lacks.is_empty() {
+        row(true, "kernel", &format!("Linux {} has every system call that is needed", kernel::release()));
+    }
+    if sandbox.is_ok() && !sandbox::can_separate_pids() {
+        row(
+            false,
+            "process ids",
+            "this kernel lacks CONFIG_CHECKPOINT_RESTORE, so sandboxes that run side by side repeat process ids; give a JVM -XX:-UsePerfData",
+        );
+    }
     let descriptors = machine::raise_descriptor_limit();
     row(
         descriptors >= 4096,
@@ -39,7 +53,8 @@ pub async fn main() -> Result<Exit> {
 
     page.blank();
     match &sandbox {
-        Ok(_) => page.line("Every fault is available."),
+        Ok(_) if lacks.is_empty() => page.line("Every fault is available."),
+        Ok(_) => page.line("Every fault is available, except `loss` towards the client."),
         Err(why) => {
             page.line(printable(&sandbox::remedy(why)));
             page.blank();

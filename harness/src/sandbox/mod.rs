@@ -1,8 +1,10 @@
 //! Private user, process, network and mount namespaces, made without root. They keep clients' traffic in and
 //! their processes accounted for. They are no security boundary: clients still see the user's files.
 
+pub mod kernel;
 mod mounts;
 mod network;
+mod pids;
 mod remedy;
 mod user;
 
@@ -17,6 +19,7 @@ use rustix::process::{getegid, geteuid};
 use rustix::thread::UnshareFlags;
 
 pub use self::network::{has_ipv6, set_up_network};
+pub use self::pids::{Pids, can_separate_pids};
 pub use self::remedy::remedy;
 pub use self::user::user_name;
 use crate::sys;
@@ -39,14 +42,18 @@ pub fn enter_user_namespace() -> Result<()> {
     sys::unshare(UnshareFlags::NEWPID).context("cannot create a PID namespace")
 }
 
-pub fn enter(plan: &Plan, scratch: &Path) -> Result<()> {
+/// For process 1, which must hold on to the result for as long as the sandbox lives.
+pub fn enter(plan: &Plan, scratch: &Path) -> Result<Pids> {
+    let pids = Pids::claim();
     for (flag, name) in
         [(UnshareFlags::NEWNET, "network"), (UnshareFlags::NEWNS, "mount"), (UnshareFlags::NEWUTS, "UTS")]
     {
         sys::unshare(flag).with_context(|| format!("cannot create a {name} namespace"))?;
     }
     rustix::system::sethostname(HOSTNAME.as_bytes()).context("cannot set the sandbox's host name")?;
-    mounts::set_up(plan, scratch)
+    mounts::set_up(plan, scratch)?;
+    pids.keep_within();
+    Ok(pids)
 }
 
 /// Asks the C library, as a client would, for a name that only the fleet's DNS server knows.

@@ -3,8 +3,14 @@
 use std::fs;
 use std::path::Path;
 
+use super::kernel;
+
 /// `why` is the error of the step that failed.
 pub fn remedy(why: &str) -> String {
+    // No setting helps then, whichever step failed first.
+    if let Some(lack) = kernel::OPEN_TREE.lack() {
+        return format!("The kernel is the cause: {lack}.\nRun Flakeline on a kernel that offers that call.");
+    }
     let in_container = ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| Path::new(marker).exists());
     let program = std::env::current_exe().unwrap_or("flakeline".into());
     choose(

@@ -9,6 +9,7 @@ crate::tests! {
     doctor_tries_the_set_up_and_gives_the_remedy: [SANDBOX],
     a_fault_that_the_mode_lacks_is_refused_by_name: [SANDBOX],
     portable_refusals_and_resets_are_true: [SANDBOX, PYTHON],
+    sandboxes_side_by_side_share_files_but_no_process_ids: [SANDBOX],
 }
 
 /// Runs inside a user namespace of its own, in which no namespace of this kind can be made.
@@ -74,6 +75,16 @@ fn a_fault_that_the_mode_lacks_is_refused_by_name() {
         .says("the sandbox is unavailable");
     folder.call("flakeline exec --mode portable -- echo '{host}'").exits(2).says("write {host}:{port}");
     assert!(!folder.path("out").exists());
+}
+
+fn sandboxes_side_by_side_share_files_but_no_process_ids() {
+    let folder = Folder::new();
+    // Each waits for the others, so that all three sandboxes are alive together.
+    folder.write("meet.sh", "echo $$ >> pids; until [ $(wc -l < pids) = 3 ]; do sleep 0.1; done");
+    let line = "flakeline exec --mode sandbox --hosts 1 --operations 1 --timeout 200s -- sh meet.sh";
+    [line; 3].map(|line| folder.start(line)).into_iter().for_each(|run| drop(run.finish()));
+    let pids = folder.read("pids");
+    assert_eq!(pids.lines().collect::<std::collections::HashSet<_>>().len(), 3, "{pids}");
 }
 
 fn portable_refusals_and_resets_are_true() {
