@@ -4,19 +4,21 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, client};
+use crate::support::{Folder, client, wait_until};
 
 crate::tests! {
     a_careful_client_gets_no_finding_and_is_the_baseline_for_a_careless_one: [SANDBOX, PYTHON, BROWSER],
     each_planted_defect_is_found_and_its_scenario_repeats_it: [SANDBOX, PYTHON],
     a_plain_command_is_audited_too: [SANDBOX, CURL],
+    cuts_fall_between_a_real_servers_handshake_and_its_goodbye: [SANDBOX, PYTHON, OPENSSL],
+    rows_that_portable_mode_cannot_try_make_the_audit_inconclusive: [CURL],
     a_client_that_never_works_is_not_graded: [],
     every_http_stack_checks_its_bodies_and_gives_its_versions: [HTTP_LIBRARIES, NODE, CURL],
 }
 
 fn audit(defect: &str, flags: &str) -> String {
     format!(
-        "flakeline audit --timeout 15s --out {defect} {flags} --worker -- python3 '{}' {defect}",
+        "flakeline audit --timeout 15s --idle-timeout 2s --out {defect} {flags} --worker -- python3 '{}' {defect}",
         client("planted.py")
     )
 }
@@ -52,19 +54,26 @@ fn a_careful_client_gets_no_finding_and_is_the_baseline_for_a_careless_one() {
     );
 
     folder
-        .call(&audit("no-timeout", "--baseline careful"))
+        .call(&audit("uncaught", "--baseline careful"))
         .exits(1)
         .says("Worse than the baseline")
-        .says("Set a read time-out");
-    let hangs = ["connect-blackhole", "dead-first-address", "idle-vanish", "silent-drop", "stall"];
-    assert_eq!(defects(&folder, "no-timeout"), json!(BTreeMap::from(hangs.map(|row| (row, "hangs")))));
+        .says("Catch the error");
+    let crashed = grades(&folder, "uncaught");
+    assert_eq!(
+        [&crashed["reset-before"], &crashed["reset-after"], &crashed["refused"]],
+        ["crashes", "crashes", "recovers"]
+    );
 }
 
 fn each_planted_defect_is_found_and_its_scenario_repeats_it() {
     let folder = Folder::new();
-    let running =
-        ["blind-retry", "endless-cache", "short-body"].map(|defect| folder.start(&audit(defect, "")));
-    running.into_iter().for_each(|audit| drop(audit.finish().exits(0)));
+    let planted =
+        [("no-timeout", ""), ("blind-retry", ""), ("endless-cache", "--recovery 4s"), ("short-body", "")];
+    let running = planted.map(|(defect, flags)| folder.start(&audit(defect, flags)));
+    let [no_timeout, ..] = running.map(|audit| audit.finish().exits(0));
+    no_timeout.says("Set a read time-out");
+    let hangs = ["connect-blackhole", "dead-first-address", "idle-vanish", "silent-drop", "stall"];
+    assert_eq!(defects(&folder, "no-timeout"), json!(BTreeMap::from(hangs.map(|row| (row, "hangs")))));
     assert_eq!(
         defects(&folder, "blind-retry"),
         json!({"reset-after": "runs_twice", "stall": "runs_twice", "short-body": "runs_twice"})
@@ -76,12 +85,52 @@ fn each_planted_defect_is_found_and_its_scenario_repeats_it() {
 
 fn a_plain_command_is_audited_too() {
     let folder = Folder::new();
-    let ran = folder.call("flakeline audit --out card -- curl -fsS --max-time 8 --retry 1 --retry-all-errors -d x 'http://{host}:{port}/'");
+    let ran = folder.call("flakeline audit --out card -- curl -fsS --max-time 4 --retry 1 --retry-all-errors -d x 'http://{host}:{port}/'");
     ran.exits(0).says("the client keeps no connection between operations");
     let found = grades(&folder, "card");
     assert_eq!(
         [&found["refused"], &found["reset-after"], &found["idle-race"]],
         ["recovers", "runs_twice", "not_applicable"]
+    );
+}
+
+fn cuts_fall_between_a_real_servers_handshake_and_its_goodbye() {
+    let (folder, script) = (Folder::new(), client("handshaker.py"));
+    folder
+        .call("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=handshaker -keyout key.pem -out cert.pem")
+        .exits(0);
+    let running = ["tls", "upgrade"].map(|protocol| {
+        let server = folder.start(&format!("python3 '{script}' {protocol} serve"));
+        let port = || folder.read(&format!("{protocol}.port"));
+        wait_until("the server listens", || port().ends_with('\n'));
+        let flags = format!("--upstream 127.0.0.1:{} --out {protocol}", port().trim());
+        (
+            protocol,
+            server,
+            folder.start(&format!(
+                "flakeline audit {flags} -- python3 '{script}' {protocol} {{host}} {{port}}"
+            )),
+        )
+    });
+    for (protocol, _server, audit) in running {
+        let ran = audit.finish().exits(0).says("The cuts fell in turn");
+        let card: Value = serde_json::from_str(&folder.read(&format!("{protocol}/audit.json"))).unwrap();
+        for name in ["reset-before", "reset-after", "stall", "silent-drop", "short-body"] {
+            let row = card["rows"].as_array().unwrap().iter().find(|row| row["name"] == name).unwrap();
+            assert!(row["detail"].as_str().unwrap().starts_with("in the request"), "{name}: {ran}");
+        }
+    }
+}
+
+fn rows_that_portable_mode_cannot_try_make_the_audit_inconclusive() {
+    let folder = Folder::new();
+    let line = "flakeline audit --mode portable --out card -- curl -fsS --max-time 3 'http://{host}:{port}/'";
+    let ran = folder.call(line).exits(3).says("Inconclusive: these rows could not be tried");
+    assert!(!ran.stdout.contains("No defect"), "{ran}");
+    let found = grades(&folder, "card");
+    assert_eq!(
+        [&found["silent-drop"], &found["dns-moved"], &found["idle-vanish"], &found["reset-after"]],
+        ["not_tried", "not_tried", "not_applicable", "fails_fast"]
     );
 }
 
@@ -95,6 +144,7 @@ fn a_client_that_never_works_is_not_graded() {
     folder.call("flakeline audit --stack reqests").exits(2).says("did you mean `requests`?");
     folder.call("flakeline audit --stack hyper --option retires=1").exits(2).says("did you mean `retries`?");
     folder.call("flakeline audit --stack hyper --baseline nowhere").exits(2).says("is no baseline");
+    folder.call("flakeline audit --stack hyper --recovery 0s").exits(2).says("between 1s and 1h");
 }
 
 fn every_http_stack_checks_its_bodies_and_gives_its_versions() {

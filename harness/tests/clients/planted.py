@@ -53,5 +53,7 @@ for line in sys.stdin:
             result = {"ok": True}
             break
         except (OSError, http.client.HTTPException) as error:
+            if DEFECT == "uncaught" and isinstance(error, ConnectionResetError):
+                raise
             result = {"ok": False, "error": repr(error)}
     print(json.dumps({"op": task["op"], **result}), flush=True)

@@ -260,6 +260,7 @@ pub fn card(card: &Card) -> (String, String) {
     let mark = |grade: Grade| match grade {
         Grade::Recovers => "✓",
         Grade::NotApplicable => " ",
+        Grade::NotTried => "?",
         Grade::FailsFast => "•",
         _ => "✗",
     };
@@ -277,18 +278,21 @@ pub fn card(card: &Card) -> (String, String) {
     let names = |is_wanted: &dyn Fn(&&Row) -> bool| {
         card.rows.iter().filter(is_wanted).map(|row| row.name.as_str()).collect::<Vec<_>>().join(", ")
     };
-    let (defects, worse) = (names(&|row| row.result.is_defect()), names(&|row| row.was.is_some()));
+    let (defects, worse) = (names(&|row| row.result.is_defect()), names(&|row| row.is_worse()));
+    let (untried, lost) = (names(&|row| row.result == Grade::NotTried), names(&|row| row.is_lost()));
+    let doubt = if worse.is_empty() { "Inconclusive: these" } else { "These" };
     let sentences = [
-        Some(if defects.is_empty() {
-            "No defect: the client recovers or fails fast under every fault that applies.".to_owned()
-        } else {
-            format!("Defects: {defects}.")
-        }),
+        (!defects.is_empty()).then(|| format!("Defects: {defects}.")),
+        (defects.is_empty() && untried.is_empty() && lost.is_empty())
+            .then(|| "No defect: the client recovers or fails fast under every fault that applies.".to_owned()),
         (!worse.is_empty()).then(|| format!("Worse than the baseline: {worse}.")),
-        Some(format!(
-            "An operation hangs if it has no result after {}; a longer time-out of the client's own would not show.",
-            duration(card.patience_ms)
-        )),
+        (!untried.is_empty())
+            .then(|| format!("{doubt} rows could not be tried, and may hide defects: {untried}.")),
+        (!lost.is_empty()).then(|| {
+            format!(
+                "{doubt} rows were tried in the baseline and not here: {lost}. If that is intended, make a new baseline."
+            )
+        }),
         card.rows
             .iter()
             .all(|row| row.scenario.is_none())
@@ -314,15 +318,19 @@ pub fn card(card: &Card) -> (String, String) {
             ..Part::default()
         });
     }
-    let skipped = card
-        .rows
-        .iter()
-        .filter(|row| row.result == Grade::NotApplicable)
-        .map(|row| format!("{}: {}.", row.name, row.detail));
-    parts.extend(
-        Some(Part { heading: "Not applicable".to_owned(), sentences: skipped.collect(), ..Part::default() })
-            .filter(|part| !part.sentences.is_empty()),
-    );
+    let reasons = |grade: Grade| {
+        let rows = card.rows.iter().filter(|row| row.result == grade);
+        rows.map(|row| format!("{}: {}.", row.name, one_line(&row.detail, 400))).collect::<Vec<_>>()
+    };
+    for (heading, sentences) in [
+        ("Not tried", reasons(Grade::NotTried)),
+        ("Not applicable", reasons(Grade::NotApplicable)),
+        ("Assumed", card.assumptions.clone()),
+    ] {
+        if !sentences.is_empty() {
+            parts.push(Part { heading: heading.to_owned(), sentences, ..Part::default() });
+        }
+    }
     let versions: String =
         card.versions.iter().map(|(name, version)| format!("{name} {version}, ")).collect();
     both(&Study {

@@ -1,274 +1,206 @@
-//! The standard faults, each alone, and how an outcome is graded.
+//! The standard faults, and the scenario that tries each alone.
 
-use flakeline_reports::card::Grade;
-use flakeline_reports::history::Operation;
-use flakeline_reports::report::VariantReport;
+use std::time::Duration;
+
+use flakeline_reports::history::millis;
 use serde_json::{Value, json};
 
-/// A rule that never fires, whose opportunities count the client's requests.
-pub(super) const REQUESTS: &str = "requests";
-/// Longer than common DNS caches last, at one operation a second.
-const MOVE_OPERATIONS: u64 = 15;
+use super::grade::{CUE, FAULT, REQUESTS, Test};
+use super::remedy::Symptom;
+use super::turns::Aim;
+use super::waits::{RESOLVER, Waits, beyond};
 
-/// What the run with no fault showed.
-pub(super) struct Habits {
+const OUTAGE: Duration = Duration::from_secs(2);
+
+/// What the client is, and what the run with no fault showed.
+pub struct Habits {
     pub reuses_connections: bool,
-    pub requests_per_operation: f64,
-    pub repeats_itself: bool,
+    pub looks_up: bool,
     pub is_batch: bool,
+    pub is_long_lived: bool,
     pub speaks_http: bool,
+    /// It is a bundled HTTP stack whose method is ours to choose.
+    pub takes_method: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// One operation meets it.
-    Once,
-    /// The same, after the server has acted. A bundled HTTP stack then sends a POST.
-    AfterActing,
+enum Fault {
+    /// The first attempt or look-up meets a rule of this kind.
+    First(&'static str),
+    CutRequest(&'static str),
+    CutResponse(&'static str),
     ShortBody,
-    Idle,
-    /// The host changes for a while, and later operations must find it again.
-    Lasting,
+    Idle(&'static str),
+    LostReply,
+    Moved,
+    DeadAddress,
+    Outage,
 }
 
-pub(super) struct Trial {
+pub struct Case {
     pub name: &'static str,
-    pub fault: &'static str,
-    pub remedy: &'static str,
-    pub kind: Kind,
+    pub when: &'static str,
+    pub symptom: Symptom,
+    fault: Fault,
+}
+
+const fn case(name: &'static str, when: &'static str, symptom: Symptom, fault: Fault) -> Case {
+    Case { name, when, symptom, fault }
+}
+
+#[rustfmt::skip]
+pub const CASES: [Case; 17] = [
+    case("refused", "a connection is refused", Symptom::Rejected, Fault::First("refuse")),
+    case("connect-blackhole", "a connection attempt gets no answer", Symptom::SilentConnect, Fault::First("blackhole")),
+    case("reset-before", "a reset before the server acts", Symptom::Broken, Fault::CutRequest("reset")),
+    case("reset-after", "a reset after the server has acted", Symptom::Broken, Fault::CutResponse("reset")),
+    case("stall", "the response never comes", Symptom::SilentResponse, Fault::CutResponse("stall")),
+    case("silent-drop", "the connection goes silent", Symptom::SilentResponse, Fault::CutRequest("vanish")),
+    case("short-body", "the response is cut short", Symptom::ShortResponse, Fault::ShortBody),
+    case("idle-close", "the server closes an idle connection", Symptom::Stale, Fault::Idle("close")),
+    case("idle-reset", "the server resets an idle connection", Symptom::Stale, Fault::Idle("reset")),
+    case("idle-race", "the server's close crosses the next request", Symptom::Race, Fault::Idle("race")),
+    case("idle-forget", "a NAT forgets an idle connection", Symptom::NatReset, Fault::Idle("forget")),
+    case("idle-vanish", "a NAT drops an idle connection's packets", Symptom::NatSilence, Fault::Idle("vanish")),
+    case("dns-failure", "a look-up fails", Symptom::Rejected, Fault::First("dns")),
+    case("dns-lost-reply", "a DNS reply is lost", Symptom::SlowLookUp, Fault::LostReply),
+    case("dns-moved", "the host moves to a new address", Symptom::Moved, Fault::Moved),
+    case("dead-first-address", "the first of two addresses is dead", Symptom::DeadAddress, Fault::DeadAddress),
+    case("outage", "the host is down for two seconds", Symptom::Outage, Fault::Outage),
+];
+
+pub struct Trial {
+    pub test: Test,
+    /// The first operation that meets the fault.
+    pub op: usize,
     /// Overrides of the scenario with no fault.
     pub patch: Value,
-    /// For each group of hosts.
+    /// For the group of hosts.
     pub host_keys: Value,
 }
 
-pub(super) fn counter() -> Value {
+pub fn written(wait: Duration) -> String {
+    format!("{}ms", wait.as_nanos().div_ceil(1_000_000))
+}
+
+pub fn counter() -> Value {
     json!({"name": REQUESTS, "kind": "reset", "probability": 0})
 }
 
-pub(super) fn trials(habits: &Habits) -> Vec<Trial> {
-    let trial = |name, fault, remedy, kind, operations: u64, gap: &str, faults: Value| {
-        let load = if habits.is_batch { json!({}) } else { json!({"operations": operations, "gap": gap}) };
-        Trial {
-            name,
-            fault,
-            remedy,
-            kind,
-            patch: json!({"load": load, "faults": faults}),
-            host_keys: json!({}),
-        }
-    };
-    let with = |mut rule: Value, key: &str, value: Value| {
-        rule[key] = value;
-        rule
-    };
-    let connecting = |name, fault, remedy, rule| {
-        trial(name, fault, remedy, Kind::Once, 1, "0s", json!([with(rule, "first", 1.into())]))
-    };
-    // On a connection that is open already, the first request is the operation's own and no handshake.
-    let op = u64::from(habits.reuses_connections);
-    let pinned = |rule| with(rule, "pinned", json!([[op, 0]]));
-    let midway = |name, fault, remedy, kind, rule| {
-        trial(name, fault, remedy, kind, op + 1, "0s", json!([pinned(rule)]))
-    };
-    let idle = |name, fault, remedy, then: &str| {
-        trial(
-            name,
-            fault,
-            remedy,
-            Kind::Idle,
-            2,
-            "4s",
-            json!([{"kind": "idle", "after": "3s", "then": then}]),
-        )
-    };
-    // The change comes with the second operation, however long the first took to start.
-    let cue = json!({"name": "cue", "kind": "latency", "delay": "0s", "pinned": [[1, 0]]});
-    let after_cue = |rule, within: &str| with(with(rule, "follows", "cue".into()), "within", within.into());
-    let short = if habits.speaks_http {
-        json!({"kind": "short_body"})
-    } else {
-        json!({"kind": "close", "at": "response", "after_bytes": 1})
-    };
-
-    let retry = "Retry with a short back-off. Nothing was sent, so it is always safe.";
-    let expire =
-        "Let pooled connections expire before the server's do, or retry a request that is safe to repeat.";
-    let keep_alive =
-        "Turn on TCP keepalive, with probes more often than the NAT's timer, and set a time-out.";
-    let moved = json!([
-        cue,
-        after_cue(json!({"kind": "dns", "reply": "moved"}), "1h"),
-        after_cue(json!({"kind": "down", "address": "old"}), "1h")
-    ]);
-    vec![
-        connecting("refused", "a connection is refused", retry, json!({"kind": "refuse"})),
-        connecting(
-            "connect-blackhole",
-            "a connection attempt gets no answer",
-            "Set a connect time-out.",
-            json!({"kind": "blackhole"}),
-        ),
-        midway(
-            "reset-before",
-            "a reset before the server acts",
-            "Retry if the request is safe to repeat.",
-            Kind::Once,
-            json!({"kind": "reset"}),
-        ),
-        midway(
-            "reset-after",
-            "a reset after the server has acted",
-            "Send again only what is safe to repeat, or carry an idempotency key.",
-            Kind::AfterActing,
-            json!({"kind": "reset", "at": "response"}),
-        ),
-        midway(
-            "stall",
-            "the response never comes",
-            "Set a read time-out or a deadline.",
-            Kind::Once,
-            json!({"kind": "stall", "at": "response"}),
-        ),
-        midway(
-            "silent-drop",
-            "the connection goes silent",
-            "Set a read time-out or a deadline.",
-            Kind::Once,
-            json!({"kind": "vanish"}),
-        ),
-        trial(
-            "short-body",
-            "the response is cut short",
-            "Check the length of what was received, and treat an early end as an error.",
-            Kind::ShortBody,
-            op + 1,
-            "0s",
-            json!([pinned(short), counter()]),
-        ),
-        idle(
-            "idle-close",
-            "the server closes an idle connection",
-            "Check a pooled connection before using it.",
-            "close",
-        ),
-        idle(
-            "idle-reset",
-            "the server resets an idle connection",
-            "Check a pooled connection before using it.",
-            "reset",
-        ),
-        idle("idle-race", "the server's close crosses the next request", expire, "race"),
-        idle("idle-forget", "a NAT forgets an idle connection", keep_alive, "forget"),
-        idle("idle-vanish", "a NAT drops an idle connection's packets", keep_alive, "vanish"),
-        connecting("dns-failure", "a look-up fails", retry, json!({"kind": "dns"})),
-        connecting(
-            "dns-lost-reply",
-            "a DNS reply is lost",
-            "Allow for the resolver's own time-out, or shorten it.",
-            json!({"kind": "dns", "reply": "drop", "type": "A", "per": "query"}),
-        ),
-        Trial {
-            host_keys: json!({"ttl": "1s"}),
-            ..trial(
-                "dns-moved",
-                "the host moves to a new address",
-                "Give the DNS cache a lifetime.",
-                Kind::Lasting,
-                MOVE_OPERATIONS,
-                "1s",
-                moved,
-            )
-        },
-        Trial {
-            host_keys: json!({"addresses": ["ipv4", "ipv4"]}),
-            ..trial(
-                "dead-first-address",
-                "the first of two addresses is dead",
-                "Try each address, with a connect time-out for each, or race them.",
-                Kind::Once,
-                1,
-                "0s",
-                json!([{"kind": "blackhole", "address": 1}]),
-            )
-        },
-        trial(
-            "outage",
-            "the host is down for two seconds",
-            "Drop a broken connection and open a new one.",
-            Kind::Lasting,
-            6,
-            "1s",
-            json!([cue, after_cue(json!({"kind": "down"}), "2s")]),
-        ),
-    ]
+/// Makes turns repeatable. With no distance, a server's TLS tickets race the client's request, and may split its turn.
+pub fn distance() -> Value {
+    json!({"name": "distance", "kind": "latency", "delay": "50ms"})
 }
 
-impl Trial {
+fn with(mut rule: Value, key: &str, value: impl Into<Value>) -> Value {
+    rule[key] = value.into();
+    rule
+}
+
+impl Case {
+    /// Whether it must be aimed at the operation's own request or response.
+    pub fn is_cut(&self) -> bool {
+        matches!(self.fault, Fault::CutRequest(_) | Fault::CutResponse(_) | Fault::ShortBody)
+    }
+
+    fn needs_look_up(&self) -> bool {
+        matches!(self.fault, Fault::First("dns") | Fault::LostReply | Fault::Moved | Fault::DeadAddress)
+    }
+
+    /// Why it cannot happen to this client, in any mode.
     pub fn why_not(&self, habits: &Habits) -> Option<&'static str> {
-        match self.kind {
-            Kind::Idle | Kind::Lasting if habits.is_batch => {
+        match self.fault {
+            Fault::Idle(_) | Fault::Moved | Fault::Outage if habits.is_batch => {
                 Some("a batch client decides its own operations")
             }
-            Kind::Idle if !habits.reuses_connections => {
+            Fault::Idle(_) if !habits.reuses_connections => {
                 Some("the client keeps no connection between operations")
             }
+            _ if self.needs_look_up() && !habits.looks_up => Some("the client looks up no name"),
             _ => None,
         }
     }
 
-    /// The grade, the time taken and the client's words.
-    pub fn grade(
-        &self,
-        habits: &Habits,
-        report: &VariantReport,
-        operations: &[Operation<'_>],
-    ) -> (Grade, Option<f64>, String) {
-        let touched = operations
-            .iter()
-            .find(|operation| !operation.causes.is_empty())
-            .filter(|_| self.kind != Kind::Lasting);
-        let hung = operations.iter().find(|operation| operation.class.as_deref() == Some("hung"));
-        let Some(operation) = hung.or(touched).or(operations.last()) else {
-            return (Grade::NotApplicable, None, "no operation ended".to_owned());
+    pub fn trial(&self, habits: &Habits, waits: &Waits, aim: Aim) -> Trial {
+        // On a connection that is open already, the first request is the operation's own and no handshake.
+        let kept = usize::from(habits.reuses_connections);
+        let once = |rule, op: usize, index: usize| match habits.is_batch {
+            true => with(rule, "first", 1),
+            false => with(rule, "pinned", json!([[op, index]])),
         };
-        if let Some(unmet) = report.faults.iter().find(|fault| fault.opportunities == 0) {
-            let why = if unmet.kind == "dns" {
-                "the client looks up no name"
-            } else {
-                "the client's traffic never met this fault"
-            };
-            return (Grade::NotApplicable, None, why.to_owned());
-        }
-        let is_safe_to_repeat = |work: &String| {
-            ["GET", "HEAD", "PUT", "DELETE"].iter().any(|method| work.contains(&format!("({method})")))
-        };
-        let requests =
-            report.faults.iter().find(|fault| fault.name == REQUESTS).map_or(0, |fault| fault.opportunities);
-        let asked_again = requests as f64 > habits.requests_per_operation * operations.len() as f64
-            || operation.connections > u32::from(!operation.reused);
-        let is_wrong = operation.class.as_deref() == Some("wrong_response") || (operation.ok && !asked_again);
-        let grade = match operation.ok {
-            // The change cuts an operation off at no set point, so whether that one had run is chance.
-            _ if self.kind != Kind::Lasting
-                && !habits.repeats_itself
-                && !report.duplicate_examples.iter().all(is_safe_to_repeat) =>
-            {
-                Grade::RunsTwice
+        let cut = |rule| once(rule, kept, aim.index);
+        // `first` tells portable mode that single attempts are meant.
+        let first = |rule| once(with(rule, "first", 1), 0, 0);
+        let after_cue =
+            |rule, within: Duration| with(with(rule, "follows", "cue"), "within", written(within));
+        let returns = |within| Test::Return { within_ms: millis(within) };
+        let for_good = Duration::from_secs(86_400) + waits.recovery;
+
+        let (mut patch, mut host_keys, mut gap) = (json!({}), json!({}), Duration::ZERO);
+        let mut others = Vec::from_iter(aim.follows_handshake().then(distance));
+        let (test, op, rule) = match self.fault {
+            Fault::First(kind) => (Test::Survive, 0, first(json!({"kind": kind}))),
+            Fault::CutRequest(kind) => {
+                (Test::Survive, kept, cut(json!({"kind": kind, "after_bytes": aim.request_bytes()})))
             }
-            _ if hung.is_some() => Grade::Hangs,
-            _ if self.kind == Kind::ShortBody && is_wrong => Grade::AcceptsWrongResponse,
-            true => Grade::Recovers,
-            false if self.kind == Kind::Lasting => Grade::NeverRecovers,
-            false => Grade::FailsFast,
+            Fault::CutResponse(kind) => {
+                // A turn that follows a handshake is known by its size, which another method would change.
+                if kind == "reset" && habits.takes_method && !aim.follows_handshake() {
+                    patch["client"] = json!({"options": {"method": "POST"}});
+                }
+                (Test::Survive, kept, cut(json!({"kind": kind, "at": "response"})))
+            }
+            Fault::ShortBody => {
+                others.push(counter());
+                let rule = match habits.speaks_http {
+                    true => json!({"kind": "short_body"}),
+                    false => json!({"kind": "close", "at": "response", "after_bytes": aim.response_bytes()}),
+                };
+                (Test::Notice, kept, cut(rule))
+            }
+            Fault::Idle(then) => {
+                let after =
+                    if matches!(then, "forget" | "vanish") { waits.nat_idle } else { waits.server_idle };
+                gap = beyond(after);
+                (Test::Avoid, 1, json!({"kind": "idle", "after": written(after), "then": then}))
+            }
+            Fault::LostReply => {
+                // The resolver's wait is not the client's doing.
+                patch["client"] = json!({"timeout": written(waits.patience + RESOLVER)});
+                (
+                    Test::Survive,
+                    0,
+                    first(json!({"kind": "dns", "reply": "drop", "type": "A", "per": "query"})),
+                )
+            }
+            Fault::DeadAddress => {
+                host_keys = json!({"addresses": ["ipv4", "ipv4"]});
+                (Test::Survive, 0, json!({"kind": "blackhole", "address": 1}))
+            }
+            Fault::Moved => {
+                host_keys = json!({"ttl": "1s"});
+                others.push(after_cue(json!({"kind": "dns", "reply": "moved"}), for_good));
+                (returns(waits.recovery), CUE, after_cue(json!({"kind": "down", "address": "old"}), for_good))
+            }
+            Fault::Outage => {
+                (returns(OUTAGE + waits.recovery), CUE, after_cue(json!({"kind": "down"}), OUTAGE))
+            }
         };
-        let time_ms = match operations.iter().rposition(|operation| !operation.ok).unwrap_or(0) + 1 {
-            well if self.kind == Kind::Lasting && grade == Grade::Recovers => operations
-                .get(1)
-                .zip(operations.get(well))
-                .map(|(cue, well)| well.start_ms + well.duration_ms - cue.start_ms),
-            _ => Some(operation.duration_ms),
+        let operations = match test {
+            Test::Return { within_ms } => {
+                // The change comes with an operation, however long the first took to start.
+                others.push(json!({"name": "cue", "kind": "latency", "delay": "0s", "pinned": [[CUE, 0]]}));
+                gap = Duration::from_secs(1);
+                (within_ms / 1000.0).ceil() as usize + CUE + 2
+            }
+            // One more shows whether a worker outlives the fault, and not only reports it.
+            Test::Survive if habits.is_long_lived && self.fault != Fault::DeadAddress => op + 2,
+            _ => op + 1,
         };
-        (grade, time_ms, operation.error.clone().unwrap_or_default())
+        if !habits.is_batch {
+            patch["load"] = json!({"operations": operations, "gap": written(gap)});
+        }
+        patch["faults"] = [with(rule, "name", FAULT)].into_iter().chain(others).collect();
+        Trial { test, op, patch, host_keys }
     }
 }

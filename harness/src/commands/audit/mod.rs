@@ -1,35 +1,44 @@
-//! `flakeline audit`: a standard battery of faults, and a report card.
+//! `flakeline audit`: a standard battery of faults, and a report card. Only `examiner` runs anything; the other
+//! modules are pure.
 
 mod battery;
+mod examiner;
+mod grade;
+mod remedy;
+mod turns;
+mod waits;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
-use flakeline_reports::card::{Card, Grade, Row};
-use flakeline_reports::history::{Mode, Operation, millis};
+use flakeline_reports::card::{Card, Row};
+use flakeline_reports::history::{Mode, millis};
 use flakeline_reports::render::{self, study};
-use flakeline_reports::report::{VERSION, VariantReport};
+use flakeline_reports::report::VERSION;
 use flakeline_reports::text::printable;
 use flakeline_scenarios::diagnostic;
-use flakeline_scenarios::document::{Document, Overrides, Scenario, Variant};
+use flakeline_scenarios::document::{Document, Overrides, Scenario};
 use flakeline_scenarios::inline::Inline;
-use flakeline_scenarios::plan::portable;
 use flakeline_scenarios::plan::stacks::STACKS;
 use flakeline_scenarios::source::Source;
-use flakeline_scenarios::tree::{self, Node};
+use flakeline_scenarios::tree::Node;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use self::battery::{Habits, Kind, Trial};
+use self::battery::CASES;
+use self::examiner::{Aims, Examiner, observe};
+use self::waits::{RESOLVER, Timers, Waits, words};
 use super::exec::{ServerArgs, set_flag};
-use super::values::assignment;
+use super::values::{assignment, duration};
 use crate::controller::mode::ModeChoice;
 use crate::controller::out::{OutDir, quoted};
 use crate::controller::{Interrupt, Run};
 use crate::exit::{Exit, Located, bad_input, log, say};
 
 const AFTER: &str = "\
-It exits with 1 if a row is worse than in the baseline, with 3 if the client fails even with no fault, and otherwise 0.
+It exits with 1 if a row is worse than in the baseline, and otherwise with 0, or with 3 if a row could not be tried or the
+client fails even with no fault.
 
 Examples:
   flakeline audit --stack requests
@@ -47,9 +56,18 @@ pub struct Args {
     option: Vec<(String, String)>,
     #[command(flatten)]
     server: ServerArgs,
-    /// How long an operation may take before it counts as hanging
-    #[arg(long, value_name = "DURATION", default_value = "20s")]
-    timeout: String,
+    /// How long an operation may take before it counts as hanging [default: 20s, or more than the stack's time-outs]
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<String>,
+    /// When servers and NATs drop an idle connection [default: 3s, or for a NAT more than the stack's keepalive]
+    #[arg(long, value_name = "DURATION", value_parser = wait)]
+    idle_timeout: Option<Duration>,
+    /// How long the client may take to recover from a move or an outage [default: 65s, or more than the stack's dns_cache]
+    #[arg(long, value_name = "DURATION", value_parser = wait)]
+    recovery: Option<Duration>,
+    /// Which of an operation's turns with the real server is its own request, counted from 1 [default: found by trial]
+    #[arg(long, value_name = "N", requires = "upstream", value_parser = clap::value_parser!(u16).range(1..))]
+    turn: Option<u16>,
     /// An earlier audit's folder or audit.json; a row that got worse fails the audit
     #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
@@ -66,8 +84,14 @@ pub struct Args {
     command: Vec<String>,
 }
 
+fn wait(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|wait| (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(wait))
+        .ok_or("it must lie between 1s and 1h".to_owned())
+}
+
 /// One host, the client, and no fault.
-fn control(args: &Args) -> diagnostic::Result<Scenario> {
+fn control(args: &Args) -> diagnostic::Result<(Scenario, Timers, Waits)> {
     let info = STACKS
         .iter()
         .find(|info| args.stack.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(info.name)));
@@ -101,12 +125,18 @@ fn control(args: &Args) -> diagnostic::Result<Scenario> {
             &format!("-- {}", args.command.join(" ")),
         )?;
     }
-    set_flag(&mut tree, "client.timeout", "timeout", Some(&args.timeout))?;
+    set_flag(&mut tree, "client.timeout", "timeout", args.timeout.as_ref())?;
     let mut scenario = Document::new(tree.0).resolve(&Overrides::default())?;
-    let load = if scenario.variants[0].plan.client.is_batch() { json!({}) } else { json!({"operations": 2}) };
-    scenario.variants[0] =
-        scenario.variants[0].with(&json!({"load": load, "faults": [battery::counter()]}))?;
-    Ok(scenario)
+    let client = &scenario.variants[0].plan.client;
+    let timers = client.stack().map(Timers::of).unwrap_or_default();
+    let patience = args.timeout.is_some().then_some(client.timeout);
+    let waits = Waits::new(&timers, patience, args.idle_timeout, args.recovery);
+    scenario.variants[0] = scenario.variants[0].with(&json!({
+        "client": {"timeout": battery::written(waits.patience)},
+        "load": if client.is_batch() { json!({}) } else { json!({"operations": 2}) },
+        "faults": [battery::counter()],
+    }))?;
+    Ok((scenario, timers, waits))
 }
 
 fn read_baseline(path: &Path) -> Result<Card> {
@@ -126,9 +156,44 @@ fn read_baseline(path: &Path) -> Result<Card> {
     }
 }
 
-async fn perform(run: &Run, interrupt: &Interrupt) -> Result<(VariantReport, Vec<Operation<'static>>)> {
-    let (mut report, operations) = run.collect(None, interrupt).await?;
-    Ok((report.variants.remove(0), operations))
+/// What the grades of the rows that were tried rest on.
+fn assumptions(examiner: &Examiner<'_>, aims: &Aims, rows: &[Row]) -> Vec<String> {
+    let Waits { patience, server_idle, nat_idle, recovery } = examiner.waits;
+    let tried = |start: &str| rows.iter().any(|row| row.name.starts_with(start) && row.result.was_tried());
+    let cuts = aims.as_ref().ok().filter(|_| !examiner.knows_requests()).map(|aims| {
+        let turns: Vec<_> = aims.iter().map(|aim| (aim.index + 1).to_string()).collect();
+        format!(
+            "The cuts fell in turn {} of an operation on a {} connection, which was taken for its own request (--turn).",
+            turns.join(" and in turn "),
+            if examiner.habits().reuses_connections { "kept" } else { "new" }
+        )
+    });
+    let has_ledger = examiner.control.operations.iter().any(|operation| operation.executed > 0);
+    let sentences = [
+        Some(format!(
+            "An operation hangs if it has no result after {} (--timeout); a longer time-out of the client's own would not show.",
+            words(patience)
+        )),
+        tried("dns-lost-reply")
+            .then(|| format!("After a lost DNS reply it gets {} more, which is the resolver's wait.", words(RESOLVER))),
+        tried("idle-").then(|| {
+            format!(
+                "A server ends an idle connection after {}, and a NAT forgets it after {} (--idle-timeout). Most real ones wait longer, so slower keepalives or pool lifetimes of the client's own would not show.",
+                words(server_idle),
+                words(nat_idle)
+            )
+        }),
+        (tried("dns-moved") || tried("outage")).then(|| {
+            format!(
+                "The client has {} to recover from a move or an outage (--recovery); a DNS cache or a back-off that lasts longer would not show.",
+                words(recovery)
+            )
+        }),
+        cuts,
+        (!has_ledger && !examiner.knows_requests())
+            .then(|| "This server keeps no ledger, so work that ran twice would not show.".to_owned()),
+    ];
+    sentences.into_iter().flatten().collect()
 }
 
 pub async fn main(args: Args) -> Result<Exit> {
@@ -137,34 +202,28 @@ pub async fn main(args: Args) -> Result<Exit> {
         args.baseline.as_deref().map(read_baseline).transpose()?,
     );
     let source = Source::default();
-    let run = Run {
-        shows_progress: false,
-        ..Run::prepare(control(&args).within(&source)?, &source, args.mode, Some(1)).await?
-    };
-    let (interrupt, base) = (Interrupt::listen()?, &run.scenario.variants[0]);
-    let (report, operations) = perform(&run, &interrupt).await?;
+    let (scenario, timers, waits) = control(&args).within(&source)?;
+    let run = Run::prepare(scenario, &source, args.mode, Some(1)).await?;
+    let interrupt = Interrupt::listen()?;
+    let (control, report) = observe(&run, &run.scenario.variants[0], &interrupt, |_| false).await?;
     if interrupt.has_come() {
         return Ok(Exit::Interrupted);
     }
-    if let Some(why) = report.messages.first().map(|message| &message.error).or(report.doubts.first()) {
+    let failure = report.messages.first().map(|message| &message.error);
+    if let Some(why) = failure.or(control.lost_worker.as_ref()).or(report.doubts.first()) {
         say(format_args!(
             "The client does not work even with no fault, so there is nothing to audit:\n{}\n",
             printable(why)
         ));
         return Ok(Exit::Inconclusive);
     }
-    let habits = Habits {
-        reuses_connections: operations.get(1).is_some_and(|second| second.connections == 0),
-        requests_per_operation: report.faults[0].opportunities as f64 / operations.len() as f64,
-        repeats_itself: report.duplicates > 0,
-        is_batch: base.plan.client.is_batch(),
-        speaks_http: base.plan.groups[0].server.kind().starts_with("http"),
-    };
-    let trials = battery::trials(&habits);
-    log(format_args!("The client works with no fault. Trying {} faults side by side.", trials.len()));
+    log(format_args!("The client works with no fault. Trying {} faults side by side.", CASES.len()));
+    let examiner =
+        Examiner { run: &run, control: &control, timers, waits, out: out.as_ref(), interrupt: &interrupt };
+    let aims = examiner.aims(args.turn.map(usize::from)).await?;
     out.as_ref().map(OutDir::create).transpose()?;
-    let rows =
-        join_all(trials.iter().map(|trial| examine(trial, &habits, &run, out.as_ref(), &interrupt))).await;
+    let rows = join_all(CASES.iter().map(|case| examiner.examine(case, &aims))).await;
+    let rows = rows.into_iter().collect::<Result<Vec<_>>>()?;
 
     let mut card = Card {
         version: VERSION,
@@ -174,93 +233,23 @@ pub async fn main(args: Args) -> Result<Exit> {
             .unwrap_or_else(|| args.command.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")),
         versions: report.client_versions,
         mode: run.mode,
-        patience_ms: millis(base.plan.client.timeout),
+        patience_ms: millis(waits.patience),
+        assumptions: assumptions(&examiner, &aims, &rows),
         complete: !interrupt.has_come(),
-        rows: rows.into_iter().collect::<Result<_>>()?,
+        rows,
     };
-    let is_worse = baseline.is_some_and(|baseline| card.hold_to(&baseline));
+    baseline.iter().for_each(|baseline| card.hold_to(baseline));
     let (terminal, html) = study::card(&card);
     say(terminal);
+    if run.mode == Mode::Portable {
+        log(
+            "The rows that portable mode cannot try need the sandbox; `flakeline doctor` says how to allow it.",
+        );
+    }
     if let Some(out) = out {
         out.write("audit.json", &render::json(&card))?;
         out.write("audit.html", &html)?;
         out.announce();
     }
-    Ok(match (interrupt.has_come(), is_worse) {
-        (true, _) => Exit::Interrupted,
-        (_, true) => Exit::Fail,
-        _ => Exit::Pass,
-    })
-}
-
-fn variant_for(trial: &Trial, base: &Variant) -> diagnostic::Result<Variant> {
-    let mut patch = trial.patch.clone();
-    patch["hosts"] = base.resolved["hosts"].clone();
-    for (key, value) in trial.host_keys.as_object().into_iter().flatten() {
-        patch["hosts"][0][key] = value.clone();
-    }
-    let takes_method = |stack: &flakeline_scenarios::plan::stacks::Stack| {
-        stack.info.speaks.contains(&"http") && stack.text("method").is_none()
-    };
-    if trial.kind == Kind::AfterActing && base.plan.client.stack().is_some_and(takes_method) {
-        patch["client"] = json!({"options": {"method": "POST"}});
-    }
-    base.with(&patch)
-}
-
-async fn examine(
-    trial: &Trial,
-    habits: &Habits,
-    run: &Run,
-    out: Option<&OutDir>,
-    interrupt: &Interrupt,
-) -> Result<Row> {
-    let row = Row {
-        name: trial.name.to_owned(),
-        fault: trial.fault.to_owned(),
-        result: Grade::NotApplicable,
-        time_ms: None,
-        detail: String::new(),
-        remedy: None,
-        scenario: None,
-        was: None,
-    };
-    if let Some(why) = trial.why_not(habits) {
-        return Ok(Row { detail: why.to_owned(), ..row });
-    }
-    let variant = variant_for(trial, &run.scenario.variants[0])?;
-    if let Some(obstacle) = portable::obstacle(&variant.plan).filter(|_| run.mode == Mode::Portable) {
-        return Ok(Row { detail: obstacle.message, ..row });
-    }
-    let scenario = Scenario { variants: vec![variant.clone()], ..run.scenario.clone() };
-    let (report, operations) = perform(&Run { scenario, ..run.clone() }, interrupt).await?;
-    if !report.complete {
-        return Ok(Row { detail: "the audit was interrupted".to_owned(), ..row });
-    }
-    let (result, time_ms, detail) = trial.grade(habits, &report, &operations);
-    let file =
-        out.filter(|_| result != Grade::NotApplicable).map(|out| (out, format!("{}.toml", trial.name)));
-    if let Some((out, name)) = &file {
-        let about = format!("When {}, the client {}. {}", trial.fault, result.words(), trial.remedy);
-        let gate = match result {
-            Grade::RunsTwice => json!({"max_duplicates": 0}),
-            Grade::Hangs => json!({"max_class_failures": {"hung": 0}}),
-            Grade::AcceptsWrongResponse => json!({}),
-            _ => {
-                json!({"max_failures": if trial.kind == Kind::Lasting { operations.len().saturating_sub(2) } else { 0 }})
-            }
-        };
-        out.write(
-            name,
-            &tree::to_toml(&super::saved::as_file(
-                trial.name,
-                &about,
-                &variant.with(&json!({"gate": gate}))?.resolved,
-                &run.directory,
-                &out.0.join(name),
-            ))?,
-        )?;
-    }
-    let remedy = (!matches!(result, Grade::Recovers | Grade::NotApplicable)).then(|| trial.remedy.to_owned());
-    Ok(Row { result, time_ms, detail, remedy, scenario: file.map(|(_, name)| name), ..row })
+    Ok(if interrupt.has_come() { Exit::Interrupted } else { card.verdict().into() })
 }
