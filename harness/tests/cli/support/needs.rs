@@ -39,6 +39,8 @@ pub const JSON_SCHEMA: Need = &["python3", "-c", "import jsonschema, tomllib"];
 pub const WGET: Need = &["wget", "--version"];
 pub const GO: Need = &["go", "version"];
 pub const JAVA: Need = &["javac", "-version"];
+pub const MUSL: Need = &["musl-gcc", "--version"];
+pub const C_ARES: Need = &["sh", "-c", "echo '#include <ares.h>' | cc -E -"];
 pub const RUBY: Need = &["ruby", "--version"];
 pub const SCRIPT: Need = &["script", "--version"];
 
