@@ -107,9 +107,10 @@ async fn go_silent(client: TcpStream, answers_with_reset: bool) -> io::Result<()
 
 /// Waits until the client has given up its socket.
 async fn outlast(theirs: SocketAddr, ours: SocketAddr) -> io::Result<()> {
+    let silenced_at = Instant::now();
     for pause in looks() {
         sleep(pause).await;
-        if diag::inode(theirs, ours)?.is_none() {
+        if !diag::is_held(theirs, ours, silenced_at.elapsed())? {
             break;
         }
     }

@@ -1,41 +1,42 @@
 //! The timer of an `idle` rule.
+//!
+//! Any packet refreshes a NAT's timer, but the kernel answers keepalive probes without telling us. The client's
+//! socket remembers when it got the last answer, so the timer sleeps until it would run out and then asks. Without
+//! socket diagnostics it has to watch our own socket's count of segments instead.
 
 use std::time::Duration;
 
+use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::peer::Peer;
 use crate::engine::RuleId;
 use crate::fault::Expiry;
-use crate::sys::tcp;
+use crate::sys::{diag, tcp};
 
-/// How often a NAT's timer looks for keepalives, which the kernel counts but does not announce.
-const SAMPLES_PER_PERIOD: u32 = 16;
+/// Packets that follow this closely, such as a delayed ACK, belong to the activity before them.
+const SAME_ACTIVITY: Duration = Duration::from_millis(50);
+const SAMPLE_EVERY: Duration = Duration::from_millis(40);
 
 pub(super) struct Idle {
     pub rule: RuleId,
     pub then: Expiry,
     after: Duration,
     active_at: Instant,
-    sampled_at: Instant,
-    segments: u32,
+    /// When the count of segments was last read, and what it was.
+    sample: Option<(Instant, u32)>,
 }
 
 impl Idle {
-    /// A server's timer goes on from the `earlier` one: a request that is still on the wire has not refreshed it.
+    /// The timer goes on from an `earlier` one of its kind: a request that is still on the wire has not refreshed a
+    /// server's, and a change of rules has not refreshed a NAT's.
     pub fn new(rule: RuleId, after: Duration, then: Expiry, earlier: Option<&Self>) -> Self {
-        let now = Instant::now();
         let is_server = |then: Expiry| matches!(then, Expiry::Close | Expiry::Reset);
-        let goes_on =
-            earlier.filter(|earlier| is_server(then) && is_server(earlier.then) && earlier.after == after);
-        Self {
-            rule,
-            then,
-            after,
-            active_at: goes_on.map_or(now, |earlier| earlier.active_at),
-            sampled_at: now,
-            segments: 0,
-        }
+        let is_alike = |other: Expiry| is_server(then) && is_server(other) || then.is_nat() && other.is_nat();
+        let goes_on = earlier.filter(|earlier| is_alike(earlier.then) && earlier.after == after);
+        let (active_at, sample) =
+            goes_on.map_or((Instant::now(), None), |earlier| (earlier.active_at, earlier.sample));
+        Self { rule, then, after, active_at, sample }
     }
 
     pub fn refresh(&mut self, now: Instant) {
@@ -48,18 +49,66 @@ impl Idle {
 
     /// When to look again, or nothing if the timer has run out.
     pub fn next_look(&mut self, client: &Peer, now: Instant) -> Option<Instant> {
-        if !self.then.is_nat() {
-            return Some(self.deadline()).filter(|&deadline| now < deadline);
-        }
-        let interval = self.after / SAMPLES_PER_PERIOD;
-        if now >= (self.sampled_at + interval).min(self.deadline()) {
-            self.sampled_at = now;
-            let segments =
-                client.tcp().and_then(|client| tcp::info(client).ok()).map_or(0, |info| info.segments_in);
-            if std::mem::replace(&mut self.segments, segments) != segments {
-                self.active_at = now;
+        let mut next_sample = None;
+        if let Some(client) = client.tcp().filter(|_| self.then.is_nat()) {
+            if !diag::is_available().unwrap_or(false) {
+                next_sample = Some(self.take_sample(client, now));
+            } else if now >= self.deadline()
+                && let Some(packet_at) = silence(client).and_then(|silence| now.checked_sub(silence))
+            {
+                self.note_packet(packet_at);
             }
         }
-        (now < self.deadline()).then(|| (self.sampled_at + interval).min(self.deadline()))
+        let deadline = self.deadline();
+        (now < deadline).then(|| next_sample.map_or(deadline, |due| due.min(deadline)))
+    }
+
+    fn note_packet(&mut self, at: Instant) {
+        if at > self.active_at + SAME_ACTIVITY.min(self.after / 2) {
+            self.active_at = at;
+        }
+    }
+
+    /// Says when the next is due.
+    fn take_sample(&mut self, client: &TcpStream, now: Instant) -> Instant {
+        let due = self.sample.map_or(now, |(at, _)| at + SAMPLE_EVERY);
+        if now < due.min(self.deadline()) {
+            return due;
+        }
+        let segments = tcp::info(client).map_or(0, |info| info.segments_in);
+        if let Some((earlier, _)) =
+            self.sample.replace((now, segments)).filter(|&(_, count)| count != segments)
+        {
+            self.note_packet(earlier + (now - earlier) / 2);
+        }
+        now + SAMPLE_EVERY
+    }
+}
+
+/// How long ago the last packet passed, to a tick of the kernel's clock.
+fn silence(client: &TcpStream) -> Option<Duration> {
+    let ours = tcp::info(client).ok()?;
+    let theirs = diag::acknowledged_ago(client.peer_addr().ok()?, client.local_addr().ok()?).ok().flatten();
+    [ours.data_ago, ours.acknowledged_ago].into_iter().chain(theirs).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    #[tokio::test]
+    async fn a_nats_timer_sleeps_until_its_deadline_and_ends_there() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let ours = Peer::Tcp(listener.accept().await.unwrap().0);
+        let mut idle = Idle::new(0, MS * 200, Expiry::Forget, None);
+        let deadline = idle.deadline();
+        if diag::is_available().unwrap() {
+            assert_eq!(idle.next_look(&ours, deadline - MS * 200), Some(deadline));
+        }
+        tokio::time::sleep_until(deadline).await;
+        assert_eq!(idle.next_look(&ours, Instant::now()), None);
     }
 }

@@ -431,7 +431,7 @@ impl Relay {
         let has_stopped_sending = !self.lanes[UP].wants_more();
         has_stopped_sending
             && self.client.tcp().is_none_or(|client| match (client.peer_addr(), client.local_addr()) {
-                (Ok(theirs), Ok(ours)) => matches!(diag::inode(theirs, ours), Ok(None)),
+                (Ok(theirs), Ok(ours)) => matches!(diag::is_held(theirs, ours, WATCH), Ok(false)),
                 _ => true,
             })
     }

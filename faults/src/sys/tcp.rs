@@ -3,6 +3,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 const TCP_CLOSE: u8 = 7;
 
@@ -14,6 +15,25 @@ pub struct Info {
     pub segments_in: u32,
     /// Everything that was written has been acknowledged.
     pub is_flushed: bool,
+    /// Since the last data came.
+    pub data_ago: Duration,
+    /// Since the last acknowledgement came. A keepalive probe is none, but its answer is.
+    pub acknowledged_ago: Duration,
+}
+
+impl Info {
+    pub(super) fn parse(raw: &[u8]) -> Option<Self> {
+        // The offsets are part of the kernel's ABI: tcpi_unacked (24), tcpi_last_data_recv (52),
+        // tcpi_last_ack_recv (56), tcpi_segs_in (140) and tcpi_notsent_bytes (144).
+        let word = |at: usize| Some(u32::from_ne_bytes(*raw.get(at..)?.first_chunk()?));
+        Some(Self {
+            is_dead: *raw.first()? == TCP_CLOSE,
+            segments_in: word(140)?,
+            is_flushed: word(24)? == 0 && word(144)? == 0,
+            data_ago: Duration::from_millis(word(52)?.into()),
+            acknowledged_ago: Duration::from_millis(word(56)?.into()),
+        })
+    }
 }
 
 pub fn info(socket: &impl AsFd) -> io::Result<Info> {
@@ -26,13 +46,7 @@ pub fn info(socket: &impl AsFd) -> io::Result<Info> {
     if status != 0 {
         return Err(io::Error::last_os_error());
     }
-    // The offsets are part of the kernel's ABI: tcpi_unacked, tcpi_segs_in and tcpi_notsent_bytes.
-    let word = |at: usize| u32::from_ne_bytes([raw[at], raw[at + 1], raw[at + 2], raw[at + 3]]);
-    Ok(Info {
-        is_dead: raw[0] == TCP_CLOSE,
-        segments_in: word(140),
-        is_flushed: word(24) == 0 && word(144) == 0,
-    })
+    Info::parse(&raw).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
 /// Makes closing the socket send nothing at all. Needs `CAP_NET_ADMIN` in its network namespace.

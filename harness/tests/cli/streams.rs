@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Folder, client, faults, symptoms};
+use crate::support::{BINARY, Folder, client, faults, symptoms};
 
 crate::tests! {
     the_relay_passes_on_bytes_half_closes_resets_and_back_pressure: [SANDBOX, PYTHON],
@@ -15,6 +15,8 @@ crate::tests! {
     loss_causes_real_retransmissions: [SANDBOX, PYTHON],
     a_server_expires_idle_connections_whatever_their_keepalive: [SANDBOX, PYTHON],
     keepalive_saves_a_connection_from_a_nat: [SANDBOX, PYTHON],
+    silence_lasts_for_any_socket_and_a_nat_counts_from_the_last_probe: [SANDBOX, IPV6, PYTHON],
+    the_same_holds_on_a_kernel_without_socket_diagnostics: [SANDBOX, IPV6, PYTHON],
     a_dead_pooled_connection_is_blamed_for_later_failures: [SANDBOX],
 }
 
@@ -236,6 +238,57 @@ fn keepalive_saves_a_connection_from_a_nat() {
         symptoms(&["kind = 'idle', after = '4s', then = 'vanish'"], script),
         json!(["silence", "ping", "no answer"])
     );
+}
+
+/// Each host has one rule. The NAT's sees a single keepalive probe, a second after the request.
+fn silence_and_a_nats_timer(launcher: &[&str]) {
+    let script = "
+import select
+def dial(address, family=socket.AF_INET, device=b''):
+    sock = socket.socket(family)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device)
+    sock.connect((address if family == socket.AF_INET else '::ffff:' + address, PORT))
+    sock.sendall(b'ping')
+    return sock
+probed = keep_alive(dial('127.1.0.1'))
+probed.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 100)
+silenced = [dial('127.1.0.2', family, device) for family in [socket.AF_INET, socket.AF_INET6] for device in [b'', b'lo']]
+stalled = dial('127.1.0.3', device=b'lo')
+stalled.shutdown(socket.SHUT_WR)
+probed.recv(4)
+see(lambda: len(select.select([*silenced, stalled], [], [], 3)[0]))
+def is_forgotten():
+    ends = [[int(end[-4:], 16) for end in line.split()[1:3]] for line in list(open('/proc/net/tcp'))[1:] if '0100017F' in line.split()[1]]
+    return [PORT, probed.getsockname()[1]] not in ends
+def last_answer():
+    return int.from_bytes(probed.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 60)[56:], sys.byteorder)
+for _ in range(3000):
+    if is_forgotten():
+        break
+    time.sleep(0.01)
+see(lambda: [is_forgotten(), last_answer() >= 2950])";
+    let rules = faults(&[
+        "kind = 'idle', after = '3s', then = 'forget', hosts = 'h1.test'",
+        "kind = 'vanish', hosts = 'h2.test'",
+        "kind = 'stall', hosts = 'h3.test'",
+    ]);
+    let exec = json!(["python3", client("probe.py"), script]);
+    let folder = Folder::new();
+    folder.write(
+        "s.toml",
+        format!("{rules}hosts = [{{ name = 'h{{n}}.test', count = 3, serve = 'echo' }}]\nclient.exec = {exec}\nload.operations = 1"),
+    );
+    let line = shlex::try_join(launcher.iter().copied().chain([BINARY, "run", "s.toml"])).unwrap();
+    let ran = folder.call(&line);
+    assert_eq!(folder.read("seen.jsonl").trim(), "[0, [true, true]]", "{ran}");
+}
+
+fn silence_lasts_for_any_socket_and_a_nat_counts_from_the_last_probe() {
+    silence_and_a_nats_timer(&[]);
+}
+
+fn the_same_holds_on_a_kernel_without_socket_diagnostics() {
+    silence_and_a_nats_timer(&["python3", &client("without_diagnostics.py")]);
 }
 
 fn a_dead_pooled_connection_is_blamed_for_later_failures() {

@@ -1,0 +1,84 @@
+//! The socket tables under `/proc/net`. Reading one takes as long as it has sockets.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Instant;
+use std::{fs, io};
+
+use parking_lot::Mutex;
+
+use super::canonical;
+
+/// A copy of the TCP tables serves for this many times as long as it took to make, which bounds their cost.
+const REST: u32 = 10;
+
+type Sockets = HashMap<(SocketAddr, SocketAddr), u32>;
+
+pub(super) fn tcp_inode(from: SocketAddr, to: SocketAddr) -> io::Result<Option<u32>> {
+    Ok(tcp_sockets()?.get(&(canonical(from), canonical(to))).copied())
+}
+
+/// False only if a copy of the tables that was begun after `connected_by` lacks the socket.
+pub(super) fn may_hold(from: SocketAddr, to: SocketAddr, connected_by: Instant) -> io::Result<bool> {
+    struct Snapshot {
+        begun: Instant,
+        serves_until: Instant,
+        sockets: Sockets,
+    }
+    static LATEST: Mutex<Option<Snapshot>> = Mutex::new(None);
+
+    let (mut latest, now) = (LATEST.lock(), Instant::now());
+    let snapshot = match latest.take().filter(|snapshot| now < snapshot.serves_until) {
+        Some(snapshot) => snapshot,
+        None => {
+            let sockets = tcp_sockets()?;
+            Snapshot { begun: now, serves_until: now + now.elapsed() * REST, sockets }
+        }
+    };
+    let snapshot = latest.insert(snapshot);
+    Ok(snapshot.begun < connected_by || snapshot.sockets.contains_key(&(canonical(from), canonical(to))))
+}
+
+/// The inode of the IPv4 UDP socket that sends from `from`.
+pub fn udp_inode(from: SocketAddr) -> io::Result<Option<u32>> {
+    let sends =
+        |bound: SocketAddr| bound == from || bound.port() == from.port() && bound.ip().is_unspecified();
+    Ok(read("udp")?.lines().filter_map(row).find(|((bound, _), _)| sends(*bound)).map(|(_, inode)| inode))
+}
+
+/// The kernel gives a table in pieces, and may skip a socket when another closes in between, so each is read twice.
+fn tcp_sockets() -> io::Result<Sockets> {
+    let mut sockets = Sockets::new();
+    for name in ["tcp", "tcp6", "tcp", "tcp6"] {
+        match read(name) {
+            Err(error) if name == "tcp6" && error.kind() == io::ErrorKind::NotFound => {}
+            table => sockets.extend(table?.lines().filter_map(row)),
+        }
+    }
+    Ok(sockets)
+}
+
+fn read(name: &str) -> io::Result<String> {
+    fs::read_to_string(format!("/proc/self/net/{name}"))
+}
+
+/// The ends and the inode of a socket that a process holds.
+fn row(line: &str) -> Option<((SocketAddr, SocketAddr), u32)> {
+    let mut fields = line.split_ascii_whitespace();
+    let ends = (address(fields.nth(1)?)?, address(fields.next()?)?);
+    Some((ends, fields.nth(6)?.parse().ok().filter(|&inode| inode != 0)?))
+}
+
+/// Each four bytes of the address are printed as a number in the machine's byte order.
+fn address(text: &str) -> Option<SocketAddr> {
+    let (ip, port) = text.split_once(':')?;
+    let word =
+        |index: usize| Some(u32::from_str_radix(ip.get(index * 8..index * 8 + 8)?, 16).ok()?.to_ne_bytes());
+    let ip = match ip.len() {
+        8 => IpAddr::from(word(0)?),
+        _ => {
+            IpAddr::from(<[u8; 16]>::try_from([word(0)?, word(1)?, word(2)?, word(3)?].as_flattened()).ok()?)
+        }
+    };
+    Some((ip.to_canonical(), u16::from_str_radix(port, 16).ok()?).into())
+}
