@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use flakeline_faults::address::Via;
-use flakeline_faults::dns::{Layout, Server};
+use flakeline_faults::dns::{Layout, Resolver, Server};
 use flakeline_faults::engine::{Engine, HostSpec, Keying};
 use flakeline_faults::fault::Fault;
 use flakeline_faults::gate::packet::Segment;
@@ -48,12 +48,12 @@ fn packet(criterion: &mut Criterion) {
 }
 
 fn dns(criterion: &mut Criterion) {
-    let server = Server::new(engine(0), Layout::OwnAddresses, Vec::new());
+    let server = Server::new(engine(0), Layout::OwnAddresses, Resolver::default());
     let mut query = Message::query();
     query.add_query(Query::query(Name::from_ascii("web-500.fleet.test.").unwrap(), RecordType::A));
     let query = query.to_vec().unwrap();
     criterion.bench_function("answer a DNS query", |bencher| {
-        bencher.iter(|| server.respond(black_box(&query), 4000, false).unwrap())
+        bencher.iter(|| server.respond(black_box(&query), ([127, 0, 0, 1], 4000).into(), false).unwrap())
     });
 }
 

@@ -1,24 +1,31 @@
 //! The fleet's DNS server: what it answers, and how rules change that.
 
 mod lookup;
+mod message;
+mod resolver;
 mod transport;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hickory_proto::op::{Message, MessageType, ResponseCode};
-use hickory_proto::rr::{RData, Record, RecordType};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use self::lookup::{Lookups, Question};
+use self::lookup::{Lookups, Outcome, Question};
+use self::message::Query;
+pub use self::resolver::Resolver;
+use crate::address::{self, CLIENT_IPV6, RESOLVER};
 use crate::engine::{Chance, Engine, Event, Host, RuleId, Step};
 use crate::fault::{Family, Fault, Point, Reply};
 use crate::rule::Rule;
+use crate::sys::diag::{self, Holders};
 
 /// A name that only this server resolves, to prove that a client's resolver reaches it.
 pub const CANARY: &str = "canary.flakeline.test";
 pub const CANARY_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 54);
+/// How long a client may remember that a name is unknown.
+const UNKNOWN_TTL: Duration = Duration::from_secs(30);
 
 /// Where the hosts are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +35,18 @@ pub enum Layout {
     Localhost,
 }
 
+/// An operation and a generation of rules. A look-up ends with either.
+type Era = (Option<u64>, u64);
+
 pub struct Server {
     engine: Arc<Engine>,
     layout: Layout,
-    search: Vec<String>,
-    lookups: Vec<Mutex<Lookups>>,
+    resolver: Resolver,
+    /// The engine's clock stands still until the load begins.
+    started: Instant,
+    lookups: Vec<Mutex<(Era, Lookups)>>,
+    strays: Mutex<Lookups>,
+    holders: Mutex<Holders>,
 }
 
 pub struct Response {
@@ -41,125 +55,157 @@ pub struct Response {
 }
 
 impl Server {
-    /// `search` lists the clients' search domains, whose guesses at a host's name are not strays.
-    pub fn new(engine: Arc<Engine>, layout: Layout, search: Vec<String>) -> Arc<Self> {
-        let lookups = engine.hosts().map(|_| Mutex::default()).collect();
-        Arc::new(Self { engine, layout, search, lookups })
+    pub fn new(engine: Arc<Engine>, layout: Layout, resolver: Resolver) -> Arc<Self> {
+        Arc::new(Self {
+            lookups: engine.hosts().map(|_| Mutex::default()).collect(),
+            engine,
+            layout,
+            resolver,
+            started: Instant::now(),
+            strays: Mutex::new(Lookups::of_unknown_names()),
+            holders: Mutex::default(),
+        })
     }
 
-    /// The response to a query from `port`, unless it is malformed or a rule drops it.
-    pub fn respond(&self, query: &[u8], port: u16, over_tcp: bool) -> Option<Response> {
-        let query = Message::from_vec(query)
-            .ok()
-            .filter(|query| query.metadata.message_type == MessageType::Query)?;
-        let asked = query.queries.first()?.clone();
-        let mut response = Message::response(query.metadata.id, query.metadata.op_code);
-        response.metadata.authoritative = true;
-        response.metadata.recursion_available = true;
-        response.metadata.recursion_desired = query.metadata.recursion_desired;
-
-        let name = asked.name.to_lowercase().to_ascii();
-        let name = name.trim_end_matches('.');
-        let family = match asked.query_type {
-            RecordType::A => Some(Family::Ipv4),
-            RecordType::AAAA => Some(Family::Ipv6),
-            _ => None,
+    /// The response to a query from `client`, unless it is malformed or a rule drops it.
+    pub fn respond(&self, query: &[u8], client: SocketAddr, over_tcp: bool) -> Option<Response> {
+        let at_once = |bytes: Option<Vec<u8>>| bytes.map(|bytes| Response { bytes, delay: Duration::ZERO });
+        let query = match Query::read(query, over_tcp) {
+            Ok(query) => query,
+            Err(refusal) => return at_once(refusal),
         };
-        let mut answer = |address: IpAddr, ttl: Duration| {
-            let data = match address {
-                IpAddr::V4(v4) => RData::A(v4.into()),
-                IpAddr::V6(v6) => RData::AAAA(v6.into()),
-            };
-            response.answers.push(Record::from_rdata(asked.name.clone(), ttl.as_secs() as u32, data));
-        };
-        let (reply, delay) = match (self.engine.host_named(name), family) {
-            (Some(host), Some(family)) => {
-                let (reply, delay) =
-                    self.decide(&host, Question { family, id: query.metadata.id, port, over_tcp });
-                if matches!(reply, Reply::Answer | Reply::Moved) {
-                    for via in host.spec().vias(reply == Reply::Moved).filter(|via| via.family == family) {
-                        match self.layout {
-                            Layout::OwnAddresses => answer(via.of_host(host.index()), host.spec().ttl),
-                            Layout::Localhost => answer(Ipv4Addr::LOCALHOST.into(), host.spec().ttl),
-                        }
-                    }
-                }
-                (reply, delay)
-            }
-            (Some(_), None) => (Reply::Empty, Duration::ZERO),
-            (None, _) if name == CANARY => {
-                if family == Some(Family::Ipv4) {
-                    answer(CANARY_ADDRESS.into(), Duration::ZERO);
-                }
-                (Reply::Answer, Duration::ZERO)
-            }
-            (None, _) => {
-                // One stray for each look-up, not one for each record type.
-                if family == Some(Family::Ipv4) && !self.is_search_guess(name) {
-                    self.engine.report(Event::StrayLookup { name });
-                }
-                (Reply::Nxdomain, Duration::ZERO)
-            }
-        };
-        match reply {
-            Reply::Answer | Reply::Moved | Reply::Empty => {}
-            Reply::Servfail => response.metadata.response_code = ResponseCode::ServFail,
-            Reply::Refused => response.metadata.response_code = ResponseCode::Refused,
-            Reply::Nxdomain => response.metadata.response_code = ResponseCode::NXDomain,
-            Reply::Truncate => response.metadata.truncation = true,
-            Reply::Drop => return None,
+        if query.name == CANARY {
+            let address = (query.family() == Some(Family::Ipv4)).then_some(CANARY_ADDRESS.into());
+            return at_once(query.reply(Reply::Answer, address.as_slice(), Duration::ZERO));
         }
-        response.add_query(asked);
-        Some(Response { bytes: response.to_vec().ok()?, delay })
+        let named = self.engine.host_named(&query.name);
+        let is_guess = named.is_none();
+        let Some(host) =
+            named.or_else(|| self.resolver.goal(&query.name, |name| self.engine.host_named(name)))
+        else {
+            self.note_stray(&query, client);
+            return at_once(query.reply(Reply::Nxdomain, &[], UNKNOWN_TTL));
+        };
+        let (reply, delay) = match query.family() {
+            Some(family) => self.decide(&host, &query, family, client, is_guess),
+            None => (if is_guess { Reply::Nxdomain } else { Reply::Empty }, Duration::ZERO),
+        };
+        let vias = host.spec().vias(reply == Reply::Moved).filter(|via| Some(via.family) == query.family());
+        let addresses: Vec<IpAddr> = vias
+            .filter(|_| matches!(reply, Reply::Answer | Reply::Moved))
+            .map(|via| match self.layout {
+                Layout::OwnAddresses => via.of_host(host.index()),
+                Layout::Localhost => Ipv4Addr::LOCALHOST.into(),
+            })
+            .collect();
+        Some(Response { bytes: query.reply(reply, &addresses, host.spec().ttl)?, delay })
     }
 
-    fn decide(&self, host: &Host, question: Question) -> (Reply, Duration) {
+    /// A guess is a name that the resolver tries on its way to `host`, and that does not exist.
+    fn decide(
+        &self,
+        host: &Host,
+        query: &Query,
+        family: Family,
+        client: SocketAddr,
+        is_guess: bool,
+    ) -> (Reply, Duration) {
         let concerns = |rule: &Rule| match rule.fault {
-            Fault::Dns { reply: Reply::Truncate, .. } if question.over_tcp => false,
-            Fault::Dns { record, .. } => record.is_none_or(|record| record == question.family),
+            Fault::Dns { reply: Reply::Truncate, .. } if query.is_over_tcp() => false,
+            Fault::Dns { record, .. } => record.is_none_or(|record| record == family),
             _ => false,
         };
-        let mut lookups = self.lookups[host.index()].lock();
-        let lookup =
-            lookups.join(question, host.scope().or(Some(host.generation())), self.engine.now(), || {
-                host.note_lookup();
-                host.decide(Chance::at(Point::Lookup, None), |_| true)
-            });
+        let question = Question { process: self.sender(host, query, client), ..question(query, client) };
+        let (era, lookups) = &mut *self.lookups[host.index()].lock();
+        let current = (host.scope(), host.generation());
+        if std::mem::replace(era, current) != current {
+            *lookups = Lookups::default();
+        }
+        let lookup = lookups.join(question, &self.resolver, self.started.elapsed(), || {
+            host.note_lookup();
+            host.decide(Chance::at(Point::Lookup, None), |_| true)
+        });
         let per_query = host.decide(Chance::at(Point::Query, None), concerns);
         let mut per_query: Vec<(RuleId, bool)> = per_query.into_iter().map(|rule| (rule, false)).collect();
         let mut rules: Vec<_> = lookup.rules.iter_mut().chain(&mut per_query).collect();
         rules.sort();
 
-        let mut outcome = (Reply::Answer, Duration::ZERO);
+        let leaves_guess =
+            |reply| is_guess && matches!(reply, Reply::Answer | Reply::Moved | Reply::Nxdomain);
+        let (mut chosen, mut total_delay, mut is_faulted) = (Reply::Answer, Duration::ZERO, false);
         for (rule, has_fired) in rules.into_iter().filter(|(rule, _)| concerns(host.engine().rule(*rule))) {
             let Fault::Dns { reply, delay, per_query, .. } = *host.fault(*rule) else { continue };
             // One lost reply is a lost datagram, which TCP would send again.
-            if reply == Reply::Drop && per_query && question.over_tcp {
+            if reply == Reply::Drop && per_query && query.is_over_tcp() {
                 continue;
             }
             // The first reply wins, except that a moved record does not keep a server from failing.
-            if matches!(outcome.0, Reply::Answer | Reply::Moved) && reply != Reply::Answer {
-                outcome.0 = reply;
+            if matches!(chosen, Reply::Answer | Reply::Moved) && reply != Reply::Answer {
+                chosen = reply;
             } else if reply != Reply::Answer {
                 continue;
             }
-            outcome.1 += delay;
+            total_delay += delay;
+            if leaves_guess(reply) && delay.is_zero() {
+                continue;
+            }
+            is_faulted = true;
             if !std::mem::replace(has_fired, true) {
                 host.fire(*rule);
             }
         }
-        host.tell(Step::Query { family: question.family, reply: outcome.0 });
-        lookup.expects_repeat |= outcome != (Reply::Answer, Duration::ZERO);
-        outcome
+        if leaves_guess(chosen) {
+            chosen = Reply::Nxdomain;
+        } else {
+            host.tell(Step::Query { family, reply: chosen });
+        }
+        let outcome = match chosen {
+            Reply::Answer | Reply::Moved if host.spec().addresses.contains(&family) => Outcome::Address,
+            Reply::Answer | Reply::Moved | Reply::Empty | Reply::Nxdomain => Outcome::Nothing,
+            Reply::Servfail | Reply::Refused => Outcome::Failure,
+            Reply::Truncate => Outcome::Truncation,
+            Reply::Drop => Outcome::Silence,
+        };
+        lookup.reply(outcome, total_delay, is_faulted, &self.resolver);
+        (chosen, total_delay)
     }
 
-    /// Whether a resolver could have made `name` on its way to a host: by adding a search domain to the host's
-    /// name, or by trying a short name bare or under the wrong domain.
-    fn is_search_guess(&self, name: &str) -> bool {
-        let stems = self.search.iter().filter_map(|domain| name.strip_suffix(domain)?.strip_suffix('.'));
-        let is_host = |name: &str| self.engine.host_named(name).is_some();
-        stems.chain([name]).any(|stem| {
-            is_host(stem) || self.search.iter().any(|domain| is_host(&format!("{stem}.{domain}")))
-        })
+    /// Nothing in Go's queries tells two processes' look-ups apart. It takes a search of the sandbox's `/proc`, which is
+    /// worth its time only where a rule may fail one of them.
+    fn sender(&self, host: &Host, query: &Query, client: SocketAddr) -> Option<i32> {
+        let has_rules = host.engine().has(Point::Lookup) || host.engine().has(Point::Query);
+        if !(query.looks_like_go() && has_rules && self.layout == Layout::OwnAddresses) {
+            return None;
+        }
+        let inode = if query.is_over_tcp() {
+            diag::inode(client, (RESOLVER, 53).into())
+        } else {
+            diag::udp_inode(client)
+        };
+        self.holders.lock().process(inode.ok()??)
+    }
+
+    /// Reports one stray for each look-up. Asking for the name of one of the sandbox's own addresses is none.
+    fn note_stray(&self, query: &Query, client: SocketAddr) {
+        let is_own = |ip: IpAddr| ip.is_loopback() || ip == CLIENT_IPV6 || address::decode(ip).is_some();
+        if query.reversed_address().is_some_and(is_own) {
+            return;
+        }
+        self.strays.lock().join(question(query, client), &self.resolver, self.started.elapsed(), || {
+            self.engine.report(Event::StrayLookup { name: self.resolver.wanted(&query.name) });
+            Vec::new()
+        });
+    }
+}
+
+fn question(query: &Query, client: SocketAddr) -> Question<'_> {
+    Question {
+        name: &query.name,
+        record_type: query.record_type,
+        id: query.id(),
+        port: client.port(),
+        over_tcp: query.is_over_tcp(),
+        looks_like_go: query.looks_like_go(),
+        process: None,
     }
 }

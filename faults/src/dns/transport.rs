@@ -29,7 +29,7 @@ impl Server {
             if overflows.have_grown(&socket) {
                 self.engine.report(Event::Overflow { of: "DNS queries" });
             }
-            let Some(response) = self.respond(&buffer[..length], client.port(), false) else { continue };
+            let Some(response) = self.respond(&buffer[..length], client, false) else { continue };
             // A failed send means that the client has gone.
             if response.delay.is_zero() {
                 let _ = socket.send_to(&response.bytes, client).await;
@@ -51,7 +51,7 @@ impl Server {
     }
 
     async fn converse(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
-        let port = stream.peer_addr()?.port();
+        let client = stream.peer_addr()?;
         // Queries that were sent together are delayed together, though they are read one after the other.
         let mut arrived = Instant::now();
         loop {
@@ -62,7 +62,7 @@ impl Server {
             if !was_waiting {
                 arrived = Instant::now();
             }
-            let Some(response) = self.respond(&query, port, true) else { continue };
+            let Some(response) = self.respond(&query, client, true) else { continue };
             if !response.delay.is_zero() {
                 sleep_until(arrived + response.delay).await;
             }

@@ -106,8 +106,9 @@ pub(super) fn portable(fleet: &Arc<Fleet>) -> Result<()> {
 }
 
 fn serve_dns(fleet: &Fleet, layout: Layout, tcp: TcpListener, udp: Vec<std::net::UdpSocket>) -> Result<()> {
-    let server =
-        dns::Server::new(Arc::clone(&fleet.engine), layout, fleet.setting.plan.network.search.clone());
+    let network = &fleet.setting.plan.network;
+    let resolver = dns::Resolver::new(network.search.clone(), &network.options);
+    let server = dns::Server::new(Arc::clone(&fleet.engine), layout, resolver);
     for socket in udp {
         socket.set_nonblocking(true)?;
         tokio::spawn(Arc::clone(&server).serve_udp(UdpSocket::from_std(socket)?));

@@ -1,8 +1,8 @@
-//! DNS faults, as glibc's `getaddrinfo` sees them.
+//! DNS faults, as glibc's `getaddrinfo` and other resolvers see them.
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, faults};
+use crate::support::{Folder, client, faults};
 
 crate::tests! {
     each_reply_has_its_error: [SANDBOX, PYTHON],
@@ -12,6 +12,12 @@ crate::tests! {
     records_carry_their_ttl: [SANDBOX, PYTHON],
     a_record_moves_and_its_old_address_goes_down: [SANDBOX, PYTHON],
     short_names_use_the_search_list: [SANDBOX, PYTHON],
+    search_queries_count_and_belong_to_their_look_up: [SANDBOX, PYTHON],
+    each_look_up_of_an_unknown_name_is_one_stray: [SANDBOX, PYTHON],
+    a_fault_fails_one_look_up_of_go: [SANDBOX, GO],
+    a_fault_fails_one_look_up_of_musl: [SANDBOX, MUSL],
+    a_fault_fails_one_look_up_of_c_ares: [SANDBOX, C_ARES],
+    a_fault_fails_one_look_up_of_java: [SANDBOX, JAVA],
     the_built_in_client_meets_the_same_replies_in_portable_mode: [],
 }
 
@@ -95,6 +101,86 @@ fn short_names_use_the_search_list() {
     let (seen, ran) =
         Folder::new().probe("serve = 'echo'", resolver, "see(lambda: addresses('one'))\nsee(addresses)");
     assert_eq!((seen, ran.count("strays")), (json!([["127.1.0.1"], ["127.1.0.1"]]), 0));
+}
+
+fn search_queries_count_and_belong_to_their_look_up() {
+    let rest = faults(&[
+        "name = 'count', kind = 'dns', per = 'query', probability = 0",
+        "name = 'look-up', kind = 'dns', reply = 'nxdomain', first = 1",
+        "name = 'suffix', kind = 'dns', per = 'query', delay = '0.3s', pinned = [[0, 6]]",
+    ]) + "resolver = { search = ['a.test', 'b.test'], ndots = 5 }";
+    let script = "see(addresses)\nsee(lambda: takes(0.3, lambda: see(addresses)))";
+    let (seen, ran) = Folder::new().probe("serve = 'echo'", &rest, script);
+    assert_eq!(seen, json!(["EAI_NONAME", ["127.1.0.1"], true]));
+    let counts = ["faults/0/opportunities", "faults/1/opportunities", "faults/1/fired", "strays"];
+    assert_eq!(counts.map(|key| ran.count(key)), [12, 2, 1, 0]);
+}
+
+fn each_look_up_of_an_unknown_name_is_one_stray() {
+    let script = "
+        for name, family in [('six.example', socket.AF_INET6), ('both.example', 0), ('both.example', 0)]:
+            see(lambda: connect(name, family=family))
+        socket.getfqdn('127.1.0.1')
+        socket.getfqdn('192.0.2.1')";
+    let rest = "resolver = { search = ['a.test', 'b.test'], ndots = 5 }";
+    let (_, ran) = Folder::new().probe("serve = 'echo'", rest, script);
+    let targets: Vec<_> = ran.events("stray").iter().map(|stray| stray["target"].clone()).collect();
+    assert_eq!(targets, ["six.example", "both.example", "both.example", "1.2.0.192.in-addr.arpa"]);
+}
+
+/// Builds a client that looks a name up twice, and gives it a host for each reply, whose first look-up meets it.
+fn a_fault_fails_one_look_up(build: &str, source: &str, program: &str, replies: &[&str]) -> Folder {
+    let folder = Folder::new();
+    folder.call(&build.replace("SOURCE", &shlex::try_quote(&client(source)).unwrap())).exits(0);
+    let exec = json!(["sh", "-c", format!("{program} {{host}} 2 > {{host}}")]);
+    let mut scenario = format!("{IMPATIENT}\nclient.exec = {exec}\nload.operations = {}\n", replies.len());
+    for reply in replies {
+        scenario += &format!(
+            "[[hosts]]\nname = '{reply}.test'\nserve = 'echo'\n\
+             [[faults]]\nname = '{reply}'\nkind = 'dns'\nreply = '{reply}'\nfirst = 1\nhosts = '{reply}.test'\n"
+        );
+    }
+    let ran = folder.run(&scenario, "");
+    for (rule, &reply) in replies.iter().enumerate() {
+        let seen = folder.read(&format!("{reply}.test"));
+        assert_eq!(seen, if reply == "truncate" { "++" } else { "-+" }, "{reply}: {ran}");
+        assert_eq!(["opportunities", "fired"].map(|key| ran.count(&format!("faults/{rule}/{key}"))), [2, 1]);
+    }
+    assert_eq!(ran.first()["lookups_per_operation"], 2.0);
+    folder
+}
+
+const REPLIES: [&str; 5] = ["servfail", "refused", "drop", "nxdomain", "truncate"];
+
+fn a_fault_fails_one_look_up_of_go() {
+    let folder = a_fault_fails_one_look_up("go build -o client SOURCE", "look_up.go", "./client", &REPLIES);
+
+    // The look-ups of four processes overlap on one host, and each that is drawn fails.
+    let scenario = faults(&["kind = 'dns', every = 4"])
+        + "hosts = [{ serve = 'echo' }]
+        client.exec = ['sh', '-c', './client {host} 50 >> overlapping']
+        load = { operations = 4, concurrency = 4, per_host = 4 }";
+    let ran = folder.run(&scenario, "");
+    let failures = folder.read("overlapping").matches('-').count();
+    assert_eq!((ran.count("faults/0/opportunities"), failures), (200, 50));
+}
+
+fn a_fault_fails_one_look_up_of_musl() {
+    // Whether it asks again over TCP depends on its version.
+    a_fault_fails_one_look_up("musl-gcc -static -o client SOURCE", "look_up.c", "./client", &REPLIES[..4]);
+}
+
+fn a_fault_fails_one_look_up_of_c_ares() {
+    a_fault_fails_one_look_up("cc -DARES -o client SOURCE -lcares", "look_up.c", "./client", &REPLIES);
+}
+
+fn a_fault_fails_one_look_up_of_java() {
+    a_fault_fails_one_look_up(
+        "javac -d . SOURCE",
+        "LookUp.java",
+        "java -XX:-UsePerfData LookUp",
+        &REPLIES[..1],
+    );
 }
 
 fn the_built_in_client_meets_the_same_replies_in_portable_mode() {
