@@ -1,5 +1,6 @@
 """The worker protocol, for the bundled adapters."""
 
+import inspect
 import json
 import os
 import socket
@@ -81,6 +82,11 @@ def keepalive_options() -> list[tuple[int, int, int]]:
 def given(**names: str) -> dict[str, Any]:
     """Keyword arguments for the options that are set: each parameter with the name of its option."""
     return {parameter: OPTIONS[option] for parameter, option in names.items() if option in OPTIONS}
+
+
+def default_of(function: Callable[..., object], parameter: str) -> Any:
+    """What the installed release of a library takes for an argument that is left out."""
+    return inspect.signature(function).parameters[parameter].default
 
 
 def with_retries(attempt: Callable[[], None]) -> None:

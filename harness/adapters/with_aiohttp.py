@@ -19,11 +19,10 @@ def on_loop(coroutine: Coroutine[Any, Any, T]) -> T:
 
 async def open_session() -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(**given(keepalive_timeout="pool_idle", ttl_dns_cache="dns_cache"))
-    limits = given(total="timeout", sock_connect="connect_timeout")
-    return aiohttp.ClientSession(
-        connector=connector,
-        timeout=aiohttp.ClientTimeout(**limits) if limits else aiohttp.client.DEFAULT_TIMEOUT,
-    )
+    usual = aiohttp.client.DEFAULT_TIMEOUT
+    limits = {name: getattr(usual, name) for name in ("total", "connect", "sock_read", "sock_connect")}
+    limits.update(given(total="timeout", sock_connect="connect_timeout"))
+    return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(**limits))
 
 
 async def fetch(session: aiohttp.ClientSession, task: Task) -> None:

@@ -12,7 +12,9 @@ const signal = () => (options.timeout ? AbortSignal.timeout(Math.ceil(options.ti
 
 let agent = library.globalAgent;
 if (options.pool === false) agent = false;
-else if (options.pool_idle) agent = new library.Agent({ keepAlive: true, timeout: options.pool_idle * 1000 });
+else if (options.pool_idle) {
+  agent = new library.Agent({ ...agent.options, keepAlive: true, timeout: options.pool_idle * 1000 });
+}
 
 async function withAgent(url) {
   const response = await new Promise((resolve, reject) => {

@@ -3,15 +3,18 @@
 import math
 import os
 
-from flakeline_worker import OPTIONS, Task, given, serve, with_retries
+from flakeline_worker import OPTIONS, Task, default_of, given, serve, with_retries
 from pypsrp.client import Client
+from pypsrp.wsman import WSMan
 
 
 def attempt(task: Task) -> None:
     settings = given(reconnection_retries="reconnection_retries", reconnection_backoff="reconnection_backoff")
     if "timeout" in OPTIONS:
         seconds = max(2, math.ceil(OPTIONS["timeout"]))
-        settings.update(connection_timeout=seconds, read_timeout=seconds, operation_timeout=seconds - 1)
+        # The host must answer a poll before the read gives up.
+        poll = min(seconds - 1, default_of(WSMan, "operation_timeout"))
+        settings.update(connection_timeout=seconds, read_timeout=seconds, operation_timeout=poll)
     settings.update(username=os.environ["FLAKELINE_USER"], password=os.environ["FLAKELINE_PASSWORD"])
     with Client(task.host, port=task.port, ssl=False, auth="basic", encryption="never", **settings) as client:
         _, streams, had_errors = client.execute_ps(task.command)

@@ -4,14 +4,17 @@ import math
 import os
 
 import winrm
-from flakeline_worker import OPTIONS, Task, serve, with_retries
+from flakeline_worker import OPTIONS, Task, default_of, serve, with_retries
+from winrm.protocol import Protocol
 
 
 def attempt(task: Task) -> None:
     timeouts = {}
     if "timeout" in OPTIONS:
         seconds = max(2, math.ceil(OPTIONS["timeout"]))
-        timeouts = {"read_timeout_sec": seconds, "operation_timeout_sec": seconds - 1}
+        # The host must answer a poll before the read gives up.
+        poll = min(seconds - 1, default_of(Protocol, "operation_timeout_sec"))
+        timeouts = {"read_timeout_sec": seconds, "operation_timeout_sec": poll}
     login = (os.environ["FLAKELINE_USER"], os.environ["FLAKELINE_PASSWORD"])
     session = winrm.Session(f"http://{task.host}:{task.port}/wsman", login, transport="basic", **timeouts)
     result = session.run_cmd(task.command)
