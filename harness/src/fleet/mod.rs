@@ -150,9 +150,9 @@ impl Fleet {
                 winrm::serve(fleet, winrm, link, stream)
             }),
             Server::Upstream(_) | Server::Command(_) | Server::Container(_) => {
-                let group = self.groups[host.index()];
+                let index = host.index();
                 tokio::spawn(relay(host, via, client, Framing::Turns, move |_| {
-                    Box::pin(async move { real::dial(&fleet, group).await })
+                    Box::pin(async move { real::dial(&fleet, index).await })
                 }));
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use flakeline_faults::relay::Peer;
-use flakeline_scenarios::plan::hosts::{Process, Ready, Server};
+use flakeline_scenarios::plan::hosts::{Group, Process, Ready, Server};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::net::{TcpSocket, TcpStream};
@@ -23,6 +23,8 @@ use crate::clients::capture::Capture;
 
 /// In the sandbox, below the ephemeral range.
 const FIRST_PORT: u16 = 20_001;
+/// Above the blocks that the hosts' own addresses take.
+const FIRST_SSH_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 200, 0, 1);
 const PROBE_EVERY: Duration = Duration::from_millis(20);
 /// A container's port forwarder accepts connections even when nothing is behind it, and then drops them.
 const STAYS_OPEN: Duration = Duration::from_millis(50);
@@ -42,7 +44,14 @@ pub(super) fn addresses(setting: &Setting) -> Result<Vec<Option<SocketAddr>>> {
     groups.iter().map(|group| &group.server).enumerate().map(&mut address).collect()
 }
 
-pub(super) async fn dial(fleet: &Fleet, group: usize) -> io::Result<Peer> {
+/// Whether a group's real server is an SSH server, as far as its scenario shows.
+fn is_sshd(group: &Group) -> bool {
+    group.port == 22
+        || matches!(&group.server, Server::Command(process) if process.command.words.iter().any(|word| word.contains("sshd")))
+}
+
+pub(super) async fn dial(fleet: &Fleet, host: usize) -> io::Result<Peer> {
+    let group = fleet.group(host);
     let address = fleet.backends[group].ok_or(io::ErrorKind::NotFound)?;
     let socket =
         match fleet.setting.broker.as_ref().filter(|_| fleet.setting.job.outside.contains_key(&group)) {
@@ -50,6 +59,11 @@ pub(super) async fn dial(fleet: &Fleet, group: usize) -> io::Result<Peer> {
             None if address.is_ipv4() => TcpSocket::new_v4()?,
             None => TcpSocket::new_v6()?,
         };
+    // From OpenSSH 9.8 on, sshd turns away an address whose logins broke off. Each host's share of the server keeps
+    // its own count, as its own server would.
+    if address.ip() == Ipv4Addr::LOCALHOST && is_sshd(&fleet.setting.plan.groups[group]) {
+        socket.bind((Ipv4Addr::from_bits(FIRST_SSH_SOURCE.to_bits() + host as u32), 0).into())?;
+    }
     Peer::connect(socket, address).await
 }
 
@@ -85,7 +99,9 @@ async fn start(
     let setting = surroundings.setting;
     let folder = setting.scratch.join(format!("server-{}", address.port()));
     std::fs::create_dir(&folder)?;
-    let values = [("port", address.port().to_string()), ("dir", folder.to_string_lossy().into_owned())];
+    let mut values =
+        vec![("port", address.port().to_string()), ("dir", folder.to_string_lossy().into_owned())];
+    values.extend(without_penalties(surroundings, process, address).await?.map(|path| ("sshd_config", path)));
     let mut command = surroundings.command(&process.command.words, &process.env, &values);
     let mut child = command.stdin(Stdio::null()).spawn().with_context(|| format!("cannot start {what}"))?;
     let group = child.id().and_then(|id| Pid::from_raw(id as i32));
@@ -114,6 +130,30 @@ async fn start(
         }
     };
     Ok((stop, spawn_local(watch)))
+}
+
+/// The run's sshd configuration with `PerSourcePenalties` off, if the command uses it and names an sshd that knows
+/// the keyword. Otherwise each injected fault would count against the client, until sshd refused it for minutes.
+async fn without_penalties(
+    surroundings: &Surroundings,
+    process: &Process,
+    address: SocketAddr,
+) -> Result<Option<String>> {
+    let words = &process.command.words;
+    let is_program = |word: &&str| word.rsplit('/').next().is_some_and(|name| name.starts_with("sshd"));
+    let in_scripts =
+        words.iter().flat_map(|word| word.split([' ', '\t', '\n', ';', '&', '(', ')', '\'', '"']));
+    let named = words.iter().take(1).map(String::as_str).chain(in_scripts).find(is_program);
+    let Some(sshd) = named.filter(|_| process.command.mentions("sshd_config")) else { return Ok(None) };
+    let usual = std::fs::read_to_string(surroundings.fill("{sshd_config}", &[]))?;
+    let path = surroundings
+        .write(&format!("ssh/sshd_config-{}", address.port()), &(usual + "PerSourcePenalties no\n"))?;
+    let path = path.to_string_lossy().into_owned();
+    let check = [sshd, "-t", "-f", &path].map(str::to_owned);
+    let checked =
+        surroundings.command(&check, &process.env, &[]).stdin(Stdio::null()).kill_on_drop(true).output();
+    let checked = timeout(process.ready.timeout, checked).await;
+    Ok(matches!(checked, Ok(Ok(output)) if output.status.success()).then_some(path))
 }
 
 pub async fn wait_until_ready(

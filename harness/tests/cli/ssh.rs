@@ -11,6 +11,7 @@ crate::tests! {
     only_a_command_with_a_terminal_dies_with_its_client: [SSH],
     a_retry_after_a_cut_response_runs_the_command_twice: [SSH, PARAMIKO],
     junk_ends_only_its_own_connection: [SANDBOX, PYTHON, SSH],
+    a_new_sshd_does_not_lock_the_fleet_out: [SANDBOX, SSH, NEW_SSHD],
     real_modules_run_over_a_real_sshd: [SANDBOX, ANSIBLE, SSHD],
 }
 
@@ -123,6 +124,27 @@ fn junk_ends_only_its_own_connection() {
         seen[:] = ['no answer' in seen, subprocess.run(['ssh', HOST, 'x'], capture_output=True, text=True).stdout]";
     let (seen, ran) = Folder::new().probe("serve = 'ssh'", "", script);
     assert_eq!((seen, ran.code), (json!([false, "one.fleet.test\n"]), 0));
+}
+
+fn a_new_sshd_does_not_lock_the_fleet_out() {
+    // Returns the hosts that fail, when sshd has just seen 30 connections to the first break off before a login.
+    let locked_out = |serve: &str| {
+        let script = "if [ {op} = 0 ]; then for _ in $(seq 30); do ssh -o KexAlgorithms=diffie-hellman-group1-sha1 {host} true || :; done; fi; \
+                      ssh -o KexAlgorithms=curve25519-sha256 {host} true";
+        let scenario = format!(
+            "hosts = [{{ count = 2, port = 22, command = {} }}]\nload = {{ operations = 2, concurrency = 1 }}\n\
+             client = {{ exec = {}, timeout = '200s' }}",
+            json!(["sh", "-c", serve]),
+            json!(["sh", "-c", script])
+        );
+        let ran = Folder::new().run(&scenario, "");
+        assert_eq!(ran.count("operations"), 2, "{ran}");
+        ran.failures().into_iter().map(|failure| failure.0).collect::<Vec<_>>()
+    };
+    let serve = "exec $(command -v sshd-new) -D -e -f {sshd_config} -p {port}";
+    assert_eq!(locked_out(serve), [0; 0]);
+    // Penalties that the user asks for hold, on the host that earned them.
+    assert_eq!(locked_out(&format!("{serve} -o PerSourcePenalties=noauth:60")), [0]);
 }
 
 fn real_modules_run_over_a_real_sshd() {

@@ -21,6 +21,7 @@ pub const DOCKER: Need = &["docker", "info"];
 pub const SSH: Need = &["ssh", "-V"];
 pub const OLD_SSH: Need = &["ssh-8.7", "-V"];
 pub const SSHD: Need = &["sh", "-c", "command -v sshd"];
+pub const NEW_SSHD: Need = &["sshd-new", "-V"];
 pub const PARAMIKO: Need = &["python3", "-c", "import paramiko"];
 pub const WINRM: Need = &["python3", "-c", "import winrm, pypsrp"];
 pub const ANSIBLE: Need =
