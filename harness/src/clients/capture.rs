@@ -52,7 +52,7 @@ impl Capture {
         let gap =
             if self.left_out > 0 { format!("\n[{} bytes left out]\n", self.left_out) } else { String::new() };
         let bytes: Vec<u8> = self.head.iter().chain(gap.as_bytes()).chain(&self.tail).copied().collect();
-        String::from_utf8_lossy(&bytes).trim().to_owned()
+        super::trust::without_notice(&String::from_utf8_lossy(&bytes)).trim().to_owned()
     }
 }
 

@@ -14,6 +14,7 @@ mod shortage;
 pub mod stacks;
 mod story;
 mod surroundings;
+mod trust;
 mod worker;
 
 use std::rc::Rc;

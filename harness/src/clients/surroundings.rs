@@ -15,8 +15,9 @@ use super::inventory;
 use super::outcome::Judge;
 use super::process::find_program;
 use super::shortage::Shortages;
+use super::trust::Trust;
 use crate::cell::Setting;
-use crate::fleet::{Fleet, tls};
+use crate::fleet::Fleet;
 use crate::machine;
 
 /// They would send the traffic, or the look-ups, somewhere else.
@@ -41,6 +42,8 @@ pub struct Surroundings {
     values: Vec<(&'static str, String)>,
     env: Vec<(String, String)>,
     removed: Vec<String>,
+    /// Set if any host speaks TLS.
+    trust: Option<Trust>,
     pub(super) judge: Judge,
     pub(super) shortages: Shortages,
     run_tag: u64,
@@ -65,6 +68,7 @@ impl Surroundings {
             // Classes come from English messages.
             env: vec![("LANGUAGE".to_owned(), "en".to_owned())],
             removed: names.filter(|name| DIVERTING.contains(&name.to_lowercase().as_str())).collect(),
+            trust: None,
             judge: Judge(&setting.plan.client),
             shortages: Shortages::new(&setting.plan, &setting.job.scenario),
             run_tag: machine::random_number(),
@@ -77,8 +81,6 @@ impl Surroundings {
         if let Some(authority) = &this.fleet.authority {
             let path = this.write("ca.pem", &authority.pem())?;
             this.define("ca", &path);
-            this.env
-                .extend(tls::VARIABLES.map(|name| (name.to_owned(), path.to_string_lossy().into_owned())));
         }
         for (name, path) in inventory::write(&this)? {
             this.define(name, &path);
@@ -88,6 +90,8 @@ impl Surroundings {
         for (name, text) in &setting.plan.files {
             this.write(&format!("files/{name}"), &this.fill(text, &[]))?;
         }
+        this.trust =
+            this.fleet.authority.as_ref().map(|authority| Trust::new(&this, authority)).transpose()?;
         Ok(this)
     }
 
@@ -136,7 +140,8 @@ impl Surroundings {
             Command::new(find_program(&program, &env, Path::new(".")).unwrap_or(program.into()));
         command.args(words[1..].iter().map(|word| self.fill(word, values)));
         self.removed.iter().for_each(|name| _ = command.env_remove(name));
-        command.envs(self.env.iter().cloned()).envs(env);
+        let trust = self.trust.iter().flat_map(|trust| trust.variables(&env));
+        command.envs(self.env.iter().chain(&env).cloned().chain(trust));
         command
     }
 

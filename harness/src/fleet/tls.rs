@@ -1,5 +1,4 @@
-//! A certificate authority that lives for one run. Its key never touches the disk, and clients learn of it only
-//! through their environment.
+//! A certificate authority that lives for one run. Its key never touches the disk.
 
 use std::sync::{Arc, OnceLock};
 
@@ -13,18 +12,6 @@ use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use time::{Duration, OffsetDateTime};
-
-/// Where OpenSSL, curl, Python, Node, git, gRPC, Deno and the AWS tools look for a CA.
-pub const VARIABLES: [&str; 8] = [
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-    "GIT_SSL_CAINFO",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "DENO_CERT",
-    "AWS_CA_BUNDLE",
-];
 
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,

@@ -6,6 +6,8 @@ use crate::support::{Folder, Ran, faults};
 
 crate::tests! {
     curl_trusts_the_throwaway_ca_in_both_modes: [SANDBOX, CURL],
+    common_clients_trust_the_run_in_both_modes: [SANDBOX, WGET, JAVA, RUBY, NODE, PYTHON],
+    the_users_own_certificates_stay_trusted: [SANDBOX, JAVA],
     bodies_are_whole_over_every_version: [],
     a_status_comes_with_retry_after: [CURL],
     a_short_body_is_an_error: [CURL],
@@ -28,9 +30,65 @@ fn curl_trusts_the_throwaway_ca_in_both_modes() {
         );
         assert_eq!(Folder::new().run(&scenario, &format!("--mode {mode}")).exits(0).count("failures"), 0);
     }
-    let untold =
-        "flakeline exec --serve https --operations 1 --out out -- env -i curl -fsS 'https://{host}:{port}/'";
-    assert_eq!(Folder::new().call(untold).first()["classes"], json!({"tls": 1}));
+    // Without its environment, a client has only the system's bundle, which the sandbox alone can extend.
+    for (mode, classes) in [("sandbox", json!({})), ("portable", json!({"tls": 1}))] {
+        let untold = format!(
+            "flakeline exec --mode {mode} --serve https --operations 1 --out out -- env -i curl -fsS 'https://{{host}}:{{port}}/'"
+        );
+        assert_eq!(Folder::new().call(&untold).first()["classes"], classes);
+    }
+}
+
+/// Fetches a URL, and prints a property and how many CAs Java trusts.
+fn write_java(folder: &Folder) {
+    folder.write(
+        "Get.java",
+        r#"import javax.net.ssl.*;
+        public class Get {
+            public static void main(String[] args) throws Exception {
+                new java.net.URL(args[0]).openStream().close();
+                TrustManagerFactory trust = TrustManagerFactory.getInstance("PKIX");
+                trust.init((java.security.KeyStore) null);
+                int count = ((X509TrustManager) trust.getTrustManagers()[0]).getAcceptedIssuers().length;
+                System.out.println(System.getProperty("mine") + " " + count);
+            }
+        }"#,
+    );
+    folder.call("javac Get.java").exits(0);
+}
+
+/// The operation of a shell script that gets a host's URL as `$0`.
+fn over_tls(folder: &Folder, mode: &str, script: &str, keys: &str) -> serde_json::Value {
+    let exec = json!(["sh", "-ec", script, "https://{host}:{port}/"]);
+    let scenario = format!(
+        "hosts = [{{ serve = 'https' }}]\nload.operations = 1\n[client]\nexec = {exec}\ntimeout = '200s'\n{keys}"
+    );
+    folder.run(&scenario, &format!("--mode {mode}")).events("operation").remove(0)
+}
+
+fn common_clients_trust_the_run_in_both_modes() {
+    let folder = Folder::new();
+    write_java(&folder);
+    let script = "wget -qO /dev/null $0; ruby -ropen-uri -e 'URI.open(ARGV[0])' $0; node -e 'https.get(process.argv[1], r => r.resume())' $0; \
+                  python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])' $0; java Get $0";
+    for mode in ["sandbox", "portable"] {
+        // Any word on standard error, such as Java's about its options, would be a warning.
+        let operation =
+            over_tls(&folder, mode, script, "expect_output = '^null [0-9]{2,}'\nwarnings.noise = '.'");
+        assert!(operation["ok"] == true && operation["warning"].is_null(), "{mode}: {operation}");
+    }
+}
+
+fn the_users_own_certificates_stay_trusted() {
+    let folder = Folder::new();
+    write_java(&folder);
+    over_tls(&folder, "portable", "cp {ca} own.pem", "");
+    folder.call("keytool -importcert -noprompt -file own.pem -keystore own.p12 -storepass secret").exits(0);
+    let keys = "expect_output = '^kept 2'\nenv.REQUESTS_CA_BUNDLE = 'own.pem'\nenv.JAVA_TOOL_OPTIONS = \
+                '-Dmine=kept -Djavax.net.ssl.trustStore=own.p12 -Djavax.net.ssl.trustStorePassword=secret'";
+    let script = r#"for ca in own.pem {ca}; do grep -qF "$(tail -n 3 $ca | head -n 1)" "$REQUESTS_CA_BUNDLE"; done; java Get $0"#;
+    let operation = over_tls(&folder, "sandbox", script, keys);
+    assert!(operation["ok"] == true, "{operation}");
 }
 
 fn bodies_are_whole_over_every_version() {
