@@ -1,13 +1,23 @@
 """An Ansible callback plugin that reports one operation for each task and host.
 
 Ansible's own json and junit callbacks leave out unreachable hosts, or write nothing when interrupted.
+
+Where a task goes is known only in the worker that is forked for it, once `delegate_to` and the connection's
+variables are templated. So the worker announces the start, and the main process, which gets the results,
+reports the end.
 """
 
+import json
+import mmap
+import os
 import platform
 import runpy
+import shlex
+import time
 from pathlib import Path
 from typing import Any
 
+from ansible.executor.task_executor import TaskExecutor
 from ansible.plugins.callback import CallbackBase
 from ansible.release import __version__
 
@@ -18,11 +28,104 @@ LOCAL_ACTIONS = {
     *("add_host", "assert", "debug", "fail", "group_by", "include_role", "include_tasks", "include_vars"),
     *("meta", "pause", "set_fact", "set_stats", "validate_argument_spec"),
 }
+# The connections that the scenario's `connection` chooses among.
+REMOTE = {"ssh", "paramiko", "paramiko_ssh", "smart", "winrm", "psrp"}
+SETTINGS = json.loads(Path(os.environ["FLAKELINE_ANSIBLE"]).read_text())
+# In seconds. It is reached only if Ansible never reports the item.
+LONGEST_WAIT_FOR_ITEM = 10
 
 
-def is_local(task: Any) -> bool:
-    is_delegated = task.delegate_to in ("localhost", "127.0.0.1") or task.connection == "local"
-    return is_delegated or task.action.rpartition(".")[2] in LOCAL_ACTIONS
+def short(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def is_rescued(task: Any) -> bool:
+    """Whether a block that the task is in, at any depth of includes, has a `rescue` to go on with."""
+    child = task
+    while (parent := child._parent) is not None:
+        if getattr(parent, "rescue", None):
+            later = [*parent.rescue, *parent.always]
+            if all(other._uuid != child._uuid for other in later):
+                return True
+        child = parent
+    return False
+
+
+class Flight:
+    """One host's current task, in memory that its worker shares with the main process."""
+
+    def __init__(self, host: Any, task: Any) -> None:
+        self.origin: str = host.name
+        self.name: str = task.get_name()
+        is_loop = task.loop is not None or task.loop_with is not None
+        may_move = "{" in str(task.delegate_to) and short(task.action) not in LOCAL_ACTIONS
+        # Each item may go to another host, so each is an operation.
+        self.is_itemised = is_loop and may_move
+        self.has_reported_item = False
+        # A byte that is set while an item awaits its report, and then the target's name.
+        self._shared = mmap.mmap(-1, mmap.PAGESIZE)
+
+    @property
+    def target(self) -> str:
+        """The host that the task was sent to. Empty if it was sent nowhere."""
+        return self._shared[1:].partition(b"\0")[0].decode(errors="replace")
+
+    def announce(self, target: str) -> None:
+        if not self.target:
+            self._shared[1:] = target.encode().ljust(mmap.PAGESIZE, b"\0")[: mmap.PAGESIZE - 1]
+            Results().tell(host=target, task=self.name, start=True, **{"for": self.origin})
+
+    def await_turn(self) -> None:
+        """Keeps an item from overtaking the report of the one before it."""
+        deadline = time.monotonic() + LONGEST_WAIT_FOR_ITEM
+        while self.is_itemised and self._shared[0] and time.monotonic() < deadline:
+            time.sleep(0.001)
+        self._shared[0] = 1
+
+    def clear(self) -> None:
+        self._shared[1] = 0
+        self._shared[0] = 0
+
+
+def add_login(connection: Any) -> None:
+    """Adds to the user's arguments. Of several `-F` ssh takes the last, and of several `-o` the first."""
+    if "ssh_config" not in SETTINGS:
+        return
+    config = shlex.join(["-F", SETTINGS["ssh_config"]])
+    connection.set_option("ssh_args", f"{config} {connection.get_option('ssh_args') or ''}")
+    for option in ("ssh_extra_args", "scp_extra_args", "sftp_extra_args"):
+        connection.set_option(
+            option, f"{connection.get_option(option) or ''} {shlex.join(SETTINGS['login'])}"
+        )
+
+
+def follow_workers(flights: dict[str, Flight]) -> None:
+    """Ansible has no callback that runs in a worker, so this wraps three steps of its executor."""
+    execute = TaskExecutor._execute
+    get_connection = TaskExecutor._get_connection
+    set_options = TaskExecutor._set_connection_options
+
+    def execute_in_turn(self: Any, *arguments: Any, **named: Any) -> Any:
+        flights[self._host.name].await_turn()
+        return execute(self, *arguments, **named)
+
+    def get_chosen_connection(self: Any, variables: Any, templar: Any, name: str) -> Any:
+        # As a variable, the choice would also outrank `connection: local`.
+        chosen = SETTINGS.get("connection") if short(name) in REMOTE else None
+        return get_connection(self, variables, templar, chosen or name)
+
+    def set_options_and_announce(self: Any, *arguments: Any, **named: Any) -> Any:
+        names = set_options(self, *arguments, **named)
+        transport = short(self._connection.transport)
+        if transport == "ssh":
+            add_login(self._connection)
+        if transport != "local" and short(self._task.action) not in LOCAL_ACTIONS:
+            flights[self._host.name].announce(str(self._task.delegate_to or self._host.name))
+        return names
+
+    TaskExecutor._execute = execute_in_turn
+    TaskExecutor._get_connection = get_chosen_connection
+    TaskExecutor._set_connection_options = set_options_and_announce
 
 
 def parts(result: Any) -> tuple[Any, Any, Any]:
@@ -49,26 +152,61 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     CALLBACK_NAME = "flakeline_callback"
     CALLBACK_NEEDS_ENABLED = False
 
-    def v2_playbook_on_start(self, playbook: Any) -> None:
+    def __init__(self) -> None:
+        super().__init__()
+        # By the inventory's host, which runs one task at a time.
+        self._flights: dict[str, Flight] = {}
+        follow_workers(self._flights)
         self._results = Results()
         versions = {"ansible-core": __version__, "python": platform.python_version()}
         self._results.tell(ready=True, versions=versions)
 
+    def _report(self, result: Any, flight: Flight | None, status: str, is_ignored: bool) -> None:
+        host, task, returned = parts(result)
+        target = flight.target if flight else ""
+        is_handled = status == "failed" and not is_ignored and is_rescued(task)
+        line: dict[str, Any] = {"host": target or host.name, "for": host.name, "task": task.get_name()}
+        # What sent nothing is no operation, unless it fails the play.
+        if status == "skipped" or (not target and (status == "ok" or is_ignored or is_handled)):
+            self._results.tell(**line, skipped=True)
+        elif status == "ok":
+            self._results.tell(**line, ok=True, output=words(returned))
+        else:
+            self._results.tell(**line, ok=False, error=words(returned), rescued=is_handled)
+
+    def _end_task(self, result: Any, status: str, is_ignored: bool = False) -> None:
+        flight = self._flights.pop(parts(result)[0].name, None)
+        if not (flight and flight.has_reported_item):
+            self._report(result, flight, status, is_ignored)
+
+    def _end_item(self, result: Any, status: str) -> None:
+        host, task, _ = parts(result)
+        flight = self._flights.get(host.name)
+        if flight and flight.is_itemised:
+            self._report(result, flight, status, status == "failed" and task.ignore_errors is True)
+            flight.has_reported_item = True
+            flight.clear()
+
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
-        if not is_local(task):
-            self._results.tell(host=host.name, task=task.get_name(), start=True)
+        self._flights[host.name] = Flight(host, task)
 
     def v2_runner_on_skipped(self, result: Any) -> None:
-        self._results.tell(host=parts(result)[0].name, skipped=True)
+        self._end_task(result, "skipped")
 
     def v2_runner_on_ok(self, result: Any) -> None:
-        host, task, returned = parts(result)
-        if not is_local(task):
-            self._results.tell(host=host.name, task=task.get_name(), ok=True, output=words(returned))
+        self._end_task(result, "ok")
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
-        host, task, returned = parts(result)
-        self._results.tell(host=host.name, task=task.get_name(), ok=False, error=words(returned))
+        self._end_task(result, "failed", bool(ignore_errors))
 
     def v2_runner_on_unreachable(self, result: Any) -> None:
-        self.v2_runner_on_failed(result)
+        self._end_task(result, "unreachable")
+
+    def v2_runner_item_on_skipped(self, result: Any) -> None:
+        self._end_item(result, "skipped")
+
+    def v2_runner_item_on_ok(self, result: Any) -> None:
+        self._end_item(result, "ok")
+
+    def v2_runner_item_on_failed(self, result: Any) -> None:
+        self._end_item(result, "unreachable" if result.is_unreachable() else "failed")

@@ -1,7 +1,8 @@
 //! One process for the whole fleet, such as a playbook or a test suite.
 //!
-//! Each host always has one operation open, which its next result line closes. Lines come on standard output, or
-//! on a socket that acknowledges each, so that the client's next traffic cannot overtake it.
+//! Each host always has an operation open, which its next result line closes, and one more for each further task
+//! that it runs at once. Lines come on standard output, or on a socket that acknowledges each, so that the client's
+//! next traffic cannot overtake it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -49,11 +50,34 @@ pub struct Batch {
 struct Lane {
     host: usize,
     position: u64,
-    round: u64,
-    opened_at: Instant,
+    /// How many operations have been opened.
+    rounds: u64,
+    /// Either one that waits for its task, or one for each task that runs.
+    open: Vec<Open>,
     ended_at: Option<Instant>,
-    /// When the client said that it was starting a task, and which.
-    started: Option<(Instant, Option<String>)>,
+}
+
+struct Open {
+    op: u64,
+    opened_at: Instant,
+    task: Option<Task>,
+}
+
+/// One that the client said it was starting.
+struct Task {
+    started_at: Instant,
+    name: Option<String>,
+    origin: Origin,
+}
+
+/// On whose behalf a task runs, if the client says.
+type Origin = Option<String>;
+
+impl Lane {
+    /// The operation that a line about a task for `origin` belongs to, unless other tasks have taken all.
+    fn find(&self, origin: &Origin) -> Option<usize> {
+        self.open.iter().position(|open| open.task.as_ref().is_none_or(|task| task.origin == *origin))
+    }
 }
 
 impl Batch {
@@ -62,10 +86,9 @@ impl Batch {
         let lane = |&(position, host): &(u64, usize)| Lane {
             host,
             position,
-            round: 0,
-            opened_at: now,
+            rounds: 0,
+            open: Vec::new(),
             ended_at: None,
-            started: None,
         };
         Rc::new(Self {
             lanes: RefCell::new(surroundings.targets.iter().map(lane).collect()),
@@ -114,20 +137,13 @@ impl Batch {
         }
         let _ = timeout(LAST_OUTPUT, futures_util::future::join_all(readers)).await;
         let [output, errors] = captures.map(|capture| capture.lock().text());
-        let unfinished: Vec<usize> = self
-            .lanes
-            .borrow()
-            .iter()
-            .enumerate()
-            .filter(|(_, lane)| lane.started.is_some())
-            .map(|(lane, _)| lane)
-            .collect();
         match &ended {
             Err(overdue) => {
-                overdue
-                    .iter()
-                    .filter(|lane| unfinished.contains(lane))
-                    .for_each(|&lane| self.close(lane, surroundings.judge.hung("")));
+                for (lane, origin) in
+                    self.running(Duration::ZERO).iter().filter(|task| overdue.contains(task))
+                {
+                    self.close(*lane, origin, surroundings.judge.hung(""));
+                }
                 surroundings
                     .setting
                     .recorder
@@ -138,7 +154,9 @@ impl Batch {
                     "crashed",
                     format!("{errors}\nthe client ended ({status}) before it gave this result"),
                 );
-                unfinished.into_iter().for_each(|lane| self.close(lane, outcome.clone()));
+                for (lane, origin) in self.running(Duration::ZERO) {
+                    self.close(lane, &origin, outcome.clone());
+                }
             }
         }
         let whole = surroundings.judge.exit(ended.ok(), &output, &errors);
@@ -159,19 +177,29 @@ impl Batch {
         Ok(())
     }
 
-    /// Waits until an operation, or the silence between two, outlasts the time-out. Gives the overdue lanes.
-    async fn watch(&self) -> Vec<usize> {
+    /// The tasks that have run for at least `age`, each after its lane.
+    fn running(&self, age: Duration) -> Vec<(usize, Origin)> {
+        let mut running = Vec::new();
+        for (index, lane) in self.lanes.borrow().iter().enumerate() {
+            let tasks = lane.open.iter().filter_map(|open| open.task.as_ref());
+            running.extend(
+                tasks
+                    .filter(|task| task.started_at.elapsed() >= age)
+                    .map(|task| (index, task.origin.clone())),
+            );
+        }
+        running
+    }
+
+    /// Waits until an operation, or the silence between two, outlasts the time-out. Gives the overdue tasks.
+    async fn watch(&self) -> Vec<(usize, Origin)> {
         let limit = self.surroundings.setting.plan.client.timeout;
+        let patience = if self.launch.is_bundled { limit.max(START_TIMEOUT) } else { limit };
         loop {
             sleep(LOOK_EVERY).await;
-            let lanes = self.lanes.borrow();
-            let is_overdue =
-                |lane: &usize| lanes[*lane].started.as_ref().is_some_and(|(at, _)| at.elapsed() > limit);
-            let overdue: Vec<usize> = (0..lanes.len()).filter(is_overdue).collect();
-            let patience = if self.launch.is_bundled { limit.max(START_TIMEOUT) } else { limit };
+            let overdue = self.running(limit);
             if !overdue.is_empty()
-                || (lanes.iter().all(|lane| lane.started.is_none())
-                    && self.heard_at.get().elapsed() > patience)
+                || (self.heard_at.get().elapsed() > patience && self.running(Duration::ZERO).is_empty())
             {
                 return overdue;
             }
@@ -211,14 +239,17 @@ impl Batch {
         }
     }
 
+    /// A task that goes to a host with no operations, such as a back end, counts for the host that it is done for.
     fn lane_of(&self, line: &Line) -> Option<usize> {
-        self.by_name.get(line.host.as_ref()?.to_lowercase().as_str()).copied()
+        let mut names = line.host.iter().chain(&line.origin);
+        names.find_map(|name| self.by_name.get(name.to_lowercase().as_str()).copied())
     }
 
     /// When a starting task may go ahead, if the load paces it.
     fn due(&self, line: &Line) -> Option<Instant> {
         let lane = &self.lanes.borrow()[self.lane_of(line).filter(|_| line.start)?];
-        pacing::due(self.surroundings.setting, self.op(lane), lane.ended_at)
+        let op = lane.find(&line.origin).map_or(self.next_op(lane), |place| lane.open[place].op);
+        pacing::due(self.surroundings.setting, op, lane.ended_at)
     }
 
     fn take(&self, line: &Line) {
@@ -229,16 +260,18 @@ impl Batch {
         if line.ready && !self.has_spoken.replace(true) {
             self.surroundings.setting.recorder.record(&Event::Client { versions: line.versions.clone() });
         }
-        let outcome = || Outcome {
-            task: line.task.as_deref().map(|task| one_line(task, 200)),
-            ..self.surroundings.judge.line(line)
+        let outcome = || {
+            let mut outcome = self.surroundings.judge.line(line);
+            outcome.task = line.task.as_deref().map(|task| one_line(task, 200));
+            if line.rescued && outcome.class.take().is_some() {
+                outcome.warning = Some("rescued".to_owned());
+            }
+            outcome
         };
         match (self.lane_of(line), line.ok) {
-            (Some(lane), Some(_)) => self.close(lane, outcome()),
-            (Some(lane), None) => {
-                self.lanes.borrow_mut()[lane].started =
-                    line.start.then(|| (Instant::now(), line.task.clone()))
-            }
+            (Some(lane), Some(_)) => self.close(lane, &line.origin, outcome()),
+            (Some(lane), None) if line.start => self.start(lane, line),
+            (Some(lane), None) => self.withdraw(lane, &line.origin),
             // A play on localhost is no operation on the fleet, but its failure must not be lost.
             (None, Some(true)) if line.host.is_some() => {}
             (None, Some(_)) => self.close_all(outcome()),
@@ -246,13 +279,41 @@ impl Batch {
         }
     }
 
-    fn op(&self, lane: &Lane) -> u64 {
-        lane.round * self.stride + lane.position
+    fn next_op(&self, lane: &Lane) -> u64 {
+        lane.rounds * self.stride + lane.position
     }
 
     fn open(&self, lane: &mut Lane) {
-        lane.opened_at = Instant::now();
-        self.surroundings.begin(lane.host, self.op(lane), lane.round);
+        let op = self.next_op(lane);
+        self.surroundings.begin(lane.host, op, lane.rounds);
+        lane.open.push(Open { op, opened_at: Instant::now(), task: None });
+        lane.rounds += 1;
+    }
+
+    /// The place of the operation for `origin`, which is opened if need be.
+    fn claim(&self, lane: &mut Lane, origin: &Origin) -> usize {
+        lane.find(origin).unwrap_or_else(|| {
+            self.open(lane);
+            lane.open.len() - 1
+        })
+    }
+
+    fn start(&self, lane: usize, line: &Line) {
+        let lane = &mut self.lanes.borrow_mut()[lane];
+        let place = self.claim(lane, &line.origin);
+        lane.open[place].task =
+            Some(Task { started_at: Instant::now(), name: line.task.clone(), origin: line.origin.clone() });
+    }
+
+    fn withdraw(&self, lane: usize, origin: &Origin) {
+        let lane = &mut self.lanes.borrow_mut()[lane];
+        match lane.find(origin) {
+            Some(place) if lane.open.len() > 1 => {
+                self.surroundings.fleet.engine.host(lane.host).end(lane.open.remove(place).op);
+            }
+            Some(place) => lane.open[place].task = None,
+            None => {}
+        }
     }
 
     fn count(&self, outcome: &Outcome) {
@@ -260,32 +321,37 @@ impl Batch {
         self.recorded.set((operations + 1, failures + u64::from(outcome.class.is_some())));
     }
 
-    fn close(&self, lane: usize, outcome: Outcome) {
+    fn close(&self, lane: usize, origin: &Origin, outcome: Outcome) {
         self.count(&outcome);
         let lane = &mut self.lanes.borrow_mut()[lane];
-        let (start, task) = lane.started.take().unwrap_or((lane.opened_at, None));
+        let place = self.claim(lane, origin);
+        let Open { op, opened_at, task } = lane.open.remove(place);
+        let (start, task) = task.map_or((opened_at, None), |task| (task.started_at, task.name));
         self.surroundings.end(
-            &[(lane.host, self.op(lane))],
+            &[(lane.host, op)],
             start.elapsed(),
             Outcome { task: outcome.task.or(task), ..outcome },
         );
-        (lane.round, lane.ended_at) = (lane.round + 1, Some(Instant::now()));
-        self.open(lane);
+        lane.ended_at = Some(Instant::now());
+        if lane.open.is_empty() {
+            self.open(lane);
+        }
     }
 
-    /// Records one operation for whatever has happened on any host since its last.
+    /// Records one operation for whatever has happened on any host since its last. Tasks that run go on.
     fn close_all(&self, outcome: Outcome) {
         self.count(&outcome);
         let mut lanes = self.lanes.borrow_mut();
-        let open: Vec<_> = lanes.iter().map(|lane| (lane.host, self.op(lane))).collect();
+        let open: Vec<_> = lanes.iter().map(|lane| (lane.host, lane.open[0].op)).collect();
         self.surroundings.end(
             &open,
-            lanes.iter().map(|lane| lane.opened_at.elapsed()).min().unwrap_or_default(),
+            lanes.iter().map(|lane| lane.open[0].opened_at.elapsed()).min().unwrap_or_default(),
             outcome,
         );
         for lane in lanes.iter_mut() {
-            lane.round += 1;
             self.open(lane);
+            let ended = lane.open.swap_remove(0);
+            lane.open[0].task = ended.task;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The files that tell a client about the fleet: an inventory, and SSH keys and configuration. They all live in
 //! the scratch folder, so the user's own `~/.ssh` is never written.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use flakeline_scenarios::plan::hosts::Server;
@@ -11,6 +11,9 @@ use super::Surroundings;
 use crate::controller::out::quoted;
 use crate::fleet::ssh::Service;
 use crate::sandbox::{self, SSH_CONFIG};
+
+const KEY: &str = "ssh/key";
+const KNOWN_HOSTS: &str = "ssh/known_hosts";
 
 /// Each file with the name of its placeholder.
 pub(super) fn write(surroundings: &Surroundings) -> Result<Vec<(&'static str, PathBuf)>> {
@@ -37,6 +40,25 @@ pub(super) fn login(server: &Server) -> (String, &str) {
     }
 }
 
+/// A path as OpenSSH's configuration takes it. Both programs expand % in most paths.
+fn ssh_path(path: &Path) -> String {
+    format!("\"{}\"", path.to_string_lossy().replace('%', "%%"))
+}
+
+/// Arguments that let `ssh` log in whatever configuration the user gives it. They go after the user's own. Identities
+/// add up, and the host's key is found beside any `UserKnownHostsFile`.
+pub(super) fn ssh_login(surroundings: &Surroundings) -> Vec<String> {
+    let path = |name: &str| ssh_path(&surroundings.setting.scratch.join(name));
+    let options = [
+        format!("IdentityFile={}", path(KEY)),
+        format!("UserKnownHostsFile={}", path(KNOWN_HOSTS)),
+        format!("GlobalKnownHostsFile={}", path(KNOWN_HOSTS)),
+        "IdentitiesOnly=yes".to_owned(),
+        "UpdateHostKeys=no".to_owned(),
+    ];
+    options.into_iter().flat_map(|option| ["-o".to_owned(), option]).collect()
+}
+
 fn write_ssh(surroundings: &Surroundings, service: &Service) -> Result<Vec<(&'static str, PathBuf)>> {
     let fleet = &surroundings.fleet;
     let [host_key, user_key] = service.keys()?;
@@ -51,27 +73,25 @@ fn write_ssh(surroundings: &Surroundings, service: &Service) -> Result<Vec<(&'st
             host_key.public
         )
     });
-    let known_hosts = surroundings.write("ssh/known_hosts", &known.collect::<String>())?;
-    let key = surroundings.write("ssh/key", &user_key.private)?;
+    let known_hosts = surroundings.write(KNOWN_HOSTS, &known.collect::<String>())?;
+    let key = surroundings.write(KEY, &user_key.private)?;
     let authorized = surroundings.write("ssh/key.pub", &user_key.public)?;
     let host_key = surroundings.write("ssh/host_key", &host_key.private)?;
-    // Both programs expand % in most paths.
-    let path = |path: &PathBuf| format!("\"{}\"", path.to_string_lossy().replace('%', "%%"));
     let user = surroundings.setting.plan.groups.iter().find_map(|group| match &group.server {
         Server::Ssh(ssh) => Some(format!("User \"{}\"\n", ssh.user.as_ref()?.replace(['"', '\n'], ""))),
         _ => None,
     });
     let client = format!(
         "IdentityFile {}\nIdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {}\nUpdateHostKeys no\nCheckHostIP no\n{}",
-        path(&key),
-        path(&known_hosts),
+        ssh_path(&key),
+        ssh_path(&known_hosts),
         user.unwrap_or_default()
     );
     let server = format!(
         "ListenAddress 127.0.0.1\nHostKey \"{}\"\nAuthorizedKeysFile {}\nPidFile none\nStrictModes no\nUsePAM no\n\
          PasswordAuthentication no\nPermitUserRC no\nMaxStartups 10000\nSubsystem sftp internal-sftp\n",
         host_key.display(),
-        path(&authorized)
+        ssh_path(&authorized)
     );
     let configs = [
         ("ssh_config", surroundings.write(SSH_CONFIG, &client)?),
@@ -80,34 +100,59 @@ fn write_ssh(surroundings: &Surroundings, service: &Service) -> Result<Vec<(&'st
     Ok([[("key", key), ("known_hosts", known_hosts)], configs].concat())
 }
 
-/// In Ansible's INI form, one host a line with its name first, and as JSON.
-fn write_inventory(surroundings: &Surroundings) -> Result<[(&'static str, PathBuf); 2]> {
+/// The fleet in Ansible's INI form, one host a line with its name first. A host's variables outrank nearly all of the
+/// user's, so there are only those without which it cannot be reached. `names_winrm` adds the connection to them.
+pub(super) fn lines(surroundings: &Surroundings, names_winrm: bool) -> String {
     let fleet = &surroundings.fleet;
-    let (mut lines, mut hosts) = (String::new(), Map::new());
     let logins: Vec<_> = surroundings.setting.plan.groups.iter().map(|group| login(&group.server)).collect();
-    for &(_, host) in &surroundings.targets {
+    let line = |&(_, host): &(u64, usize)| {
         let (name, dialled, port, (user, password)) =
             (fleet.name(host), fleet.dial_name(host), fleet.port(host), &logins[fleet.group(host)]);
-        let connection = match fleet.server(host) {
+        let winrm = match fleet.server(host) {
             Server::Winrm(_) => format!(
-                " ansible_password={} ansible_connection=winrm ansible_winrm_scheme=http ansible_winrm_transport=basic \
+                " ansible_password={}{} ansible_winrm_scheme=http ansible_winrm_transport=basic \
                  ansible_psrp_protocol=http ansible_psrp_auth=basic ansible_psrp_message_encryption=never",
-                quoted(password)
+                quoted(password),
+                if names_winrm { " ansible_connection=winrm" } else { "" }
             ),
-            _ if fleet.ssh.is_some() => {
-                let config = quoted(&surroundings.setting.scratch.join(SSH_CONFIG).to_string_lossy());
-                format!(" ansible_ssh_common_args={}", quoted(&format!("-F {config}")))
-            }
             _ => String::new(),
         };
-        lines += &format!(
-            "{name} ansible_host={dialled} ansible_port={port} ansible_user={}{connection}\n",
-            quoted(user)
-        );
-        hosts.insert(name.to_owned(), json!({"host": dialled, "port": port, "user": user}));
+        format!("{name} ansible_host={dialled} ansible_port={port} ansible_user={}{winrm}\n", quoted(user))
+    };
+    surroundings.targets.iter().map(line).collect()
+}
+
+/// For Ansible, and as JSON.
+fn write_inventory(surroundings: &Surroundings) -> Result<[(&'static str, PathBuf); 2]> {
+    let fleet = &surroundings.fleet;
+    let users: Vec<_> = surroundings.setting.plan.groups.iter().map(|group| login(&group.server).0).collect();
+    let describe = |&(_, host): &(u64, usize)| {
+        let user = &users[fleet.group(host)];
+        (
+            fleet.name(host).to_owned(),
+            json!({"host": fleet.dial_name(host), "port": fleet.port(host), "user": user}),
+        )
+    };
+    let hosts: Map<_, _> = surroundings.targets.iter().map(describe).collect();
+    if fleet.ssh.is_some() {
+        write_ssh_wrappers(surroundings)?;
     }
     Ok([
-        ("inventory", surroundings.write("inventory", &lines)?),
+        ("inventory", surroundings.write("inventory", &lines(surroundings, true))?),
         ("hosts", surroundings.write("hosts.json", &json!(hosts).to_string())?),
     ])
+}
+
+/// Gives the run's configuration to an Ansible that reads `{inventory}`, and leaves all of ssh's arguments to the
+/// user. Variables beside the inventory yield to those of a playbook.
+fn write_ssh_wrappers(surroundings: &Surroundings) -> Result<()> {
+    let config = quoted(&surroundings.setting.scratch.join(SSH_CONFIG).to_string_lossy());
+    let mut variables = Map::new();
+    for program in ["ssh", "scp", "sftp"] {
+        let setting = format!("ANSIBLE_{}_EXECUTABLE", program.to_uppercase());
+        let script = format!("#!/bin/sh\nexec \"${{{setting}:-{program}}}\" -F {config} \"$@\"\n");
+        let wrapper = surroundings.write(&format!("ssh/bin/{program}"), &script)?;
+        variables.insert(setting.to_lowercase(), wrapper.to_string_lossy().into());
+    }
+    surroundings.write("group_vars/all.json", &json!(variables).to_string()).map(drop)
 }

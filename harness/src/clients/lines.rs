@@ -19,9 +19,14 @@ pub(super) struct Line {
     /// Checked against the scenario's `warnings`.
     pub output: Option<String>,
     pub host: Option<String>,
+    /// On whose behalf the task runs. It tells apart the tasks that one host runs at once.
+    #[serde(rename = "for")]
+    pub origin: Option<String>,
     pub task: Option<String>,
     pub start: bool,
     pub skipped: bool,
+    /// The client has dealt with this failure.
+    pub rescued: bool,
     pub executed: Option<u32>,
     pub ready: bool,
     pub versions: BTreeMap<String, String>,

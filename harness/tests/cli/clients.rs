@@ -6,6 +6,8 @@ use crate::support::{Folder, Ran, marker, processes_with};
 
 crate::tests! {
     a_batch_reports_through_lines_or_its_exit_status: [CURL],
+    a_host_runs_several_tasks_of_a_batch_at_once: [],
+    an_option_leaves_the_librarys_other_defaults: [HTTP_LIBRARIES, REDIS_PY, WINRM],
     a_missing_library_comes_with_its_install_command: [PYTHON],
     placeholders_reach_the_client_as_plain_words: [SANDBOX],
     each_way_to_end_has_its_class: [],
@@ -161,6 +163,40 @@ fn a_batch_reports_through_lines_or_its_exit_status() {
         (1, vec![(0, json!("reset"), json!(["reset"]))])
     );
     assert_eq!(run("curl -sS $url; sleep 600").count("classes/hung"), 1);
+}
+
+fn a_host_runs_several_tasks_of_a_batch_at_once() {
+    let lines = [
+        ("a", json!({"start": true, "task": "first"})),
+        ("b", json!({"start": true, "task": "withdrawn"})),
+        ("c", json!({"start": true, "task": "second"})),
+        ("d", json!({"start": true, "task": "unfinished"})),
+        ("b", json!({"skipped": true})),
+        ("c", json!({"ok": false, "rescued": true})),
+        ("a", json!({"ok": true})),
+    ];
+    let folder = Folder::new();
+    let text = lines.map(|(origin, mut line)| {
+        (line["host"], line["for"]) = ("host-1.fleet.test".into(), origin.into());
+        format!("{line}\n")
+    });
+    folder.write("lines", text.concat());
+    let ran = folder.run("hosts = [{ serve = 'echo' }]\nclient.batch = ['cat', 'lines']", "");
+    let told: Vec<_> = ran
+        .events("operation")
+        .iter()
+        .map(|op| json!([op["op"], op["task"], op["class"], op["warning"]]))
+        .collect();
+    assert_eq!(
+        json!(told),
+        json!([[2, "second", null, "rescued"], [0, "first", null, null], [3, "unfinished", "crashed", null]])
+    );
+}
+
+fn an_option_leaves_the_librarys_other_defaults() {
+    let adapters = format!("{}/adapters", env!("CARGO_MANIFEST_DIR"));
+    let script = json!([crate::support::client("defaults.py"), adapters]);
+    Folder::new().call(&format!("python3 -B {} {}", script[0], script[1])).exits(0).says("5 checked");
 }
 
 fn a_missing_library_comes_with_its_install_command() {

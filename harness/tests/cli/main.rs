@@ -2,6 +2,7 @@
 
 mod support;
 
+mod ansible;
 mod audit;
 mod catalogue;
 mod clients;
@@ -28,6 +29,7 @@ use libtest_mimic::Arguments;
 
 fn main() {
     let trials = [
+        ansible::trials(),
         audit::trials(),
         catalogue::trials(),
         catalogue::from_the_field(),

@@ -54,10 +54,10 @@ pub(super) async fn launch(surroundings: &Surroundings, stack: &Stack) -> Result
         is_bundled: true,
     };
     launch.words = match stack.info.name {
-        "ansible" => ansible::words(surroundings, stack, &mut launch.env)?,
+        "ansible" => ansible::words(surroundings, stack, &mut launch.env).await?,
         "openssh" => {
             record_version(surroundings, stack.text("program").unwrap_or("ssh"), "-V").await;
-            openssh(stack)
+            openssh(surroundings, stack)
         }
         "curl" => {
             record_version(surroundings, stack.text("program").unwrap_or("curl"), "--version").await;
@@ -121,11 +121,12 @@ fn curl(stack: &Stack, is_tls: bool) -> Vec<String> {
     line
 }
 
-fn openssh(stack: &Stack) -> Vec<String> {
+fn openssh(surroundings: &Surroundings, stack: &Stack) -> Vec<String> {
     let mut line = words([stack.text("program").unwrap_or("ssh"), "-F", "{ssh_config}", "-p", "{port}"]);
     // The first value of an option wins, so the user's come before ours.
     line.extend(stack.words("args").map(str::to_owned));
     line.extend(words(["-o", "BatchMode=yes"]));
+    line.extend(inventory::ssh_login(surroundings));
     if let Some(persist) = stack.duration("control_persist") {
         let persist = format!("ControlPersist={}", persist.as_secs().max(1));
         line.extend(words(["-o", "ControlMaster=auto", "-o", "ControlPath=\"{dir}/%C\"", "-o", &persist]));
