@@ -41,6 +41,8 @@ pub mod listen;
 pub mod relay;
 #[doc(hidden)]
 pub mod rule;
+#[doc(hidden)]
+pub mod symptom;
 mod sys;
 
 mod proxy;

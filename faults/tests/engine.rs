@@ -37,7 +37,7 @@ fn touched(engine: &Arc<Engine>, name: &str, order: impl Iterator<Item = u64>) -
         let host = engine.host((op % hosts) as usize);
         host.begin(op, op / hosts);
         host.connect(Via::FIRST_IPV4);
-        host.end(op).causes.iter().any(|&rule| engine.rule(rule).name == name)
+        host.end(op).touched_by.iter().any(|&rule| engine.rule(rule).name == name)
     };
     let mut ops: Vec<u64> = order.filter(is_touched).collect();
     ops.sort();

@@ -12,6 +12,7 @@ mod controller;
 mod exit;
 mod fleet;
 mod machine;
+mod record;
 mod sandbox;
 mod serve;
 mod sys;

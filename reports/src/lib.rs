@@ -7,6 +7,8 @@
 #[doc(hidden)]
 pub mod card;
 #[doc(hidden)]
+pub mod class;
+#[doc(hidden)]
 pub mod compare;
 #[doc(hidden)]
 pub mod gate;

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::State;
-use super::{Chance, Engine, Event, Host, Keying, RuleId, Step};
+use super::{Audience, Chance, Engine, Event, Host, Keying, Place, RuleId, Step};
 use crate::address::Via;
 use crate::fault::{Fault, Point};
 use crate::relay::Order;
+use crate::symptom::Symptom;
 
 /// How often the rules that follow the clock are applied to open connections and to doors.
 const TICK: Duration = Duration::from_millis(5);
@@ -68,11 +69,14 @@ impl Host {
             self.engine.open.fetch_add(1, Relaxed);
         }
         if !is_immediate {
-            state.tell(&self.engine, Step::Attempt { via, answer: admission.answer });
+            state.operations.tell(self.engine.now(), Step::Attempt { via, answer: admission.answer });
         }
         // A late admission is counted when it is accepted.
-        let is_counted = is_immediate || admission.answer != Answer::Admit;
-        state.touch(|touches| touches.connections += u32::from(is_counted));
+        if is_immediate || admission.answer != Answer::Admit {
+            state.operations.note_connection()
+        } else {
+            state.operations.note_contact()
+        }
         admission
     }
 
@@ -175,13 +179,13 @@ impl Host {
     /// Brings the door and the open connections in line with the rules that are in force now.
     pub(super) fn enforce(&self) {
         let mut state = self.slot().state.lock();
-        let mut fired = Vec::new();
+        let (mut refusing, mut resetting) = (None, Vec::new());
         let mut door_error = None;
         if let Some(door) = self.slot().door.get() {
             let shut_by = self.door_shut_by(&mut state);
             if shut_by.is_some() != state.door_shut {
                 state.door_shut = shut_by.is_some();
-                fired.extend(shut_by.filter(|_| state.is_busy()));
+                refusing = shut_by.filter(|_| state.operations.is_busy());
                 door_error = door.set_open(shut_by.is_none()).err();
             }
         }
@@ -191,13 +195,17 @@ impl Host {
                 if let Some(rule) = self.outage(state.links[position].0, &mut state) {
                     doomed.push(state.links.swap_remove(position).1);
                     self.engine.open.fetch_sub(1, Relaxed);
-                    fired.push(rule);
+                    resetting.push(rule);
                 }
             }
         }
         drop(state);
-        fired.dedup();
-        fired.into_iter().for_each(|rule| self.fire_during_outage(rule));
+        resetting.dedup();
+        refusing.filter(|rule| !resetting.contains(rule)).inspect(|&rule| self.fire_during_outage(rule));
+        for rule in resetting {
+            self.engine.rules[rule].acted_undrawn.store(true, Relaxed);
+            self.fire_as(rule, Some(Symptom::Reset), Place::Idle, Audience::ALL);
+        }
         doomed.iter().for_each(|mailbox| mailbox.post(Order::Abort));
         if let Some(error) = door_error {
             let what = format!("cannot open or close the listener of {}: {error}", self.spec().name);

@@ -53,16 +53,41 @@ impl Host {
                             chance.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
                         })
                         && trigger.window.as_ref().is_none_or(|window| window.contains(now)));
-            if is_opportunity && self.selects(id, chance, &mut state, now) {
+            if is_opportunity && self.selects_here(id, chance, &mut state, now) {
                 selected.push(id);
                 let opportunity = state.memories[id].in_operation - 1;
-                state.note_draw(id, opportunity);
+                state.operations.note_draw(id, opportunity);
             }
         }
         selected
     }
 
-    fn selects(&self, id: RuleId, chance: Chance<'_>, state: &mut State, now: Duration) -> bool {
+    fn selects_here(&self, id: RuleId, chance: Chance<'_>, state: &mut State, now: Duration) -> bool {
+        let Some(backends) = self.engine.backends.as_ref().filter(|_| self.spec().is_backend) else {
+            return self.selects(id, chance, None, state, now);
+        };
+        let loaded = &self.engine.rules[id];
+        backends.draw(self.index, id, |place| {
+            let pin = place.filter(|_| loaded.is_for_backends).map(|place| (place.op, place.opportunity));
+            let is_drawn = self.selects(id, chance, pin, state, now);
+            match backends.pins.get() {
+                Some(pins) if !loaded.rule.trigger.is_certain() && loaded.rule.trigger.pinned.is_none() => {
+                    place.is_some_and(|place| pins.contains(&place))
+                }
+                _ => is_drawn,
+            }
+        })
+    }
+
+    /// `pin` is what `pinned` calls this opportunity, where that is not the host's own operation and count.
+    fn selects(
+        &self,
+        id: RuleId,
+        chance: Chance<'_>,
+        pin: Option<(u64, u64)>,
+        state: &mut State,
+        now: Duration,
+    ) -> bool {
         let loaded = &self.engine.rules[id];
         let trigger = &loaded.rule.trigger;
         let memory = &mut state.memories[id];
@@ -77,7 +102,7 @@ impl Host {
         }
         self.is_loaded(id, chance.point, state, now)
             && is_drawn
-            && trigger.pinned.as_ref().is_none_or(|pinned| pinned.contains(&(op, index)))
+            && trigger.pinned.as_ref().is_none_or(|pinned| pinned.contains(&pin.unwrap_or((op, index))))
             && trigger.first.is_none_or(|first| index < first)
             && trigger.every.is_none_or(|every| (total + 1).is_multiple_of(every))
             && self.is_following(loaded, state, now)

@@ -1,11 +1,13 @@
-//! Decides which rules fire, and remembers which operations they touched. Nothing here does I/O.
+//! Decides which rules fire, and keeps a trace of each operation.
 
 mod admission;
+mod backends;
 mod decide;
 mod host;
 mod memory;
-mod story;
+mod operations;
 mod succession;
+mod trace;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -18,12 +20,15 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub use self::admission::{Admission, Answer, Door};
+use self::backends::Backends;
+pub use self::backends::{BackendDraws, BackendPin};
 pub(crate) use self::decide::Chance;
-pub(crate) use self::host::Lingering;
+pub use self::host::Host;
 use self::host::Slot;
-pub use self::host::{Host, Touches};
 use self::memory::RateLog;
-pub use self::story::{Step, Story};
+pub(crate) use self::operations::{Audience, Lingering, Origin};
+pub(crate) use self::trace::Hold;
+pub use self::trace::{Cause, Delay, Hit, Place, Step, Trace};
 use crate::address::{self, Via};
 use crate::draw::Key;
 use crate::fault::{Family, Point};
@@ -113,7 +118,12 @@ pub struct Engine {
     /// When the clock started, and what it showed then.
     epoch: OnceLock<(Instant, Duration)>,
     /// Whether any operation has begun.
-    tells_stories: AtomicBool,
+    has_operations: AtomicBool,
+    /// Set if any host is one.
+    backends: Option<Backends>,
+    hits: AtomicU64,
+    /// Requests that a rule is holding up on their way to a simulated host.
+    held_requests: Arc<()>,
     open: AtomicU64,
     observer: Observer,
     seed: u64,
@@ -128,6 +138,8 @@ struct Loaded {
     key: Key,
     /// By host; `None` covers them all.
     covers: Option<Vec<bool>>,
+    /// Its patterns match only back ends, so its pins count their opportunities.
+    is_for_backends: bool,
     leader: Option<RuleId>,
     is_followed: bool,
     /// Nothing but its probability narrows it.
@@ -161,8 +173,14 @@ impl Engine {
         for (id, rule) in rules.into_iter().enumerate() {
             by_point[rule.fault.point() as usize].push(id);
             let key = Key::new(seed).named(&rule.name);
+            let covers = covered_hosts(&rule.trigger.hosts, key, &hosts);
+            let only_backends = |covers: &Vec<bool>| {
+                hosts.iter().zip(covers).all(|(host, &covers)| host.is_backend || !covers)
+            };
             loaded.push(Loaded {
-                covers: covered_hosts(&rule.trigger.hosts, key, &hosts),
+                is_for_backends: matches!(rule.trigger.hosts, Hosts::Globs(_))
+                    && covers.as_ref().is_some_and(only_backends),
+                covers,
                 is_plain: rule.trigger
                     == Trigger { probability: rule.trigger.probability, ..Trigger::default() },
                 key,
@@ -175,6 +193,7 @@ impl Engine {
             });
         }
         Self {
+            backends: hosts.iter().any(|host| host.is_backend).then(Backends::default),
             by_name: hosts.iter().enumerate().map(|(index, host)| (host.name.clone(), index)).collect(),
             hosts: hosts.into_iter().map(|spec| Slot::new(spec, loaded.len())).collect(),
             has_actions: loaded.iter().any(|loaded| loaded.rule.trigger.action.is_some()),
@@ -186,7 +205,9 @@ impl Engine {
             by_point,
             keying,
             epoch: OnceLock::new(),
-            tells_stories: AtomicBool::new(false),
+            has_operations: AtomicBool::new(false),
+            hits: AtomicU64::new(0),
+            held_requests: Arc::default(),
             open: AtomicU64::new(0),
             observer,
             seed,
@@ -265,6 +286,25 @@ impl Engine {
 
     pub(crate) fn has(&self, point: Point) -> bool {
         !self.by_point[point as usize].is_empty()
+    }
+
+    /// For a replay: on back ends, the rules that are drawn fire at these opportunities and at no other.
+    pub fn pin_backends(&self, pins: Vec<BackendPin>) {
+        self.backends.as_ref().map(|backends| backends.pins.set(pins));
+    }
+
+    fn next_hit(&self) -> u64 {
+        self.hits.fetch_add(1, Relaxed)
+    }
+
+    /// Counts as a held request for as long as it lives.
+    pub(crate) fn hold_request(&self) -> Arc<()> {
+        Arc::clone(&self.held_requests)
+    }
+
+    /// How many requests a simulated host has yet to get, because a rule is holding them up.
+    pub fn held_requests(&self) -> usize {
+        Arc::strong_count(&self.held_requests) - 1
     }
 
     pub fn report(&self, event: Event<'_>) {

@@ -31,7 +31,7 @@ pub(super) struct Turns {
     /// The connection's number among its host's.
     pub number: u64,
     /// The shaping rules in force.
-    shaped_by: Vec<RuleId>,
+    pub shaped_by: Vec<RuleId>,
 }
 
 impl Relay {
@@ -105,7 +105,7 @@ impl Relay {
             }
             return Ok(());
         }
-        self.host.note_traffic();
+
         if !std::mem::replace(&mut self.turns.client_spoke, true) {
             self.decide(Point::Handshake).into_iter().for_each(|rule| self.arm(rule, UP));
         }
@@ -131,7 +131,7 @@ impl Relay {
             && Instant::now() >= idle.deadline()
             && self.host.expects_requests()
         {
-            self.host.fire(idle.rule);
+            self.fire(idle.rule);
             return Err(Ending::Close(Some(Instant::now() + self.lanes[DOWN].transit())));
         }
         Ok(())
@@ -146,7 +146,10 @@ impl Relay {
     /// Fires a cut. A stall holds up the lanes of `sides`; any other cut ends the connection.
     pub(super) fn cut(&mut self, rule: RuleId, sides: &[usize]) -> Result<(), Ending> {
         let Fault::Cut { how, .. } = *self.host.fault(rule) else { return Ok(()) };
-        self.host.fire(rule);
+        self.fire(rule);
+        if sides.contains(&DOWN) {
+            self.mailbox.receipts.lock().held_up();
+        }
         self.carry_out(rule, how, sides)
     }
 
@@ -165,7 +168,7 @@ impl Relay {
                 (None, Some(pause)) => Stall::Until(Instant::now() + pause),
             });
         }
-        self.stalled_by = Some(self.host.linger(rule));
+        self.stalled_by = self.lanes[UP].end.is_none().then(|| self.host.linger(rule));
         Ok(())
     }
 
@@ -189,7 +192,7 @@ impl Relay {
                 Fault::Shape { shape, direction } => {
                     self.turns.shaped_by.push(rule);
                     if !was_in_force(self.host.engine().rule(rule)) {
-                        self.host.fire(rule);
+                        self.fire(rule);
                     }
                     let sides: &[usize] = match direction {
                         Direction::Upstream => &[UP],

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use super::receipt::{Delivery, Receipt, Receipts};
 use crate::address::Via;
-use crate::engine::{Chance, Host, Lingering, RuleId};
+use crate::engine::{Audience, Chance, Host, Lingering, RuleId, Step};
 use crate::fault::{Cut, Fault, Point, Protocol};
 
 pub(crate) enum Order {
@@ -35,6 +36,7 @@ pub(crate) struct Mailbox {
     closed: Notify,
     /// Set once the host has said GOAWAY, which also fails the requests that begin before the client hears it.
     going_away: Mutex<Option<Lingering>>,
+    pub(super) receipts: Mutex<Receipts>,
 }
 
 impl Mailbox {
@@ -57,6 +59,12 @@ impl Mailbox {
             return std::mem::take(&mut self.orders.lock());
         }
         Vec::new()
+    }
+
+    /// The operations that what happens on the connection can belong to.
+    pub(super) fn audience(&self) -> Audience {
+        let receipts = self.receipts.lock();
+        if receipts.client_has_finished { receipts.origin.audience } else { Audience::ALL }
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -86,6 +94,7 @@ pub struct Link {
 pub struct Exchange {
     link: Link,
     action: Option<String>,
+    receipt: Receipt,
 }
 
 impl Link {
@@ -93,23 +102,28 @@ impl Link {
         &self.host
     }
 
-    /// Announces a request before the host acts on it. Nothing comes back if a fault kept it from arriving.
-    pub async fn request(&self, action: Option<&str>) -> Option<Exchange> {
+    /// Announces a request before the host acts on it. Nothing comes back if a fault kept it from arriving, but
+    /// `keep` gets its receipt in any case.
+    pub async fn request(&self, action: Option<&str>, keep: impl FnOnce(&Receipt)) -> Option<Exchange> {
         self.mailbox.busy.fetch_add(1, Ordering::Relaxed);
         let host = self.host.latest();
         let action = action.filter(|_| host.engine().has_actions()).map(str::to_owned);
-        let exchange = Exchange { link: self.clone(), action };
+        let receipt = self.mailbox.receipts.lock().issue();
+        keep(&receipt);
+        let exchange = Exchange { link: self.clone(), action, receipt };
         // A cut inside a request needs the bytes, so the relay draws those.
         for rule in
             exchange.decide(&host, Point::Request, |fault| matches!(fault, Fault::Cut { after_bytes: 0, .. }))
         {
             let Fault::Cut { how, .. } = *host.fault(rule) else { continue };
-            host.fire(rule);
+            host.fire_for(rule, self.mailbox.audience());
             self.mailbox.post(Order::CutRequest(rule, how));
             let Cut::Stall(Some(pause)) = how else {
+                exchange.spoil();
                 self.closed().await;
                 return None;
             };
+            let _held = host.engine().hold_request();
             sleep(pause).await;
         }
         Some(exchange)
@@ -137,15 +151,35 @@ impl Exchange {
         if *host.fault(rule) == Fault::Protocol(Protocol::GoAway) {
             *self.link.mailbox.going_away.lock() = Some(host.linger(rule));
         }
-        host.fire(rule);
+        host.fire_for(rule, self.link.mailbox.audience());
+        self.spoil();
         match host.fault(rule) {
             Fault::Protocol(fault) => Some(fault.clone()),
             _ => None,
         }
     }
 
+    pub fn host(&self) -> &Host {
+        &self.link.host
+    }
+
+    pub fn receipt(&self) -> &Receipt {
+        &self.receipt
+    }
+
+    /// Whatever answer follows does not tell the client that its request was carried out.
+    pub fn spoil(&self) {
+        self.receipt.advance(|_| Delivery::Lost);
+    }
+
+    /// Adds a step to the traces of the operations that the request can belong to.
+    pub fn tell(&self, step: Step) {
+        self.link.host.tell_for(step, self.link.mailbox.audience());
+    }
+
     /// Announces that the host has acted and is about to answer.
     pub fn respond(self) {
+        self.receipt.advance(|_| Delivery::OnItsWay);
         let host = self.link.host.latest();
         for rule in self.decide(&host, Point::Response, |_| true) {
             self.link.mailbox.post(Order::CutResponse(rule, host.generation()));
@@ -161,6 +195,8 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        self.receipt
+            .advance(|delivery| if delivery == Delivery::Pending { Delivery::Lost } else { delivery });
         self.link.mailbox.has_served.store(true, Ordering::Relaxed);
         self.link.mailbox.busy.fetch_sub(1, Ordering::Relaxed);
     }

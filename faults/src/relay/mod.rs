@@ -18,7 +18,9 @@ mod link;
 mod pace;
 mod peer;
 mod pipe;
+mod receipt;
 mod valve;
+mod witness;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -38,8 +40,10 @@ pub use self::link::{Exchange, Link};
 pub(crate) use self::link::{Mailbox, Order};
 pub use self::peer::Peer;
 use self::pipe::Pipe;
+pub use self::receipt::{Delivery, Receipt};
+use self::witness::Witness;
 use crate::address::Via;
-use crate::engine::{Event, Host, Lingering, Step};
+use crate::engine::{Event, Host, Lingering};
 use crate::fault::{Expiry, Point};
 use crate::sys::diag;
 
@@ -100,6 +104,7 @@ where
         mailbox,
         lanes: Default::default(),
         turns: Turns::default(),
+        witness: Witness::default(),
         idle: None,
         stalled_by: None,
         is_new: true,
@@ -128,8 +133,10 @@ where
         received: relay.lanes.each_ref().map(|lane| lane.received),
         sent: relay.lanes.each_ref().map(|lane| lane.sent),
     };
-    let Relay { host, client, mailbox, stalled_by, .. } = relay;
-    drop(stalled_by);
+    let Relay { host, client, mailbox, stalled_by, witness, .. } = relay;
+
+    mailbox.receipts.lock().give_up();
+    drop((stalled_by, witness));
     host.latest().closed(&mailbox);
     if matches!(ending, Ending::Reset(_)) && totals.received[UP] == 0 {
         Box::pin(client.finish_connecting(accepted)).await;
@@ -150,6 +157,7 @@ struct Relay {
     mailbox: Arc<Mailbox>,
     lanes: [Lane; 2],
     turns: Turns,
+    witness: Witness,
     idle: Option<Box<Idle>>,
     stalled_by: Option<Lingering>,
     is_new: bool,
@@ -224,6 +232,7 @@ impl Relay {
         if self.lanes.iter().all(|lane| lane.stall.is_none()) {
             self.stalled_by = None;
         }
+        self.note_held_request();
         self.watch(is_blocked, server, &mut wake)?;
         self.time_idleness(&mut wake)?;
         match self.lanes.iter().filter_map(|lane| lane.valves.as_ref()?.closes_at()).min() {
@@ -246,6 +255,9 @@ impl Relay {
             let halt = self.lanes[side].send(cx, if side == UP { server } else { &mut self.client });
             if self.lanes[side].sent != sent_before {
                 self.note_activity((side == UP).then_some(true));
+                if side == DOWN {
+                    self.saw_delivery();
+                }
             }
             match halt {
                 Halt::Cut(rule) => self.cut(rule, &[side])?,
@@ -281,15 +293,9 @@ impl Relay {
             (Some(pipe), Some(from)) => pipe.poll_fill(cx, from),
             _ => BUFFER.with_borrow_mut(|buffer| self.copy(cx, side, server, buffer))?,
         };
-        match &read {
-            Poll::Ready(Ok(0) | Err(_)) => self
-                .host
-                .tell(Step::HungUp { by_client: side == UP, is_reset: matches!(read, Poll::Ready(Err(_))) }),
-            Poll::Ready(Ok(length)) if was_bulk => self.host.tell(if side == UP {
-                Step::Sent(*length as u64)
-            } else {
-                Step::Answered(*length as u64)
-            }),
+        match read {
+            Poll::Ready(Ok(0) | Err(_)) => self.saw_end(side, matches!(read, Poll::Ready(Err(_)))),
+            Poll::Ready(Ok(length)) if was_bulk => self.saw_bytes(side, length),
             _ => {}
         }
         let lane = &mut self.lanes[side];
@@ -319,8 +325,9 @@ impl Relay {
     ) -> Result<Poll<io::Result<usize>>, Ending> {
         let read = if side == UP { &mut self.client } else { &mut *server }.poll_read(cx, buffer);
         let Poll::Ready(Ok(length @ 1..)) = read else { return Ok(read) };
-        self.host.tell(if side == UP { Step::Sent(length as u64) } else { Step::Answered(length as u64) });
+        self.saw_bytes(side, length);
         self.on_bytes(side)?;
+        self.saw_shaping(side, length);
         let is_bulk = length == BUFFER_SIZE && self.may_splice(server);
         let from = if side == UP { &self.client } else { &*server };
         let fin_follows = length < BUFFER_SIZE && !self.lost_peer && from.has_half_closed();
@@ -341,8 +348,12 @@ impl Relay {
         if is_bulk && lane.is_clear() {
             lane.pipe = Pipe::borrow();
         }
-        if side == DOWN || lane.sent != sent_before {
+        let has_sent = lane.sent != sent_before;
+        if side == DOWN || has_sent {
             self.note_activity(Some(side == UP));
+        }
+        if side == DOWN && has_sent {
+            self.saw_delivery();
         }
         Ok(read)
     }
@@ -378,7 +389,7 @@ impl Relay {
         if !self.server_is_idle() || Instant::now() < idle.deadline() {
             return Ok(());
         }
-        self.host.fire(idle.rule);
+        self.fire(idle.rule);
         let arrives = Some(idle.deadline() + self.lanes[DOWN].transit());
         Err(if idle.then == Expiry::Close { Ending::Close(arrives) } else { Ending::Reset(arrives) })
     }
@@ -392,7 +403,7 @@ impl Relay {
             Expiry::Forget | Expiry::Vanish => match idle.next_look(&self.client, Instant::now()) {
                 Some(due) => wake.by(due),
                 None => {
-                    self.host.fire(idle.rule);
+                    self.host.fire_for(idle.rule, self.mailbox.audience());
                     return Err(if idle.then == Expiry::Forget {
                         Ending::Forget(idle.rule)
                     } else {

@@ -8,7 +8,7 @@ use crate::draw::Key;
 use crate::fault::Shape;
 
 /// A throttled stream moves in pieces worth this many seconds.
-const PIECE_SECONDS: f64 = 0.01;
+pub(super) const PIECE_SECONDS: f64 = 0.01;
 /// How much lateness a throttle makes up for. Timers are always a little late, which would lower the rate.
 const CATCH_UP: Duration = Duration::from_millis(50);
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);

@@ -91,6 +91,7 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
     let (elapsed_ms, usage) = (millis(fleet.engine.now() - clock), meter.read());
     if finished {
         client.finish().await;
+        tokio::select! { () = fleet.finish_work() => {}, _ = &mut stop => {} }
     }
     fleet.settle().await;
     if finished {

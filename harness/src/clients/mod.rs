@@ -3,7 +3,7 @@
 mod batch;
 mod built_in;
 pub mod capture;
-mod classify;
+
 mod exec;
 mod inventory;
 mod lines;
@@ -12,7 +12,7 @@ pub mod process;
 mod record;
 mod shortage;
 pub mod stacks;
-mod story;
+
 mod surroundings;
 mod trust;
 mod worker;

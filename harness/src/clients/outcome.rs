@@ -1,19 +1,24 @@
 //! How an operation ended, going by what its client said and did.
 
+use std::collections::HashSet;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use flakeline_reports::text::one_line;
+use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Client;
 
 use super::capture::shortened;
-use super::classify::classify;
 use super::lines::Line;
+use crate::record::message::{self, Reading};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
     /// Unset for a success.
     pub class: Option<String>,
+    /// The class is only what the message suggests, so the wire may overrule it.
+    pub is_provisional: bool,
+    pub reading: Reading,
     /// The client's words, for a failure or a warning.
     pub message: Option<String>,
     pub warning: Option<String>,
@@ -33,15 +38,37 @@ impl Outcome {
 }
 
 /// Applies a client's own classes and warnings, and then the built-in ones.
-pub(super) struct Judge(pub &'static Client);
+pub(super) struct Judge {
+    client: &'static Client,
+    hosts: HashSet<&'static str>,
+}
 
 impl Judge {
+    pub fn new(plan: &'static Plan) -> Self {
+        Self { client: &plan.client, hosts: plan.hosts().map(|(name, _)| name).collect() }
+    }
+
     pub fn failure(&self, message: &str) -> Outcome {
-        Outcome::failed(classify(message, &self.0.classes), message)
+        let reading = self.read(message);
+        let own = self.own_class(message);
+        let class = own.or(reading.class.as_ref().map(|class| class.name())).unwrap_or("other");
+        Outcome { is_provisional: own.is_none(), reading: reading.clone(), ..Outcome::failed(class, message) }
+    }
+
+    fn read(&self, message: &str) -> Reading {
+        message::read(message, |word| self.hosts.contains(word))
+    }
+
+    fn own_class(&self, message: &str) -> Option<&str> {
+        self.client
+            .classes
+            .iter()
+            .find(|(_, pattern)| pattern.is_match(message))
+            .map(|(class, _)| class.as_str())
     }
 
     pub fn hung(&self, said: &str) -> Outcome {
-        let timeout = humantime::format_duration(self.0.timeout);
+        let timeout = humantime::format_duration(self.client.timeout);
         Outcome::failed("hung", format!("{said}\nkilled after {timeout} with no result"))
     }
 
@@ -51,24 +78,29 @@ impl Judge {
     }
 
     fn warning_in(&self, said: &str) -> Option<&str> {
-        self.0.warnings.iter().find(|(_, pattern)| pattern.is_match(said)).map(|(class, _)| class.as_str())
+        self.client
+            .warnings
+            .iter()
+            .find(|(_, pattern)| pattern.is_match(said))
+            .map(|(class, _)| class.as_str())
     }
 
     /// `status` is unset for a process that was killed at its time-out.
     pub fn exit(&self, status: Option<ExitStatus>, output: &str, errors: &str) -> Outcome {
         let said = if errors.is_empty() { output } else { errors };
         let Some(status) = status else { return self.hung(said) };
-        let classes = &self.0.classes;
+
         if status.success() {
             self.success(errors)
         } else if status.signal().is_some() {
             let message = format!("{said}\nended by {status}");
-            let own = classes.iter().find(|(_, pattern)| pattern.is_match(&message));
-            Outcome::failed(own.map_or("crashed", |(class, _)| class), &message)
+            Outcome::failed(self.own_class(&message).unwrap_or("crashed"), &message)
         } else if said.is_empty() {
-            self.failure(&format!("no message; {status}"))
+            Outcome { reading: self.read(""), ..self.failure(&format!("no message; {status}")) }
         } else {
-            let telling = [said, output].into_iter().find(|text| classify(text, classes) != "other");
+            let telling = [said, output]
+                .into_iter()
+                .find(|text| self.own_class(text).is_some() || self.read(text).class.is_some());
             self.failure(telling.unwrap_or(said))
         }
     }
@@ -80,7 +112,10 @@ impl Judge {
                 line.output.as_deref().map(|said| self.success(said)).unwrap_or_default()
             }
             (Some(true), _, Some(said)) => Outcome::warned(self.warning_in(said).unwrap_or("other"), said),
-            (_, Some(class), _) if !class.trim().is_empty() => Outcome::failed(&one_line(class, 60), error),
+            (_, Some(class), _) if !class.trim().is_empty() => {
+                Outcome { reading: self.read(error), ..Outcome::failed(&one_line(class, 60), error) }
+            }
+            _ if line.error.is_none() => Outcome { reading: self.read(""), ..self.failure(error) },
             _ => self.failure(error),
         };
         Outcome { executed: line.executed.unwrap_or(0), ..outcome }

@@ -1,14 +1,24 @@
 //! Opens each operation on its host, and writes it to the history with all that touched it.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use flakeline_faults::engine::RuleId;
+use flakeline_faults::engine::{Cause, RuleId, Trace};
 use flakeline_faults::fault::Fault;
+use flakeline_reports::class::Class;
 use flakeline_reports::history::{Event, Operation, millis};
 use flakeline_reports::stats::importance::log_weight;
+use flakeline_scenarios::plan::client::Kind;
 
-use super::{Outcome, Surroundings, story};
+use super::{Outcome, Surroundings};
+use crate::record::attribution::{Attribution, Failure, attribute};
+use crate::record::timeline;
 
+/// The latest hits that failures were put down to, each with the outline of that failure's message.
+pub(super) type Taken = RefCell<BTreeMap<u64, u64>>;
+
+const MOST_TAKEN: usize = 100_000;
 const SHORTEST_RESOLVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Surroundings {
@@ -21,57 +31,88 @@ impl Surroundings {
     pub fn end(&self, open: &[(usize, u64)], duration: Duration, outcome: Outcome) {
         let engine = &self.fleet.engine;
         let Some(&(first, op)) = open.first() else { return };
+        let traces: Vec<Trace> = open.iter().map(|&(host, op)| engine.host(host).end(op)).collect();
+        let work = self.fleet.ledger.close_operation(open, outcome.class.is_some() && outcome.executed == 0);
+        if outcome.executed > 1 {
+            self.fleet.ledger.duplicate(&engine.host(first), &format!("operation {op}"));
+        }
+        let attribution =
+            outcome.class.is_some().then(|| self.attribute(&traces, duration, &outcome, work.was_answered));
+        let mut touched: Vec<RuleId> = Vec::new();
+        for &rule in traces.iter().flat_map(|trace| &trace.touched_by) {
+            touched.extend((!touched.contains(&rule)).then_some(rule));
+        }
+        let name = |cause| match cause {
+            Cause::Rule(rule) => engine.rule(rule).name.clone(),
+            Cause::Limit(limit) => limit.to_owned(),
+        };
         let mut operation = Operation {
             variant: self.setting.job.variant.as_str().into(),
             op,
             host: if open.len() == 1 { self.fleet.name(first) } else { "*" }.into(),
-            ok: outcome.class.is_none(),
-            class: outcome.class,
+            ok: attribution.is_none(),
+            causes: match &attribution {
+                Some(attribution) => attribution.causes.iter().copied().map(name).collect(),
+                None => touched.iter().map(|&rule| name(Cause::Rule(rule))).collect(),
+            },
+            class: attribution.map(|attribution| attribution.class.into()),
             error: outcome.message,
             warning: outcome.warning,
             task: outcome.task,
             start_ms: millis(engine.now().saturating_sub(duration)),
             duration_ms: millis(duration),
-            executed: outcome.executed,
-            bypassed: true,
+            connections: traces.iter().fold(0, |sum, trace| trace.connections.saturating_add(sum)),
+            lookups: traces.iter().fold(0, |sum, trace| trace.lookups.saturating_add(sum)),
+            executed: outcome.executed.max(work.executed),
+            reused: traces.iter().any(|trace| trace.reused),
             ..Operation::default()
         };
-        if operation.executed > 1 {
-            self.fleet.ledger.duplicate(&engine.host(first), &format!("operation {op}"));
-        }
-        for &(host, op) in open {
-            let (touches, entry) = (engine.host(host).end(op), self.fleet.ledger.close_operation(host, op));
-            // A connection that a fault killed earlier explains a failure that nothing else does.
-            let rules =
-                if operation.ok || !touches.causes.is_empty() { &touches.causes } else { &touches.suspects };
-            let limits = entry.limits_hit.into_iter().filter(|_| !operation.ok);
-            for cause in rules.iter().map(|&rule| engine.rule(rule).name.as_str()).chain(limits) {
-                if operation.causes.iter().all(|other| other != cause) {
-                    operation.causes.push(cause.to_owned());
-                }
+        operation.bypassed = operation.causes.is_empty() && traces.iter().all(|trace| !trace.contacted);
+        let is_traced = self.setting.job.is_traced;
+        if let [trace] = &traces[..] {
+            let cut_in = touched.iter().any(|&rule| !matches!(engine.rule(rule).fault, Fault::Shape { .. }));
+            if is_traced || cut_in || operation.error.is_some() {
+                operation.story = timeline::describe(trace, &self.fleet, first);
             }
-            operation.connections += touches.connections;
-            operation.lookups += touches.lookups;
-            operation.executed = operation.executed.max(entry.executed);
-            operation.bypassed &= !touches.contacted && rules.is_empty();
-            operation.reused |= touches.reused;
-            let cut_in =
-                touches.causes.iter().any(|&rule| !matches!(engine.rule(rule).fault, Fault::Shape { .. }));
-            if open.len() == 1 && (self.setting.job.is_traced || cut_in || operation.error.is_some()) {
-                operation.story = story::tell(&touches.story, &self.fleet, host);
-            }
-            if self.setting.job.is_traced {
-                operation.draws = touches
-                    .draws
-                    .iter()
-                    .map(|&(rule, opportunity)| (engine.rule(rule).name.clone(), opportunity))
-                    .collect();
+            if is_traced {
+                operation.draws =
+                    trace.draws.iter().map(|&(rule, nth)| (name(Cause::Rule(rule)), nth)).collect();
             }
             if !self.setting.job.boosts.is_empty() {
-                operation.weight = Some(self.log_weight(host, &touches.draws).exp());
+                operation.weight = Some(self.log_weight(first, trace).exp());
             }
         }
+        for draws in traces[0].backend_draws.iter().filter(|_| is_traced || !operation.ok) {
+            let place = |&nth| (name(Cause::Rule(draws.rule)), self.fleet.name(draws.host).to_owned(), nth);
+            operation.backend_draws.extend(draws.selected.iter().take(100).map(place));
+        }
         self.record(operation, duration);
+    }
+
+    fn attribute(
+        &self,
+        traces: &[Trace],
+        duration: Duration,
+        outcome: &Outcome,
+        was_answered: bool,
+    ) -> Attribution {
+        let (client, taken) = (&self.setting.plan.client, &mut *self.taken.borrow_mut());
+        let attribution = attribute(&Failure {
+            traces,
+            duration,
+            settled: outcome.class.clone().filter(|_| !outcome.is_provisional).map(Class::from),
+            said: &outcome.reading,
+            is_batch: matches!(client.kind, Kind::Batch(_)),
+            has_memory: client.is_long_lived(),
+            was_answered,
+            is_taken: &|hit| taken.get(&hit).is_some_and(|&outline| outline != outcome.reading.outline),
+            delays_lookups: &|rule| matches!(self.fleet.engine.rule(rule).fault, Fault::Dns { .. }),
+        });
+        taken.extend(attribution.takes.iter().map(|&hit| (hit, outcome.reading.outline)));
+        if taken.len() > MOST_TAKEN {
+            taken.pop_first();
+        }
+        attribution
     }
 
     /// A failure that is the machine's or the harness's doing counts neither way.
@@ -105,29 +146,29 @@ impl Surroundings {
     }
 
     /// Of the host's latest operation, in a boosted run.
-    fn log_weight(&self, host: usize, draws: &[(RuleId, u64)]) -> f64 {
+    fn log_weight(&self, host: usize, trace: &Trace) -> f64 {
         let (rules, host) = (&self.setting.plan.rules, self.fleet.engine.host(host));
         let each = self.setting.job.boosts.iter().filter_map(|boost| {
             let rule = rules.iter().position(|rule| rule.name == boost.rule)?;
-            let opportunities =
+            let mut opportunities =
                 host.opportunities_in_operation(rule).min(rules[rule].trigger.first.unwrap_or(u64::MAX));
-            Some(log_weight(
-                opportunities,
-                draws.iter().filter(|draw| draw.0 == rule).count() as u64,
-                boost.real,
-                boost.boosted,
-            ))
+            let mut selected = trace.draws.iter().filter(|draw| draw.0 == rule).count();
+            for draws in trace.backend_draws.iter().filter(|draws| draws.rule == rule) {
+                opportunities += draws.opportunities;
+                selected += draws.selected.len();
+            }
+            Some(log_weight(opportunities, selected as u64, boost.real, boost.boosted))
         });
         each.sum()
     }
 
     pub fn record_abandoned(&self) {
         for host in self.fleet.engine.hosts() {
-            for (op, touches) in host.in_flight() {
+            for (op, trace) in host.in_flight() {
                 self.setting.recorder.record(&Event::Abandoned {
                     op,
                     host: host.spec().name.as_str().into(),
-                    bypassed: !touches.contacted,
+                    bypassed: !trace.contacted,
                     starved: false,
                 });
             }

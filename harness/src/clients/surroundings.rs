@@ -46,6 +46,7 @@ pub struct Surroundings {
     trust: Option<Trust>,
     pub(super) judge: Judge,
     pub(super) shortages: Shortages,
+    pub(super) taken: super::record::Taken,
     run_tag: u64,
     processes: Cell<u64>,
 }
@@ -69,7 +70,8 @@ impl Surroundings {
             env: vec![("LANGUAGE".to_owned(), "en".to_owned())],
             removed: names.filter(|name| DIVERTING.contains(&name.to_lowercase().as_str())).collect(),
             trust: None,
-            judge: Judge(&setting.plan.client),
+            judge: Judge::new(&setting.plan),
+            taken: Default::default(),
             shortages: Shortages::new(&setting.plan, &setting.job.scenario),
             run_tag: machine::random_number(),
             processes: Cell::new(0),

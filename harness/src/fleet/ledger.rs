@@ -1,53 +1,118 @@
 //! What the simulated hosts have executed, and what is still open on them. It catches the retry that succeeds by
 //! doing the work twice.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
-use flakeline_faults::draw::digest;
 use flakeline_faults::engine::{Host, Step};
+use flakeline_faults::relay::{Delivery, Exchange, Link, Receipt};
 use flakeline_reports::history::{Event, millis};
 use flakeline_reports::text::one_line;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::duplicates::{Request, is_accident};
 use crate::cell::Setting;
 
-/// Different commands that one operation may run and still be checked for duplicates.
-const MOST_COMMANDS: usize = 100_000;
+/// Different pieces of work that one host remembers, and failed operations that may yet be executed.
+const MOST_REMEMBERED: usize = 100_000;
+const MOST_UNANSWERED: usize = 64;
+/// Stands for all the work that carries an operation's number.
+const NUMBERED: u64 = 0;
 
 pub struct Ledger {
     setting: &'static Setting,
-    /// How many of its latest operations a host remembers.
-    memory: usize,
     books: Vec<Mutex<Book>>,
     /// The hosts that get no operations, and so work for those of other hosts.
     backends: Vec<usize>,
+    /// Failed operations that nothing has executed, each with the number that the history has it under.
+    unapplied: Mutex<BTreeMap<u64, u64>>,
 }
 
 #[derive(Default)]
 struct Book {
-    /// Executions by the operation number that the request carried.
-    numbered: BTreeMap<u64, u32>,
-    /// Executions by command, since the host's last operation ended.
-    commands: HashMap<u64, u32>,
-    /// The host's own limits that turned a client away since then.
-    limits_hit: Vec<&'static str>,
+    /// The latest execution of each piece of work, by its operation and a digest of it.
+    executions: BTreeMap<(u64, u64), Execution>,
+    /// The operations among those, oldest first.
+    ops: VecDeque<u64>,
+    /// Requests with no answer yet, nor one to a like request, each with its operation if that is known.
+    unanswered: Vec<(Option<u64>, Asked)>,
     /// What is open, and when it ends of its own accord.
     open: BTreeMap<u64, (String, Option<Instant>)>,
     opened: u64,
+}
+
+#[derive(Clone)]
+struct Asked {
+    identity: u64,
+    receipt: Receipt,
+}
+
+struct Execution {
+    latest: Asked,
+    times: u32,
+    is_reported: bool,
 }
 
 /// What the ledger knows of one operation.
 #[derive(Default)]
 pub struct Entry {
     pub executed: u32,
-    pub limits_hit: Vec<&'static str>,
+    /// A request with its number was answered, and none of its requests was lost after that.
+    pub was_answered: bool,
+}
+
+pub(super) fn digest(what: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    what.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// The N of `op=N` in a command.
+pub(super) fn number_in(command: &str) -> Option<u64> {
+    let words = command.split(|c: char| !c.is_ascii_alphanumeric() && c != '=');
+    words.filter_map(|word| word.strip_prefix("op=")).find_map(|number| number.parse().ok())
+}
+
+impl Asked {
+    fn state(&self) -> Request {
+        Request { identity: self.identity, sent_at: self.receipt.sent_at, delivery: self.receipt.delivery() }
+    }
+}
+
+impl Book {
+    fn unanswered(&self, op: u64) -> impl Iterator<Item = Request> {
+        self.unanswered
+            .iter()
+            .filter(move |(other, _)| other.is_none_or(|other| other == op))
+            .map(|(_, asked)| asked.state())
+    }
+
+    /// Forgets each request that has been answered, and the like ones before it.
+    fn forget_answered(&mut self) {
+        let is_answered =
+            |(_, asked): &(_, Asked)| matches!(asked.receipt.delivery(), Delivery::Delivered(_));
+        while let Some(position) = self.unanswered.iter().position(is_answered) {
+            let (_, answered) = self.unanswered.remove(position);
+            self.unanswered.retain(|(_, other)| {
+                other.identity != answered.identity || other.receipt.sent_at >= answered.receipt.sent_at
+            });
+        }
+    }
+
+    /// Keeps the work of the latest `most` operations.
+    fn remember(&mut self, op: u64, most: usize) {
+        if self.executions.range((op, 0)..=(op, u64::MAX)).next().is_none() {
+            self.ops.push_back(op);
+        }
+        if let Some(oldest) = (self.ops.len() > most).then(|| self.ops.pop_front()).flatten() {
+            self.executions.extract_if((oldest, 0)..=(oldest, u64::MAX), |_, _| true).for_each(drop);
+        }
+    }
 }
 
 impl Ledger {
     pub(super) fn new(setting: &'static Setting, hosts: usize) -> Self {
-        let memory =
-            if setting.plan.client.is_batch() { 4096 } else { 8 * setting.plan.load.per_host as usize };
         let backends = setting
             .plan
             .hosts()
@@ -55,42 +120,84 @@ impl Ledger {
             .filter(|(_, (_, group))| !group.is_target)
             .map(|(host, _)| host)
             .collect();
-        Self { setting, memory, backends, books: (0..hosts).map(|_| Mutex::default()).collect() }
-    }
-
-    /// Notes work that names its operation.
-    pub(super) fn execute_numbered(&self, host: &Host, op: u64, action: &str) {
-        host.tell(Step::Executed);
-        let mut book = self.books[host.index()].lock();
-        let times = book.numbered.entry(op).or_default();
-        *times += 1;
-        if *times == 2 {
-            self.duplicate(host, &format!("operation {op} ({action})"));
-        }
-        if book.numbered.len() > self.memory {
-            book.numbered.pop_first();
+        Self {
+            setting,
+            backends,
+            books: (0..hosts).map(|_| Mutex::default()).collect(),
+            unapplied: Mutex::default(),
         }
     }
 
-    /// Notes a command. Unless it holds `op=N`, it belongs to the host's current operation.
-    pub(super) fn execute(&self, host: &Host, command: &str) {
-        let words = command.split(|c: char| !c.is_ascii_alphanumeric() && c != '=');
-        if let Some(op) =
-            words.filter_map(|word| word.strip_prefix("op=")).find_map(|number| number.parse().ok())
-        {
-            return self.execute_numbered(host, op, "a command");
-        }
-        host.tell(Step::Executed);
-        let mut book = self.books[host.index()].lock();
-        // Without a number, work can be told apart only where one operation runs at a time.
-        let is_attributable = self.setting.plan.load.per_host == 1 && !host.spec().is_backend;
-        if is_attributable && book.commands.len() < MOST_COMMANDS {
-            let times = book.commands.entry(digest(command)).or_default();
-            *times += 1;
-            if *times == 2 {
-                self.duplicate(host, &format!("`{}`", one_line(command, 80)));
+    /// Announces a request, as [`Link::request`] does. Requests with the same `identity` ask for the same thing, and
+    /// `number` is the operation that it names.
+    pub(super) async fn request(
+        &self,
+        link: &Link,
+        action: &str,
+        identity: u64,
+        number: Option<u64>,
+    ) -> Option<Exchange> {
+        let keep = |receipt: &Receipt| {
+            let book = &mut *self.books[link.host().index()].lock();
+            book.forget_answered();
+            if book.unanswered.len() == MOST_UNANSWERED {
+                book.unanswered.remove(0);
             }
+            book.unanswered.push((number.or(receipt.op), Asked { identity, receipt: receipt.clone() }));
+        };
+        link.request(Some(action), keep).await
+    }
+
+    /// Notes that the host acts on a request. Work with the same `number` is the same work, and failing that, work with
+    /// the same `identity` in one operation. `describe` names it for a report.
+    pub(super) fn execute(
+        &self,
+        exchange: &Exchange,
+        identity: u64,
+        number: Option<u64>,
+        describe: impl FnOnce() -> String,
+    ) {
+        let (host, load) = (exchange.host(), &self.setting.plan.load);
+        exchange.tell(Step::Executed);
+        let asked = Asked { identity, receipt: exchange.receipt().clone() };
+        let Some(op) = number.or(asked.receipt.op) else { return };
+        // The client's answer may come through a server in between, where a fault can lose it.
+        let is_relayed_in_vain = host.spec().is_backend && host.has_harmed(op);
+        let mut unapplied = self.unapplied.lock();
+        if let Some(recorded) = unapplied.remove(&op) {
+            if self.setting.plan.client.is_batch() {
+                unapplied.retain(|_, other| *other != recorded);
+            }
+            let (host, at_ms) = (host.spec().name.as_str().into(), millis(host.engine().now()));
+            self.setting.recorder.record(&Event::Applied { op: recorded, host, at_ms });
         }
+        let book = &mut *self.books[host.index()].lock();
+        let in_flight = if host.spec().is_backend { load.concurrency } else { load.per_host };
+        book.remember(op, if self.setting.plan.client.is_batch() { 4096 } else { 8 * in_flight as usize });
+        let keys = [identity].into_iter().chain(number.map(|_| NUMBERED)).map(|key| (op, key));
+        let mut earlier = keys.clone().filter_map(|key| book.executions.get(&key)).peekable();
+        let is_news = earlier.clone().all(|earlier| !earlier.is_reported);
+        let is_duplicate = earlier.peek().is_some_and(|_| is_relayed_in_vain)
+            || earlier.any(|earlier| is_accident(earlier.latest.state(), asked.state(), book.unanswered(op)));
+        if is_duplicate && is_news {
+            self.duplicate(host, &describe());
+        }
+        for key in keys.take(MOST_REMEMBERED.saturating_sub(book.executions.len())) {
+            let first = Execution { latest: asked.clone(), times: 0, is_reported: false };
+            let execution = book.executions.entry(key).or_insert(first);
+            execution.latest = asked.clone();
+            execution.times = execution.times.saturating_add(1);
+            execution.is_reported |= is_duplicate;
+        }
+    }
+
+    /// The same for a command, which may hold `op=N`.
+    pub(super) fn execute_command(&self, exchange: &Exchange, command: &str) {
+        let number = number_in(command);
+        self.execute(exchange, digest(command), number, || match number {
+            Some(op) => format!("operation {op} (a command)"),
+            None => format!("`{}`", one_line(command, 80)),
+        });
     }
 
     pub fn duplicate(&self, host: &Host, work: &str) {
@@ -102,30 +209,34 @@ impl Ledger {
         });
     }
 
-    /// Makes the host's setting `limit` a cause of what happens to its current operation.
-    pub(super) fn hit_limit(&self, host: &Host, limit: &'static str) {
-        let limits = &mut self.books[host.index()].lock().limits_hit;
-        if !limits.contains(&limit) {
-            limits.push(limit);
+    /// `open` has each host that the operation spans, with the number that it had there. If it `has_failed` and nothing
+    /// has executed it, a later execution is recorded by itself.
+    pub fn close_operation(&self, open: &[(usize, u64)], has_failed: bool) -> Entry {
+        let (mut unapplied, mut entry) = (self.unapplied.lock(), Entry::default());
+        for &(own, op) in open {
+            for &host in self.backends.iter().chain([&own]) {
+                let book = self.books[host].lock();
+                let times =
+                    book.executions.range((op, 0)..=(op, u64::MAX)).map(|(_, execution)| execution.times);
+                entry.executed = times.fold(entry.executed, u32::max);
+                if let Some(execution) =
+                    book.executions.get(&(op, NUMBERED)).filter(|_| has_failed && host == own)
+                {
+                    let latest = execution.latest.state();
+                    let is_lost =
+                        |other: Request| other.delivery == Delivery::Lost && other.sent_at >= latest.sent_at;
+                    entry.was_answered = matches!(latest.delivery, Delivery::Delivered(_))
+                        && !book.unanswered(op).any(is_lost);
+                }
+            }
         }
-    }
-
-    pub fn close_operation(&self, host: usize, op: u64) -> Entry {
-        let behind = self
-            .backends
-            .iter()
-            .filter_map(|&backend| self.books[backend].lock().numbered.get(&op).copied())
-            .max();
-        let mut book = self.books[host].lock();
-        let most_repeated = book.commands.drain().map(|(_, times)| times).max();
-        let executed = book.numbered.get(&op).copied().max(most_repeated).max(behind).unwrap_or(0);
-        // With several operations in flight, a limit may be behind the failure of any of them.
-        let limits_hit = if self.setting.plan.load.per_host == 1 {
-            std::mem::take(&mut book.limits_hit)
-        } else {
-            book.limits_hit.clone()
-        };
-        Entry { executed, limits_hit }
+        if has_failed && entry.executed == 0 {
+            unapplied.extend(open.iter().map(|&(_, op)| (op, open[0].1)));
+            while unapplied.len() > MOST_REMEMBERED {
+                unapplied.pop_first();
+            }
+        }
+        entry
     }
 
     /// Notes something that is an orphan unless it is closed, or `ends`, before the run does.

@@ -1,5 +1,6 @@
 //! The hosts: where they listen, and what answers behind the relay.
 
+mod duplicates;
 mod http;
 pub mod ledger;
 mod listeners;
@@ -21,6 +22,8 @@ use flakeline_faults::relay::{Framing, Link, Peer, relay};
 use flakeline_scenarios::plan::hosts::Server;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
 
 pub use self::http::content;
 use self::ledger::Ledger;
@@ -29,6 +32,9 @@ use crate::cell::Setting;
 
 /// Between the relay and a simulated host, in place of a socket's buffers.
 const PIPE_SIZE: usize = 128 << 10;
+
+/// How long the end of a run waits for requests that a fault is holding up.
+const LONGEST_SETTLING: Duration = Duration::from_secs(30);
 
 pub struct Fleet {
     pub setting: &'static Setting,
@@ -46,6 +52,7 @@ pub struct Fleet {
     backends: Vec<Option<SocketAddr>>,
     /// Set in portable mode.
     pub portable: OnceLock<Portable>,
+    runtime: Handle,
 }
 
 pub struct Portable {
@@ -85,6 +92,7 @@ impl Fleet {
             ssh: plan.uses_ssh().then(|| ssh::Service::new(hosts)).transpose()?,
             shells: (0..if serves("winrm") { hosts } else { 0 }).map(|_| Default::default()).collect(),
             portable: OnceLock::new(),
+            runtime: Handle::current(),
             engine,
         });
         if setting.is_sandboxed() {
@@ -132,7 +140,22 @@ impl Fleet {
 
     /// Lets the last packets of the load arrive and be recorded.
     pub async fn settle(&self) {
-        tokio::time::sleep(Duration::from_millis(5)).await;
+        // On the fleet's own thread, so that it cannot still be behind.
+        let _ = self.runtime.spawn(async { sleep(Duration::from_millis(5)).await }).await;
+    }
+
+    /// Waits for the requests that are still on their way, since a host executes them though their client has gone.
+    pub async fn finish_work(&self) {
+        let deadline = Instant::now() + LONGEST_SETTLING;
+        self.settle().await;
+        while self.engine.held_requests() > 0 {
+            if Instant::now() > deadline {
+                return self.setting.recorder.notice(
+                    "Some requests were still held up 30 s after the load had ended, so the ledger lacks their execution.",
+                );
+            }
+            self.settle().await;
+        }
     }
 
     fn serve(self: &Arc<Self>, host: Host, via: Via, stream: TcpStream) {

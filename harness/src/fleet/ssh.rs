@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use flakeline_faults::draw::Key;
 use flakeline_faults::relay::Link;
+use flakeline_faults::symptom::Symptom;
 use flakeline_reports::text::one_line;
 use flakeline_scenarios::plan::shell::{MaxStartups, Ssh};
 use russh::keys::PrivateKey;
@@ -21,6 +22,7 @@ use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::oneshot;
 
 use super::Fleet;
+use super::ledger::{digest, number_in};
 use super::work::Work;
 
 const LONGEST_INPUT: usize = 1 << 20;
@@ -87,7 +89,7 @@ pub(super) async fn serve(
         .named(&link.host().spec().name)
         .at(arrivals.fetch_add(1, Relaxed));
     if ssh.max_startups.is_some_and(|limit| luck.unit() < drop_chance(limit, waiting.load(Relaxed))) {
-        fleet.ledger.hit_limit(link.host(), "max_startups");
+        link.host().hit_limit("max_startups", Symptom::Closed);
         return Ok(stream.write_all(b"Exceeded MaxStartups\r\n").await?);
     }
     waiting.fetch_add(1, Relaxed);
@@ -212,7 +214,7 @@ impl Handler for Connection {
             self.channels.insert(channel.id(), Line::default());
             reply.accept().await;
         } else {
-            self.fleet.ledger.hit_limit(self.link.host(), "max_sessions");
+            self.link.host().hit_limit("max_sessions", Symptom::Rejected);
         }
         Ok(())
     }
@@ -295,7 +297,8 @@ impl Run {
         mut interruption: oneshot::Receiver<()>,
     ) -> Option<()> {
         let Self { fleet, link, handle, id, has_terminal } = self;
-        let exchange = link.request(Some("exec")).await?;
+        let exchange =
+            fleet.ledger.request(&link, "exec", digest(command.trim()), number_in(&command)).await?;
         let work = Work::start(&fleet, link.host(), &ssh.script, &exchange, &command, &[]);
         let item = fleet.ledger.open(
             link.host(),
@@ -305,7 +308,7 @@ impl Run {
         let exit = tokio::select! {
             biased;
             () = work.finish() => work.exit,
-            interrupted = &mut interruption => match interrupted {
+            interrupted = &mut interruption => match interrupted.inspect(|()| exchange.spoil()) {
                 Ok(()) => 128 + libc::SIGTERM as u32,
                 // As under sshd, a command is hung up only if it has a terminal. Otherwise it runs on.
                 Err(_) if has_terminal => 128 + libc::SIGHUP as u32,

@@ -35,7 +35,7 @@ impl Work {
         let fault =
             exchange.protocol_fault(|fault| matches!(fault, Protocol::Endless | Protocol::Error { .. }));
         if !step.is_idempotent && !matches!(fault, Some(Protocol::Error { after_acting: false, .. })) {
-            fleet.ledger.execute(host, &command);
+            fleet.ledger.execute_command(exchange, &command);
         }
         let (stdout, stderr, exit) = match &fault {
             Some(Protocol::Error { exit, message, .. }) => (None, message.clone(), *exit),

@@ -52,6 +52,12 @@ pub enum Event<'a> {
         work: Cow<'a, str>,
         at_ms: f64,
     },
+    /// A host executed an operation for the first time after its client had reported it as failed.
+    Applied {
+        op: u64,
+        host: Cow<'a, str>,
+        at_ms: f64,
+    },
     /// Work or a session was still open on a host when its client had finished.
     Orphan {
         host: Cow<'a, str>,
@@ -213,7 +219,7 @@ pub struct Operation<'a> {
     pub ok: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class: Option<String>,
-    /// The rules that touched the operation, whatever its outcome.
+    /// For a failure, the rules and limits that could have produced it. For a success, the rules that touched it.
     #[serde(default)]
     pub causes: Vec<String>,
     /// The client's own words.
@@ -247,6 +253,10 @@ pub struct Operation<'a> {
     /// In a replay, each rule that was selected and at which of its opportunities.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub draws: Vec<(String, u64)>,
+    /// For a failure or in a replay, what back ends drew meanwhile: the rule, the back end, and which of the rule's
+    /// opportunities there since the operation began. Other operations in flight add to both.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub backend_draws: Vec<(String, String, u64)>,
     /// Kept unless the operation succeeded and met no fault that did more than slow it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub story: Vec<Step>,
@@ -273,6 +283,7 @@ impl Operation<'_> {
             reused: self.reused,
             weight: self.weight,
             draws: self.draws,
+            backend_draws: self.backend_draws,
             story: self.story,
         }
     }

@@ -120,6 +120,10 @@ impl VariantTally {
                 self.counts.stray_connections.add(target)
             }
             Event::Duplicate { host, work, .. } => self.counts.duplicates.add(&format!("{work} on {host}")),
+            Event::Applied { .. } => {
+                self.counts.failed_but_applied += 1;
+                self.counts.executions += 1;
+            }
             Event::Orphan { host, what } => self.counts.orphans.add(&format!("{what} on {host}")),
             Event::Abandoned { op, starved: true, .. } => {
                 self.counts.starved += 1;

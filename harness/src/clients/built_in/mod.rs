@@ -78,7 +78,12 @@ impl BuiltIn {
             Ok(Ok(())) => return Outcome::default(),
             Ok(Err(Failure::TimedOut)) => "the request timed out".to_owned(),
             Ok(Err(Failure::Status { code, .. })) => format!("HTTP {code}"),
-            Ok(Err(Failure::WrongBody)) => "wrong response: the body is not what the host sent".to_owned(),
+            Ok(Err(Failure::WrongBody)) => {
+                return Outcome::failed(
+                    "wrong_response",
+                    "wrong response: the body is not what the host sent",
+                );
+            }
             Ok(Err(Failure::Transport(error))) => {
                 chain(&*error).map(|cause| cause.to_string()).collect::<Vec<_>>().join(": ")
             }

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::{Context, Result};
 use flakeline_faults::fault::Protocol;
 use flakeline_faults::relay::Link;
+use flakeline_reports::text::one_line;
 use flakeline_scenarios::plan::hosts::Http;
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::http::request::Parts;
@@ -21,6 +22,7 @@ use tokio_rustls::TlsAcceptor;
 use self::content::Content;
 use self::wire::Wire;
 use super::Fleet;
+use super::ledger::digest;
 
 /// One connection to a host.
 struct Site {
@@ -86,7 +88,13 @@ async fn converse(site: &Arc<Site>, stream: &mut (impl AsyncRead + AsyncWrite + 
 impl Site {
     /// `may_begin` is asked just before the host acts.
     async fn answer(&self, request: &Parts, body_digest: u64, may_begin: impl FnOnce() -> bool) -> Answer {
-        let Some(exchange) = self.link.request(Some(request.method.as_str())).await else {
+        let (ledger, method) = (&self.fleet.ledger, request.method.as_str());
+        let op = request
+            .uri
+            .query()
+            .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("op=")?.parse().ok()));
+        let identity = digest((method, request.uri.path(), request.uri.query(), body_digest));
+        let Some(exchange) = ledger.request(&self.link, method, identity, op).await else {
             return Answer::Cut;
         };
         let is_http2 = request.version == Version::HTTP_2;
@@ -107,19 +115,15 @@ impl Site {
             response.headers_mut().extend(retry_after.map(|wait| (RETRY_AFTER, wait.as_secs().into())));
             content = Content::empty();
         } else {
-            let op = request
-                .uri
-                .query()
-                .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("op=")?.parse().ok()));
-            let (ledger, host) = (&self.fleet.ledger, self.link.host());
-            match op {
-                Some(op) => ledger.execute_numbered(host, op, request.method.as_str()),
-                // With no number, only the same request with the same body counts as the same work.
-                None if !request.method.is_idempotent() => ledger.execute(
-                    host,
-                    &format!("{} {} (body {body_digest:08x})", request.method, request.uri.path()),
-                ),
-                None => {}
+            // With no number, only the same request with the same body counts as the same work.
+            if op.is_some() || !request.method.is_idempotent() {
+                ledger.execute(&exchange, identity, op, || match op {
+                    Some(op) => format!("operation {op} ({method})"),
+                    None => format!(
+                        "`{}`",
+                        one_line(&format!("{method} {} (body {body_digest:08x})", request.uri.path()), 80)
+                    ),
+                });
             }
             if !self.http.takes.is_zero() {
                 tokio::time::sleep(self.http.takes).await;

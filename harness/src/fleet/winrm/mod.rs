@@ -24,6 +24,7 @@ use self::shells::Visit;
 use self::soap::{Envelope, Fault};
 use super::Fleet;
 use super::http::v1;
+use super::ledger::{digest, number_in};
 
 /// Ansible exceeds the `MaxEnvelopeSize` that it announces, so that is not enforced.
 const LARGEST_ENVELOPE: usize = 8 << 20;
@@ -89,7 +90,13 @@ async fn answer(
     };
     drop(body);
 
-    let exchange = link.request(Some(&envelope.action)).await.ok_or(io::ErrorKind::ConnectionAborted)?;
+    // Every command takes the same few actions, so those alone tell whether a retry has made one good.
+    let (identity, number) = (digest(&envelope.action), number_in(&envelope.command.join(" ")));
+    let exchange = fleet
+        .ledger
+        .request(link, &envelope.action, identity, number)
+        .await
+        .ok_or(io::ErrorKind::ConnectionAborted)?;
     let visit = Visit { fleet, winrm, link, exchange: &exchange, envelope: &envelope };
     let response = match exchange
         .protocol_fault(|fault| matches!(fault, Protocol::Status { .. } | Protocol::WsmanFault { .. }))

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use flakeline_faults::relay::{Exchange, Link};
+use flakeline_faults::symptom::Symptom;
 use flakeline_reports::text::one_line;
 use flakeline_scenarios::plan::shell::Winrm;
 use parking_lot::Mutex;
@@ -129,7 +130,7 @@ impl Visit<'_> {
     fn create(&self, state: &mut State) -> Result<String, Fault> {
         let limit = self.winrm.max_shells;
         if state.shells.len() as u64 >= limit {
-            self.fleet.ledger.hit_limit(self.link.host(), "max_shells");
+            self.link.host().hit_limit("max_shells", Symptom::Rejected);
             return Err(Fault::new(
                 Fault::TOO_MANY_SHELLS,
                 format!(
@@ -160,7 +161,7 @@ impl Visit<'_> {
         let id = self.envelope.command_id.clone().unwrap_or_else(|| state.new_identifier());
         let (shell, key, limit) = (state.shell(self.envelope)?, id.to_uppercase(), self.winrm.max_operations);
         if shell.commands.len() as u64 >= limit {
-            self.fleet.ledger.hit_limit(self.link.host(), "max_operations");
+            self.link.host().hit_limit("max_operations", Symptom::Rejected);
             return Err(Fault::new(
                 Fault::TOO_MANY_OPERATIONS,
                 format!(

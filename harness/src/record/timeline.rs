@@ -1,13 +1,13 @@
 //! Puts an operation's steps into words for the history.
 
-use flakeline_faults::engine::{Answer, Step, Story};
+use flakeline_faults::engine::{Answer, Cause, Hit, Place, Step, Trace};
 use flakeline_faults::fault::{Family, Reply};
 use flakeline_reports::history::{self, millis};
 use flakeline_reports::text::counted;
 
 use crate::fleet::Fleet;
 
-pub(super) fn tell(story: &Story, fleet: &Fleet, host: usize) -> Vec<history::Step> {
+pub fn describe(trace: &Trace, fleet: &Fleet, host: usize) -> Vec<history::Step> {
     let place = |via: flakeline_faults::address::Via| {
         let address = if fleet.setting.is_sandboxed() { via.of_host(host) } else { fleet.address(host) };
         std::net::SocketAddr::new(address, fleet.port(host))
@@ -30,10 +30,23 @@ pub(super) fn tell(story: &Story, fleet: &Fleet, host: usize) -> Vec<history::St
         Step::Connected(via) => format!("the client connects to {}", place(via)),
         Step::Sent(bytes) => format!("the client sends {}", counted(bytes, "byte")),
         Step::Answered(bytes) => format!("the host sends {}", counted(bytes, "byte")),
-        Step::Fired(rule) => match fleet.engine.rule(rule) {
-            rule if rule.name == rule.fault.kind() => format!("FAULT `{}` fires", rule.name),
-            rule => format!("FAULT `{}` ({}) fires", rule.name, rule.fault.kind()),
-        },
+        Step::Hit(Hit { cause: Cause::Limit(limit), .. }) => {
+            format!("the host's `{limit}` turns a client away")
+        }
+        Step::Hit(Hit { cause: Cause::Rule(rule), place, .. }) => {
+            let rule = fleet.engine.rule(rule);
+            let kind = if rule.name == rule.fault.kind() {
+                String::new()
+            } else {
+                format!(" ({})", rule.fault.kind())
+            };
+            let verb = match place {
+                Place::Traffic | Place::Idle => "fires",
+                Place::Earlier => "has fired earlier",
+                Place::Backend => "fires on a back end",
+            };
+            format!("FAULT `{}`{kind} {verb}", rule.name)
+        }
         Step::Executed => "the host executes the request".to_owned(),
         Step::HungUp { by_client, is_reset } => {
             format!(
@@ -44,7 +57,7 @@ pub(super) fn tell(story: &Story, fleet: &Fleet, host: usize) -> Vec<history::St
         }
         Step::LeftOut => "(steps left out)".to_owned(),
     };
-    story.0.iter().map(|&(at, step)| history::Step { at_ms: millis(at), what: words(step) }).collect()
+    trace.steps.iter().map(|&(at, step)| history::Step { at_ms: millis(at), what: words(step) }).collect()
 }
 
 fn reply_words(reply: Reply) -> &'static str {

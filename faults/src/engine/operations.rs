@@ -1,0 +1,347 @@
+//! A host's operations in flight, and how what happens there gets into their traces.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::trace::{Cause, Hit, Hold, Place, Step, Trace};
+use super::{Event, Host, Keying, RuleId};
+use crate::symptom::Symptom;
+
+const MOST_DRAWS: usize = 10_000;
+
+#[derive(Default)]
+pub(super) struct Operations {
+    in_flight: Vec<InFlight>,
+    /// How many have begun, and the number of the latest.
+    begun: u64,
+    latest: Option<u64>,
+    /// What has happened since the last one ended, which counts for the next.
+    between: Trace,
+    /// Faults whose dead connections or failed look-ups the client may still hold. A new connection clears them.
+    aftermath: Vec<Hit>,
+    /// Faults on connections that the client is known to hold, and when each lets go.
+    lingering: Vec<(RuleId, Duration)>,
+    was_contacted: bool,
+}
+
+struct InFlight {
+    op: u64,
+    /// How many began on the host before it.
+    position: u64,
+    trace: Trace,
+}
+
+/// The operations that some traffic can belong to: those that were among the first so many on their host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Audience(u64);
+
+impl Audience {
+    pub const ALL: Self = Self(u64::MAX);
+}
+
+/// When the client sent some bytes, and for what.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    pub at: Duration,
+    /// Unset while several operations are in flight on the host.
+    pub op: Option<u64>,
+    pub audience: Audience,
+}
+
+impl Default for Origin {
+    fn default() -> Self {
+        Self { at: Duration::ZERO, op: None, audience: Audience::ALL }
+    }
+}
+
+impl Operations {
+    pub fn is_busy(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    fn traces(&mut self, audience: Audience) -> impl Iterator<Item = &mut Trace> {
+        self.in_flight.iter_mut().filter(move |op| op.position < audience.0).map(|op| &mut op.trace)
+    }
+
+    pub fn tell(&mut self, now: Duration, step: Step) {
+        self.traces(Audience::ALL).for_each(|trace| trace.add(now, step));
+    }
+
+    pub fn note_draw(&mut self, rule: RuleId, opportunity: u64) {
+        if let [only] = &mut self.in_flight[..]
+            && only.trace.draws.len() < MOST_DRAWS
+        {
+            only.trace.draws.push((rule, opportunity));
+        }
+    }
+
+    pub fn note_contact(&mut self) {
+        self.was_contacted = true;
+        self.traces(Audience::ALL).for_each(|trace| trace.contacted = true);
+    }
+
+    pub fn note_connection(&mut self) {
+        self.count(|trace| &mut trace.connections);
+    }
+
+    pub fn note_accepted(&mut self) {
+        self.aftermath.clear();
+    }
+
+    /// With several operations in flight there is no telling whose it is, so it goes to one that has the fewest.
+    fn count(&mut self, counter: impl Fn(&mut Trace) -> &mut u32) {
+        self.note_contact();
+        let counts = self.in_flight.iter_mut().map(|op| counter(&mut op.trace));
+        let count = counts.min_by_key(|count| **count).unwrap_or(counter(&mut self.between));
+        *count = count.saturating_add(1);
+    }
+
+    fn record(&mut self, now: Duration, hit: Hit, audience: Audience) {
+        let is_between = !self.is_busy() && audience == Audience::ALL;
+        if let Cause::Rule(rule) = hit.cause {
+            self.traces(audience).for_each(|trace| trace.touch(rule));
+            if is_between {
+                self.between.touch(rule);
+            }
+        }
+        self.traces(audience).for_each(|trace| trace.add(now, Step::Hit(hit)));
+        let outlasts = is_between || hit.place == Place::Idle || hit.symptom == Some(Symptom::LookupFailed);
+        if outlasts && audience == Audience::ALL && hit.symptom.is_some() {
+            self.aftermath.retain(|earlier| (earlier.cause, earlier.symptom) != (hit.cause, hit.symptom));
+            self.aftermath.push(Hit { place: Place::Earlier, ..hit });
+        }
+    }
+}
+
+impl Host {
+    /// Announces operation `op`, before which the host had `round` others.
+    pub fn begin(&self, op: u64, round: u64) {
+        self.engine.has_operations.store(true, Relaxed);
+        self.engine.backends.iter().for_each(|backends| backends.begin(op, self.index));
+        {
+            let state = &mut *self.slot().state.lock();
+            let operations = &mut state.operations;
+            let mut trace = std::mem::take(&mut operations.between);
+            trace.reused =
+                !(state.links.is_empty() && trace.touched_by.is_empty() && operations.lingering.is_empty());
+            trace.is_shared = operations.is_busy();
+            self.inherit(operations, &mut trace);
+            operations.traces(Audience::ALL).for_each(|other| other.is_shared = true);
+            operations.in_flight.push(InFlight { op, position: operations.begun, trace });
+            (operations.begun, operations.latest) = (operations.begun + 1, Some(op));
+            if self.engine.keying == Keying::Operation {
+                state.scope = Some((op, round));
+                state.memories.iter_mut().for_each(|memory| memory.in_operation = 0);
+                self.slot().serial.fetch_add(1, Relaxed);
+            }
+        }
+        self.admit_operation();
+    }
+
+    fn inherit(&self, operations: &Operations, trace: &mut Trace) {
+        for &hit in &operations.aftermath {
+            trace.add(self.engine.now(), Step::Hit(hit));
+        }
+        for &(rule, until) in &operations.lingering {
+            let (now, cause, symptom) = (self.engine.now(), Cause::Rule(rule), self.fault(rule).symptom());
+            if trace.hits().all(|hit| hit.cause != cause) {
+                trace.add(
+                    now,
+                    Step::Hit(Hit { id: self.engine.next_hit(), cause, symptom, place: Place::Earlier }),
+                );
+                if symptom.is_none() {
+                    trace.hold(now, Hold::once(rule, until.saturating_sub(now)), 1);
+                }
+            }
+        }
+    }
+
+    /// The operations that have begun and not ended.
+    pub fn in_flight(&self) -> Vec<(u64, Trace)> {
+        let state = self.slot().state.lock();
+        state.operations.in_flight.iter().map(|operation| (operation.op, operation.trace.clone())).collect()
+    }
+
+    pub fn end(&self, op: u64) -> Trace {
+        let mut trace = {
+            let in_flight = &mut self.slot().state.lock().operations.in_flight;
+            let position = in_flight.iter().position(|other| other.op == op);
+            position.map(|position| in_flight.swap_remove(position).trace).unwrap_or_default()
+        };
+        if !trace.delays.is_empty() {
+            trace.stop_waiting(self.engine.now());
+        }
+        if let Some(backends) = &self.engine.backends {
+            trace.backend_draws = backends.end(op, self.index);
+        }
+        self.release_operation();
+        trace
+    }
+
+    /// Whether any of the client's traffic has reached the host or its name.
+    pub fn was_contacted(&self) -> bool {
+        self.slot().state.lock().operations.was_contacted
+    }
+
+    /// Records that `rule` takes effect. Callers do this first and act afterwards, so that the operation
+    /// cannot end before its cause is known.
+    pub(crate) fn fire(&self, rule: RuleId) {
+        self.fire_for(rule, Audience::ALL);
+    }
+
+    pub(crate) fn fire_for(&self, rule: RuleId, audience: Audience) {
+        let fault = self.fault(rule);
+        let place = if fault.hits_idle_connections() { Place::Idle } else { Place::Traffic };
+        self.fire_as(rule, fault.symptom(), place, audience);
+    }
+
+    pub(super) fn fire_as(&self, rule: RuleId, symptom: Option<Symptom>, place: Place, audience: Audience) {
+        let loaded = &self.engine.rules[rule];
+        loaded.fired.fetch_add(1, Relaxed);
+        let op = self
+            .record(Hit { id: self.engine.next_hit(), cause: Cause::Rule(rule), symptom, place }, audience);
+        if let Some(pause) = loaded.rule.fault.pause() {
+            self.hold(Hold::once(rule, pause), audience);
+        }
+        if loaded.is_followed {
+            self.slot().state.lock().memories[rule].rare().fired_at = Some(self.engine.now());
+            self.slot().serial.fetch_add(1, Relaxed);
+        }
+        tracing::debug!(rule = loaded.rule.name, host = self.spec().name, op, "fault fired");
+        self.engine.report(Event::Fired {
+            rule: &loaded.rule.name,
+            host: &self.spec().name,
+            host_index: self.index,
+            op,
+        });
+        if loaded.is_followed {
+            self.enforce();
+        }
+    }
+
+    /// Records that the host's own setting `limit` turns a client away.
+    pub fn hit_limit(&self, limit: &'static str, symptom: Symptom) {
+        let (id, cause) = (self.engine.next_hit(), Cause::Limit(limit));
+        self.record(Hit { id, cause, symptom: Some(symptom), place: Place::Traffic }, Audience::ALL);
+    }
+
+    /// Gives the operation that it hit, if that is known.
+    fn record(&self, hit: Hit, audience: Audience) -> Option<u64> {
+        if !self.engine.has_operations.load(Relaxed) {
+            return None;
+        }
+        let now = self.engine.now();
+        if self.spec().is_backend {
+            self.for_served(|trace, _| {
+                trace.add(now, Step::Hit(Hit { place: Place::Backend, ..hit }));
+                if let Cause::Rule(rule) = hit.cause {
+                    trace.touch(rule);
+                }
+            });
+            return None;
+        }
+        let operations = &mut self.slot().state.lock().operations;
+        operations.record(now, hit, audience);
+        match &operations.in_flight[..] {
+            [only] if only.position < audience.0 => Some(only.op),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn hold(&self, hold: Hold, audience: Audience) {
+        let now = self.engine.now();
+        if self.spec().is_backend {
+            return self.for_served(|trace, sharers| trace.hold(now, hold, sharers));
+        }
+        let operations = &mut self.slot().state.lock().operations;
+        let sharers = operations.in_flight.len();
+        operations.traces(audience).for_each(|trace| trace.hold(now, hold, sharers));
+    }
+
+    /// Visits each operation that a back end may be working for, with their number.
+    fn for_served(&self, visit: impl Fn(&mut Trace, usize)) {
+        let served = self.engine.backends.as_ref().map(|backends| backends.served()).unwrap_or_default();
+        for &(op, host) in &served {
+            let in_flight = &mut self.engine.hosts[host].state.lock().operations.in_flight;
+            in_flight
+                .iter_mut()
+                .filter(|other| other.op == op)
+                .for_each(|op| visit(&mut op.trace, served.len()));
+        }
+    }
+
+    /// Whether a fault has done more than slow operation `op`, on the host that it went to. Only a fleet with back
+    /// ends keeps track of that.
+    pub fn has_harmed(&self, op: u64) -> bool {
+        let served = self.engine.backends.as_ref().map(|backends| backends.served()).unwrap_or_default();
+        served.into_iter().filter(|&(other, _)| other == op).any(|(_, host)| {
+            let state = self.engine.hosts[host].state.lock();
+            let mut traces = state.operations.in_flight.iter().filter(|other| other.op == op);
+            traces.any(|op| op.trace.hits().any(|hit| hit.symptom.is_some() && hit.place == Place::Traffic))
+        })
+    }
+
+    /// Adds a step to the traces of the operations in flight.
+    pub fn tell(&self, step: Step) {
+        self.tell_for(step, Audience::ALL);
+    }
+
+    pub(crate) fn tell_for(&self, step: Step, audience: Audience) {
+        if self.has_operations() {
+            let now = self.engine.now();
+            self.slot().state.lock().operations.traces(audience).for_each(|trace| trace.add(now, step));
+        }
+    }
+
+    pub(crate) fn has_operations(&self) -> bool {
+        self.engine.has_operations.load(Relaxed)
+    }
+
+    /// Records bytes from the client.
+    pub(crate) fn note_sent(&self, bytes: u64) -> Origin {
+        if !self.has_operations() {
+            return Origin::default();
+        }
+        let (at, operations) = (self.engine.now(), &mut self.slot().state.lock().operations);
+        operations.tell(at, Step::Sent(bytes));
+        operations.note_contact();
+        let op = match &operations.in_flight[..] {
+            [only] => Some(only.op),
+            // A client can give its result before the relay has read its last bytes.
+            [] => operations.latest,
+            _ => None,
+        };
+        Origin {
+            at,
+            op,
+            audience: if self.spec().is_backend { Audience::ALL } else { Audience(operations.begun) },
+        }
+    }
+
+    pub(crate) fn note_lookup(&self) {
+        let operations = &mut self.slot().state.lock().operations;
+        operations.count(|trace| &mut trace.lookups);
+        operations.aftermath.retain(|hit| hit.symptom != Some(Symptom::LookupFailed));
+    }
+
+    /// Puts `rule` into the trace of every operation that begins while the guard lives.
+    pub(crate) fn linger(&self, rule: RuleId) -> Lingering {
+        let until = self.fault(rule).pause().map_or(Duration::MAX, |pause| self.engine.now() + pause);
+        self.slot().state.lock().operations.lingering.push((rule, until));
+        Lingering { host: self.clone(), entry: (rule, until) }
+    }
+}
+
+pub(crate) struct Lingering {
+    host: Host,
+    entry: (RuleId, Duration),
+}
+
+impl Drop for Lingering {
+    fn drop(&mut self) {
+        let lingering = &mut self.host.slot().state.lock().operations.lingering;
+        if let Some(position) = lingering.iter().position(|&entry| entry == self.entry) {
+            lingering.swap_remove(position);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! What happened on a host during one operation. It only records; the harness decides what explains a failure.
+
+use std::time::Duration;
+
+use super::{Answer, BackendDraws, RuleId};
+use crate::address::Via;
+use crate::fault::{Family, Reply};
+use crate::symptom::Symptom;
+
+/// A long operation keeps its first steps, its latest, and one hit of each kind from between them.
+const MOST_STEPS: usize = 96;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trace {
+    pub steps: Vec<(Duration, Step)>,
+    pub delays: Vec<Delay>,
+    /// Every rule that fired during the operation, or on its host since the one before.
+    pub touched_by: Vec<RuleId>,
+    /// Each connection attempt and look-up is counted for one operation only.
+    pub connections: u32,
+    pub lookups: u32,
+    /// Whether any of the client's traffic reached the host or its name.
+    pub contacted: bool,
+    /// The client had a connection to the host, live or dead, when the operation began.
+    pub reused: bool,
+    /// Other operations were in flight on the host, so any step may be theirs.
+    pub is_shared: bool,
+    /// Each rule that was selected, and at which of its opportunities in the operation.
+    pub draws: Vec<(RuleId, u64)>,
+    pub backend_draws: Vec<BackendDraws>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Query {
+        family: Family,
+        reply: Reply,
+    },
+    /// An attempt that was not simply admitted.
+    Attempt {
+        via: Via,
+        answer: Answer,
+    },
+    Connected(Via),
+    /// Bytes that reached the relay from the client.
+    Sent(u64),
+    /// Bytes that reached the relay from the server.
+    Answered(u64),
+    Hit(Hit),
+    Executed,
+    /// The client, or else the server, ended its side.
+    HungUp {
+        by_client: bool,
+        is_reset: bool,
+    },
+    LeftOut,
+}
+
+/// One firing of a rule, or one request that a host's own limit turned away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hit {
+    /// The same in every operation that was in flight.
+    pub id: u64,
+    pub cause: Cause,
+    pub symptom: Option<Symptom>,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Rule(RuleId),
+    /// The key of the host's setting, such as `max_shells`.
+    Limit(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// A look-up, a connection attempt or a request in progress.
+    Traffic,
+    /// A connection that may have been idle.
+    Idle,
+    /// Before the operation. The client may still hold the dead connection, or remember the failed look-up.
+    Earlier,
+    /// A back end, which the client reaches itself or through its host.
+    Backend,
+}
+
+/// The time that one rule cost the operation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Delay {
+    pub rule: RuleId,
+    /// With other operations in flight, this one's even share of it.
+    pub total: Duration,
+    pub longest: Duration,
+    /// How long the rule had been holding something back when the client gave up, if it still was.
+    pub last_wait: Duration,
+    /// It broke a message into pieces.
+    pub splits: bool,
+    /// The latest unbroken hold.
+    since: Duration,
+    until: Duration,
+}
+
+/// A rule holds some bytes, or an answer, back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hold {
+    pub rule: RuleId,
+    pub lasts: Duration,
+    /// The part of that for which the connection was not held already.
+    pub added: Duration,
+    pub splits: bool,
+}
+
+impl Hold {
+    pub fn once(rule: RuleId, lasts: Duration) -> Self {
+        Self { rule, lasts, added: lasts, splits: false }
+    }
+}
+
+impl Trace {
+    pub(super) fn add(&mut self, now: Duration, step: Step) {
+        match step {
+            _ if self.is_shared => {}
+            Step::HungUp { by_client: true, .. } => self.stop_waiting(now),
+            // The client has left behind whatever was held.
+            Step::Connected(_) => self
+                .delays
+                .iter_mut()
+                .for_each(|delay| (delay.until, delay.last_wait) = (now, Duration::ZERO)),
+            _ => {}
+        }
+        match (self.steps.last_mut(), step) {
+            (Some((_, Step::Sent(total))), Step::Sent(bytes))
+            | (Some((_, Step::Answered(total))), Step::Answered(bytes)) => *total += bytes,
+            _ => {
+                if self.steps.len() >= MOST_STEPS {
+                    self.leave_some_out();
+                }
+                self.steps.push((now, step));
+            }
+        }
+    }
+
+    fn leave_some_out(&mut self) {
+        let middle = MOST_STEPS / 2..self.steps.len() - MOST_STEPS / 4;
+        let mut kept: Vec<(Duration, Step)> = Vec::new();
+        let kind = |step: Step| if let Step::Hit(hit) = step { Some((hit.cause, hit.symptom)) } else { None };
+        for &(at, step) in self.steps[middle.clone()].iter().rev() {
+            if kind(step).is_some() && kept.iter().all(|&(_, other)| kind(other) != kind(step)) {
+                kept.insert(0, (at, step));
+            }
+        }
+        let gap = (self.steps[middle.start].0, Step::LeftOut);
+        self.steps.splice(middle, [gap].into_iter().chain(kept));
+    }
+
+    /// `sharers` is how many operations the held traffic may belong to.
+    pub(super) fn hold(&mut self, now: Duration, hold: Hold, sharers: usize) {
+        let delay = match self.delays.iter().position(|delay| delay.rule == hold.rule) {
+            Some(position) => &mut self.delays[position],
+            None => self.delays.push_mut(Delay { rule: hold.rule, since: now, ..Delay::default() }),
+        };
+        if delay.until <= now {
+            delay.since = now;
+        }
+        delay.until = delay.until.max(now.saturating_add(hold.lasts));
+        delay.total = delay.total.saturating_add(hold.added / sharers.max(1) as u32);
+        delay.longest = delay.longest.max(hold.lasts);
+        delay.splits |= hold.splits;
+    }
+
+    pub(super) fn stop_waiting(&mut self, now: Duration) {
+        for delay in self.delays.iter_mut().filter(|delay| now < delay.until) {
+            (delay.until, delay.last_wait) = (now, now.saturating_sub(delay.since));
+        }
+    }
+
+    pub(super) fn touch(&mut self, rule: RuleId) {
+        if !self.touched_by.contains(&rule) {
+            self.touched_by.push(rule);
+        }
+    }
+
+    pub fn hits(&self) -> impl Iterator<Item = Hit> {
+        self.steps.iter().filter_map(|&(_, step)| if let Step::Hit(hit) = step { Some(hit) } else { None })
+    }
+}
