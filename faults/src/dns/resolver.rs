@@ -42,9 +42,13 @@ impl Resolver {
             .chain([name])
     }
 
-    /// Whether one look-up can try both names.
-    pub(super) fn tries_both(&self, one: &str, other: &str) -> bool {
-        self.stems(one).any(|stem| self.stems(other).any(|candidate| candidate == stem))
+    /// Nothing if no look-up tries both names, and otherwise whether `next` is the try straight after `last`.
+    pub(super) fn follows(&self, last: &str, next: &str) -> Option<bool> {
+        let place = |stem: &str, name: &str| match name.strip_prefix(stem)? {
+            "" => Some(if self.searches_first(stem) { self.search.len() + 1 } else { 0 }),
+            rest => Some(1 + self.search.iter().position(|domain| rest.strip_prefix('.') == Some(domain))?),
+        };
+        self.stems(last).filter_map(|stem| Some(place(stem, last)? + 1 == place(stem, next)?)).max()
     }
 
     /// What a resolver that tries `name` is on its way to: the first of its other tries that `find` knows.

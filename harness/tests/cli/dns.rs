@@ -162,7 +162,9 @@ fn a_fault_fails_one_look_up_of_go() {
         load = { operations = 4, concurrency = 4, per_host = 4 }";
     let ran = folder.run(&scenario, "");
     let failures = folder.read("overlapping").matches('-').count();
-    assert_eq!((ran.count("faults/0/opportunities"), failures), (200, 50));
+    // The margin is for ports and IDs that are equal by chance, which the kernel and Go draw.
+    let lookups = ran.count("faults/0/opportunities");
+    assert!(lookups.abs_diff(200) <= 4 && failures.abs_diff(50) <= 3, "{failures} of {lookups} failed");
 }
 
 fn a_fault_fails_one_look_up_of_musl() {

@@ -30,6 +30,8 @@ const LATE: Duration = Duration::from_millis(750);
 /// How many look-ups are kept that have their address and may yet ask for the other record type.
 const KEPT_ANSWERED: usize = 64;
 const KEPT: usize = 2048;
+/// How many look-ups may begin between a reply and the query that it prompts.
+const RECENT: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Question<'a> {
@@ -57,6 +59,10 @@ pub(super) enum Outcome {
 /// Why a query belongs to a look-up, from the weakest reason to the strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Tie {
+    /// The client has other settings than `resolv.conf`.
+    LaterName,
+    /// glibc leaves out the rest of its search list after a refusal or silence.
+    LaterNameAfterFailure,
     /// After a failure, glibc and Go go on to another name, and musl and c-ares give up.
     NextNameAfterFailure,
     NextName,
@@ -87,6 +93,9 @@ pub(super) struct Lookup {
     current: usize,
     /// Whether a rule touched a reply, after which a resolver may ask again.
     expects_repeat: bool,
+    has_waited: bool,
+    /// Its other query went to an earlier look-up. If it took the next call's in turn, every later call would be split.
+    is_paired: bool,
     looks_like_go: bool,
     /// It was given up, or it has used a socket or an ID twice, as a c-ares does that otherwise looks like Go.
     takes_no_new_id: bool,
@@ -119,7 +128,8 @@ impl Lookups {
         self.forget_old(now);
         let may_change_socket = !self.keeps_calls_apart || question.looks_like_go || resolver.reopens;
         let ties = self.recent.iter().enumerate().filter_map(|(position, lookup)| {
-            let tie = lookup.tie(question, resolver, now)?;
+            let is_recent = self.recent.len() - position <= RECENT;
+            let tie = lookup.tie(question, resolver, now, is_recent)?;
             (tie != Tie::OtherTypeSoon || may_change_socket).then_some((tie, position))
         });
         let (tie, position) = ties.max().unzip();
@@ -127,11 +137,15 @@ impl Lookups {
             if question.looks_like_go {
                 self.recent.iter_mut().for_each(|earlier| earlier.give_up_for(question));
             }
+            let is_paired =
+                self.recent.iter().rev().take(RECENT).any(|earlier| earlier.took_sibling_of(question));
             self.recent.push(Lookup {
                 rules: begin().into_iter().map(|rule| (rule, false)).collect(),
                 tries: Vec::new(),
                 current: 0,
                 expects_repeat: false,
+                has_waited: false,
+                is_paired,
                 looks_like_go: question.looks_like_go,
                 takes_no_new_id: false,
                 process: None,
@@ -155,7 +169,7 @@ impl Lookups {
             }
             // Go's two queries reach different sockets of the server, so many may come between them.
             let is_surplus = surplus > 0 && (!lookup.looks_like_go || age >= SIBLING_WITHIN);
-            let is_kept = !is_surplus && age < REPEAT_WITHIN && !lookup.has_asked_for_both_types();
+            let is_kept = !is_surplus && age < REPEAT_WITHIN && !lookup.is_complete();
             surplus = surplus.saturating_sub(usize::from(!is_kept));
             is_kept
         });
@@ -173,16 +187,26 @@ impl Lookup {
         current.outcome = if is_heard { outcome } else { Outcome::Silence };
         current.ends_at = current.asked_at + if is_heard { delay } else { resolver.timeout };
         self.expects_repeat |= is_faulted;
+        self.has_waited |= !is_heard || !delay.is_zero();
     }
 
-    fn tie(&self, question: Question<'_>, resolver: &Resolver, now: Duration) -> Option<Tie> {
+    fn tie(
+        &self,
+        question: Question<'_>,
+        resolver: &Resolver,
+        now: Duration,
+        is_recent: bool,
+    ) -> Option<Tie> {
         if self.process.zip(question.process).is_some_and(|(ours, theirs)| ours != theirs) {
             return None;
         }
         let is_alike = self.looks_like_go == question.looks_like_go;
         let of_name = || self.tries.iter().filter(|earlier| *earlier.name == *question.name);
         if let Some(earlier) = of_name().find(|earlier| earlier.record_type == question.record_type) {
-            if self.expects_repeat && earlier.id == question.id {
+            // IDs are short, so among thousands of look-ups an equal one needs a second reason.
+            let was_invited = question.over_tcp || earlier.outcome == Outcome::Failure;
+            let is_likely = is_recent && was_invited || earlier.port == question.port || self.has_waited;
+            if self.expects_repeat && earlier.id == question.id && is_likely {
                 return Some(Tie::SameId);
             }
             let is_go =
@@ -196,17 +220,22 @@ impl Lookup {
             }
             // With `single-request`, Go asks for the second type when it has done with the first.
             let since = if self.looks_like_go { sibling.ends_at } else { sibling.asked_at };
-            return (is_alike && now < since + SIBLING_WITHIN).then_some(Tie::OtherTypeSoon);
+            return (is_alike && !self.is_paired && now < since + SIBLING_WITHIN)
+                .then_some(Tie::OtherTypeSoon);
         }
         let last = self.tries.last()?;
-        if !is_alike || self.has_address() || !resolver.tries_both(&self.tries[0].name, question.name) {
+        if !is_alike || self.has_address() || now >= self.tries[self.current].ends_at + REACTS_WITHIN {
             return None;
         }
         let mut of_last_name = self.tries.iter().filter(|earlier| earlier.name == last.name);
         let is_due =
             of_last_name.all(|earlier| earlier.outcome == Outcome::Nothing && earlier.ends_at <= now);
-        let is_waiting = now < self.tries[self.current].ends_at + REACTS_WITHIN;
-        is_waiting.then_some(if is_due { Tie::NextName } else { Tie::NextNameAfterFailure })
+        Some(match (resolver.follows(&last.name, question.name)?, is_due) {
+            (true, true) => Tie::NextName,
+            (true, false) => Tie::NextNameAfterFailure,
+            (false, false) => Tie::LaterNameAfterFailure,
+            (false, true) => Tie::LaterName,
+        })
     }
 
     fn add(&mut self, question: Question<'_>, tie: Option<Tie>, now: Duration) {
@@ -220,7 +249,8 @@ impl Lookup {
                 (earlier.id, earlier.port, earlier.asked_at) = (question.id, question.port, now);
                 earlier.number += 1;
             }
-            Some(earlier) => earlier.asked_at = now,
+            Some(earlier) if question.over_tcp => earlier.asked_at = now,
+            Some(earlier) => (earlier.port, earlier.asked_at) = (question.port, now),
             None => self.tries.push(Try {
                 name: question.name.into(),
                 record_type: question.record_type,
@@ -242,13 +272,20 @@ impl Lookup {
             self.process.is_some() && self.process == question.process && self.tries.iter().any(is_awaited);
     }
 
+    fn took_sibling_of(&self, question: Question<'_>) -> bool {
+        let is_on_socket = |earlier: &&Try| earlier.port == question.port && *earlier.name == *question.name;
+        let mut on_socket = self.tries.iter().filter(is_on_socket).peekable();
+        on_socket.peek().is_some() && on_socket.all(|earlier| earlier.record_type != question.record_type)
+    }
+
     fn has_address(&self) -> bool {
         self.tries.iter().any(|earlier| earlier.outcome == Outcome::Address)
     }
 
-    fn has_asked_for_both_types(&self) -> bool {
-        self.tries.iter().filter(|earlier| earlier.record_type == RecordType::A).count() * 2
-            == self.tries.len()
+    /// It has asked for both types of each name, and has taken no query that may be the first of another call.
+    fn is_complete(&self) -> bool {
+        let for_ipv4 = self.tries.iter().filter(|earlier| earlier.record_type == RecordType::A).count();
+        for_ipv4 * 2 == self.tries.len() && (self.looks_like_go || self.takes_no_new_id)
     }
 }
 

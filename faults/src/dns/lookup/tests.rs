@@ -12,7 +12,11 @@ struct Bench {
 impl Bench {
     fn new(settings: &str) -> Self {
         let options: Vec<_> = format!("timeout:1 {settings}").split(' ').map(str::to_owned).collect();
-        let search = Vec::from_iter(settings.contains("search").then(|| "a.test".to_owned()));
+        let domains = [("search", "a.test"), ("longer", "b.test")].into_iter();
+        let search = domains
+            .filter(|(word, _)| settings.contains(word))
+            .map(|(_, domain)| domain.to_owned())
+            .collect();
         Self { lookups: Lookups::default(), resolver: Resolver::new(search, &options), begun: 0 }
     }
 
@@ -83,6 +87,8 @@ fn overlapping_and_unusual_calls_are_told_apart() {
          "0 A H 1 90 e, 0 A H 1 90 e, 1 A H 2 91 e"),
         ("a retry around Node's resolve4", "", "servfail", "01", "0 A H 1 90, 1 A H 2 91"),
         ("single-request-reopen", "", "ok", "0011", "0 A H 1 90, 1 AAAA H 2 91, 2 A H 3 92, 3 AAAA H 4 93"),
+        ("pairs after a call for AAAA alone", "", "ok", "0012233",
+         "0 AAAA H 1 90, 1 A H 2 91, 1 AAAA H 3 91, 2 A H 4 92, 2 AAAA H 5 92, 3 A H 6 93, 3 AAAA H 7 93"),
         ("Go for one family", "", "servfail", "001", "0 A H 1 90 e, 1 A H 2 91 e, 2 A H 3 92 e"),
         ("Go with one attempt", "attempts:1", "servfail", "01", "0 A H 1 90 e, 1 A H 2 91 e"),
         ("Go with three", "attempts:3", "refused", "0001", "0 A H 1 90 e, 1 A H 2 91 e, 2 A H 3 92 e, 3 A H 4 93 e"),
@@ -102,6 +108,8 @@ fn overlapping_and_unusual_calls_are_told_apart() {
          "0 A H 1 90, 0 A H.a.test 2 91, 1 A H 3 92, 1 AAAA H 4 92"),
         ("a search that passes one that waits", SEARCHING, "drop", "0110",
          "0 A H.a.test 1 90, 5 A H.a.test 2 91, 6 A H 3 92, 1000 A H 4 93"),
+        ("searches at different names", "search longer ndots:5", "ok", "001011",
+         "0 A H.a.test 1 90, 0 A H.b.test 2 91, 0 A H.a.test 3 92, 1 A H 4 93, 1 A H.b.test 5 94, 1 A H 6 95"),
         ("a search after one that succeeded", SEARCHING, "ok", "011", "0 A H 1 90, 1 A H.a.test 2 91, 2 A H 3 92"),
     ];
     for (title, settings, fault, expected, queries) in cases {
@@ -118,6 +126,14 @@ fn a_busy_host_remembers_the_lookup_that_waits() {
     }
     assert_eq!(bench.group("drop", "1000 A H 0 1"), "0");
     assert!(bench.lookups.recent.len() < 100);
+}
+
+#[test]
+fn an_id_that_a_failed_lookup_had_long_ago_is_no_repeat() {
+    let mut bench = Bench::new("");
+    for number in 0..200 {
+        assert_eq!(bench.ask(&format!("0 A H {} {number}", number % 100), |_| "servfail"), number);
+    }
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! The socket tables under `/proc/net`. Reading one takes as long as it has sockets.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
-use std::{fs, io};
 
 use parking_lot::Mutex;
 
@@ -11,6 +12,8 @@ use super::canonical;
 
 /// A copy of the TCP tables serves for this many times as long as it took to make, which bounds their cost.
 const REST: u32 = 10;
+/// The kernel gives a table in pieces, and may skip a socket when another closes in between.
+const READS: usize = 2;
 
 type Sockets = HashMap<(SocketAddr, SocketAddr), u32>;
 
@@ -43,13 +46,17 @@ pub(super) fn may_hold(from: SocketAddr, to: SocketAddr, connected_by: Instant) 
 pub fn udp_inode(from: SocketAddr) -> io::Result<Option<u32>> {
     let sends =
         |bound: SocketAddr| bound == from || bound.port() == from.port() && bound.ip().is_unspecified();
-    Ok(read("udp")?.lines().filter_map(row).find(|((bound, _), _)| sends(*bound)).map(|(_, inode)| inode))
+    for _ in 0..READS {
+        if let Some((_, inode)) = read("udp")?.lines().filter_map(row).find(|((bound, _), _)| sends(*bound)) {
+            return Ok(Some(inode));
+        }
+    }
+    Ok(None)
 }
 
-/// The kernel gives a table in pieces, and may skip a socket when another closes in between, so each is read twice.
 fn tcp_sockets() -> io::Result<Sockets> {
     let mut sockets = Sockets::new();
-    for name in ["tcp", "tcp6", "tcp", "tcp6"] {
+    for name in ["tcp", "tcp6"].repeat(READS) {
         match read(name) {
             Err(error) if name == "tcp6" && error.kind() == io::ErrorKind::NotFound => {}
             table => sockets.extend(table?.lines().filter_map(row)),
@@ -59,7 +66,10 @@ fn tcp_sockets() -> io::Result<Sockets> {
 }
 
 fn read(name: &str) -> io::Result<String> {
-    fs::read_to_string(format!("/proc/self/net/{name}"))
+    // With room from the start, the pieces are as large as the kernel makes them.
+    let mut table = String::with_capacity(16 << 10);
+    File::open(format!("/proc/self/net/{name}"))?.read_to_string(&mut table)?;
+    Ok(table)
 }
 
 /// The ends and the inode of a socket that a process holds.
