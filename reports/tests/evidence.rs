@@ -55,7 +55,7 @@ fn a_batch_that_skips_most_of_its_fleet_cannot_pass() {
         (lines(3), Some((100, 3)), Verdict::Inconclusive),
         // It works on every host and has lines for a few.
         (lines(3), Some((100, 100)), Verdict::Pass),
-        // It delegates every host's task to the first.
+        // It reports on every host, and reaches them through the first.
         (lines(100), Some((100, 1)), Verdict::Pass),
         // Histories with no `reach` event.
         (lines(3), None, Verdict::Inconclusive),

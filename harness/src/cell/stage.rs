@@ -99,6 +99,9 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
     } else {
         surroundings.record_abandoned()
     }
+    if finished && let Client::Batch(batch) = &*client {
+        record_reach(&surroundings, |nth| batch.has_served(nth));
+    }
     record_tally(&fleet);
     setting.capture.get().map(Capture::finish).transpose()?;
     recorder.record(&Event::End(End { finished, elapsed_ms, usage }));
@@ -141,6 +144,18 @@ async fn keep_recording(fleet: &Fleet) {
         }
         record_tally(fleet);
     }
+}
+
+/// A batch chooses its own hosts, and its operations need not name them. A host whose task was delegated to another
+/// has had its turn.
+fn record_reach(surroundings: &Surroundings, was_served: impl Fn(usize) -> bool) {
+    let Surroundings { fleet, targets, .. } = surroundings;
+    let missed = targets
+        .iter()
+        .enumerate()
+        .filter(|&(nth, &(_, host))| !was_served(nth) && !fleet.engine.host(host).was_contacted());
+    let never_contacted = missed.map(|(_, &(_, host))| fleet.name(host).to_owned()).collect();
+    fleet.setting.recorder.record(&Event::Reach { hosts: targets.len() as u64, never_contacted });
 }
 
 fn record_tally(fleet: &Fleet) {

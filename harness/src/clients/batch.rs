@@ -55,6 +55,8 @@ struct Lane {
     /// Either one that waits for its task, or one for each task that runs.
     open: Vec<Open>,
     ended_at: Option<Instant>,
+    /// A task has run on its behalf, here or on another host.
+    was_served: bool,
 }
 
 struct Open {
@@ -89,6 +91,7 @@ impl Batch {
             rounds: 0,
             open: Vec::new(),
             ended_at: None,
+            was_served: false,
         };
         Rc::new(Self {
             lanes: RefCell::new(surroundings.targets.iter().map(lane).collect()),
@@ -321,8 +324,17 @@ impl Batch {
         self.recorded.set((operations + 1, failures + u64::from(outcome.class.is_some())));
     }
 
+    /// Whether a task has run on behalf of the `nth` target.
+    pub fn has_served(&self, nth: usize) -> bool {
+        self.lanes.borrow()[nth].was_served
+    }
+
     fn close(&self, lane: usize, origin: &Origin, outcome: Outcome) {
         self.count(&outcome);
+        if let Some(&served) = origin.as_ref().and_then(|name| self.by_name.get(name.to_lowercase().as_str()))
+        {
+            self.lanes.borrow_mut()[served].was_served = true;
+        }
         let lane = &mut self.lanes.borrow_mut()[lane];
         let place = self.claim(lane, origin);
         let Open { op, opened_at, task } = lane.open.remove(place);

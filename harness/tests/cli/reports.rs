@@ -12,6 +12,7 @@ crate::tests! {
     four_merged_shards_give_the_failures_of_the_whole_run: [],
     merge_refuses_duplicates_and_mismatches_and_names_missing_shards: [],
     report_rebuilds_every_file_from_the_history_alone: [],
+    a_batch_that_skips_most_hosts_is_inconclusive: [SANDBOX, CURL],
     a_gate_can_stop_the_run_early: [],
     repeat_makes_the_run_the_unit: [],
     recovery_is_timed_after_an_outage: [],
@@ -147,6 +148,20 @@ fn report_rebuilds_every_file_from_the_history_alone() {
     folder.write("copy/history.jsonl", ran.history.replacen("\"ok\":", "\"ok\":-", 1));
     folder.call("flakeline report copy --csv half.csv").exits(2).says("is damaged");
     assert!(!folder.path("half.csv").exists());
+}
+
+fn a_batch_that_skips_most_hosts_is_inconclusive() {
+    let scenario = "hosts = [{ count = 4, serve = 'http' }]
+        client.batch = ['curl', '-fsS', 'http://host-1.fleet.test/']";
+    let ran = Folder::new().run(scenario, "").exits(3).says("skipped 3 of its 4 hosts");
+    assert_eq!(ran.first()["never_contacted"][0], "host-2.fleet.test");
+    Folder::new().run(scenario, "--shard 1/4").exits(0);
+    let delegates = r#"hosts = [{ count = 4, serve = 'http' }]
+        client.batch = ['sh', '{files}/play.sh']
+        files.'play.sh' = '''for n in 1 2 3 4; do
+            echo '{"host": "host-1.fleet.test", "for": "host-'$n'.fleet.test", "ok": true}'
+        done'''"#;
+    assert_eq!(Folder::new().run(delegates, "").first()["never_contacted"], json!(["host-1.fleet.test"]));
 }
 
 fn a_gate_can_stop_the_run_early() {

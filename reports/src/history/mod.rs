@@ -67,7 +67,8 @@ pub enum Event<'a> {
     Tally {
         opportunities: BTreeMap<String, u64>,
     },
-    /// At the end of a batch: how many hosts it was given, and which of them saw none of its traffic.
+    /// At the end of a batch: how many hosts it was given, and which of them saw none of its traffic and had no task
+    /// done on their behalf.
     Reach {
         hosts: u64,
         never_contacted: Vec<String>,

@@ -46,7 +46,7 @@ pub struct RunTally {
     pub segments: Vec<(Option<Shard>, bool)>,
     /// How many hosts a batch was given, if the history says so.
     pub batch_hosts: Option<u64>,
-    /// Those of them that saw none of its traffic.
+    /// Those of them that saw none of its traffic and had no task done on their behalf.
     pub never_contacted: Vec<String>,
 }
 
