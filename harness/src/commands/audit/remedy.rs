@@ -98,7 +98,10 @@ fn for_hang(symptom: Symptom, finding: &Finding, timers: &Timers, waits: &Waits)
                 .to_owned()
         }
         Some(_) => "Its time-out does not cover this wait. Give the whole operation a deadline.".to_owned(),
-        None => advice.to_owned(),
+        None => format!(
+            "{advice} If it gives up later than {}, raise --timeout to see that.",
+            words(waits.patience)
+        ),
     }
 }
 
