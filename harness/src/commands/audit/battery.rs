@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::grade::{CUE, FAULT, REQUESTS, Test};
 use super::remedy::Symptom;
 use super::turns::Aim;
-use super::waits::{RESOLVER, Waits, beyond};
+use super::waits::{RESOLVER, Waits, pause_for};
 
 const OUTAGE: Duration = Duration::from_secs(2);
 
@@ -161,7 +161,7 @@ impl Case {
             Fault::Idle(then) => {
                 let after =
                     if matches!(then, "forget" | "vanish") { waits.nat_idle } else { waits.server_idle };
-                gap = beyond(after);
+                gap = pause_for(after);
                 (Test::Avoid, 1, json!({"kind": "idle", "after": written(after), "then": then}))
             }
             Fault::LostReply => {

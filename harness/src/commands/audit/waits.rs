@@ -66,8 +66,14 @@ pub fn words(wait: Duration) -> String {
     text::duration(millis(wait))
 }
 
+/// The pause in which an idle `timer` runs out. It is no whole number of seconds after the usual one, or it would
+/// tie with a pool's lifetime, such as the 4 s of Node's `fetch`, and the grade would be chance.
+pub fn pause_for(timer: Duration) -> Duration {
+    timer + (timer / 5).max(Duration::from_millis(600))
+}
+
 /// Safely longer than `timer`.
-pub fn beyond(timer: Duration) -> Duration {
+fn beyond(timer: Duration) -> Duration {
     timer + (timer / 4).max(Duration::from_secs(1))
 }
 
