@@ -78,6 +78,8 @@ struct Try {
     record_type: RecordType,
     id: u16,
     port: u16,
+    /// It was repeated from the same port.
+    keeps_socket: bool,
     number: u32,
     asked_at: Duration,
     outcome: Outcome,
@@ -137,8 +139,8 @@ impl Lookups {
             if question.looks_like_go {
                 self.recent.iter_mut().for_each(|earlier| earlier.give_up_for(question));
             }
-            let is_paired =
-                self.recent.iter().rev().take(RECENT).any(|earlier| earlier.took_sibling_of(question));
+            let is_paired = !question.looks_like_go
+                && self.recent.iter().rev().take(RECENT).any(|earlier| earlier.took_sibling_of(question));
             self.recent.push(Lookup {
                 rules: begin().into_iter().map(|rule| (rule, false)).collect(),
                 tries: Vec::new(),
@@ -204,7 +206,8 @@ impl Lookup {
         let of_name = || self.tries.iter().filter(|earlier| *earlier.name == *question.name);
         if let Some(earlier) = of_name().find(|earlier| earlier.record_type == question.record_type) {
             // IDs are short, so among thousands of look-ups an equal one needs a second reason.
-            let was_invited = question.over_tcp || earlier.outcome == Outcome::Failure;
+            let was_invited =
+                question.over_tcp || earlier.outcome == Outcome::Failure && !earlier.keeps_socket;
             let is_likely = is_recent && was_invited || earlier.port == question.port || self.has_waited;
             if self.expects_repeat && earlier.id == question.id && is_likely {
                 return Some(Tie::SameId);
@@ -250,12 +253,16 @@ impl Lookup {
                 earlier.number += 1;
             }
             Some(earlier) if question.over_tcp => earlier.asked_at = now,
-            Some(earlier) => (earlier.port, earlier.asked_at) = (question.port, now),
+            Some(earlier) => {
+                earlier.keeps_socket = earlier.port == question.port;
+                (earlier.port, earlier.asked_at) = (question.port, now);
+            }
             None => self.tries.push(Try {
                 name: question.name.into(),
                 record_type: question.record_type,
                 id: question.id,
                 port: question.port,
+                keeps_socket: false,
                 number: 1,
                 asked_at: now,
                 outcome: Outcome::Nothing,
