@@ -66,6 +66,8 @@ pub struct Focus {
     pub pauses_ms: Vec<f64>,
     /// What the run's clock showed when the first began.
     pub clock_ms: f64,
+    /// The faults that the last of them meets on back ends: the rule, the host, and which of its opportunities.
+    pub on_backends: Vec<(String, String, u64)>,
 }
 
 /// What every part of a running cell may need.

@@ -17,6 +17,8 @@ use crate::record::timeline;
 
 /// The latest hits that failures were put down to, each with the outline of that failure's message.
 pub(super) type Taken = RefCell<BTreeMap<u64, u64>>;
+/// By host, the causes of the latest failure that the client rescued.
+pub(super) type Rescued = RefCell<BTreeMap<usize, Vec<Cause>>>;
 
 const MOST_TAKEN: usize = 100_000;
 const SHORTEST_RESOLVER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,8 +38,18 @@ impl Surroundings {
         if outcome.executed > 1 {
             self.fleet.ledger.duplicate(&engine.host(first), &format!("operation {op}"));
         }
-        let attribution =
-            outcome.class.is_some().then(|| self.attribute(&traces, duration, &outcome, work.was_answered));
+        let is_rescued = outcome.warning.as_deref() == Some("rescued");
+        let mut attribution = (outcome.class.is_some() || is_rescued)
+            .then(|| self.attribute(&traces, duration, &outcome, work.was_answered));
+        if let Some(rescued) = attribution.take_if(|_| is_rescued) {
+            self.rescued.borrow_mut().insert(first, rescued.causes);
+        }
+        // A `rescue` often ends by failing on purpose.
+        if let Some(failure) =
+            attribution.as_mut().filter(|failure| failure.causes.is_empty() && !traces[0].contacted)
+        {
+            failure.causes = self.rescued.borrow_mut().remove(&first).unwrap_or_default();
+        }
         let mut touched: Vec<RuleId> = Vec::new();
         for &rule in traces.iter().flat_map(|trace| &trace.touched_by) {
             touched.extend((!touched.contains(&rule)).then_some(rule));

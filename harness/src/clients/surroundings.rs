@@ -47,6 +47,7 @@ pub struct Surroundings {
     pub(super) judge: Judge,
     pub(super) shortages: Shortages,
     pub(super) taken: super::record::Taken,
+    pub(super) rescued: super::record::Rescued,
     run_tag: u64,
     processes: Cell<u64>,
 }
@@ -72,6 +73,7 @@ impl Surroundings {
             trust: None,
             judge: Judge::new(&setting.plan),
             taken: Default::default(),
+            rescued: Default::default(),
             shortages: Shortages::new(&setting.plan, &setting.job.scenario),
             run_tag: machine::random_number(),
             processes: Cell::new(0),

@@ -12,6 +12,7 @@ pub mod init;
 mod list;
 pub mod merge;
 mod open;
+mod placements;
 pub mod replay;
 pub mod report;
 pub mod run;

@@ -7,8 +7,10 @@ use anyhow::{Result, bail};
 use flakeline_reports::history::{Event, Header, Operation, Reader};
 use flakeline_reports::render::terminal;
 use flakeline_reports::text::{count, one_line};
+use flakeline_scenarios::plan::Plan;
 use serde_json::json;
 
+use super::placements::placements;
 use super::saved::{Pick, Saved, choose_variant, rerun};
 use crate::controller::out::OutDir;
 use crate::controller::{Interrupt, Run};
@@ -47,7 +49,17 @@ pub async fn main(args: Args) -> Result<Exit> {
     let saved = Saved::find_failed(&args.pick, op)?;
     let run = prepare(&args, &saved.header, &[saved.variant]).await?;
     let interrupt = Interrupt::listen()?;
-    let run = saved.focused(Run { seed: saved.seed, ..run }, false);
+    let placements = placements(saved.operation(), &run.scenario.variants[0].plan)?;
+    let placed = |placement| saved.focused(Run { seed: saved.seed, ..run.clone() }, false, placement);
+    let mut found = None;
+    for placement in placements.iter().take_while(|_| placements.len() > 1 && !interrupt.has_come()) {
+        let (_, operations) = placed(placement).collect(None, &interrupt).await?;
+        if operations.iter().any(|again| again.op == op && again.class == saved.operation().class) {
+            found = Some(placement);
+            break;
+        }
+    }
+    let run = placed(found.unwrap_or(&placements[0]));
     let (_, operations) = run.collect(out.as_ref(), &interrupt).await?;
     let Some(again) = operations.into_iter().find(|other| other.op == op) else {
         return if interrupt.has_come() {
@@ -68,8 +80,20 @@ pub async fn main(args: Args) -> Result<Exit> {
             class(before)
         ),
     });
+    let is_unsure = placements.len() > 1 && again.ok;
+    if is_unsure {
+        say(format_args!(
+            "Other operations overlapped it on a back end, so its fault there was tried in {} places, and none failed it. \
+             With load.concurrency = 1 the place is known exactly.\n",
+            placements.len()
+        ));
+    }
     out.inspect(OutDir::announce);
-    Ok(if again.ok { Exit::Pass } else { Exit::Fail })
+    Ok(match again.ok {
+        true if is_unsure && args.command.is_empty() => Exit::Inconclusive,
+        true => Exit::Pass,
+        false => Exit::Fail,
+    })
 }
 
 async fn prepare(args: &Args, header: &Header, variants: &[usize]) -> Result<Run> {
@@ -115,6 +139,13 @@ async fn whole(args: &Args, out: Option<OutDir>) -> Result<Exit> {
     say(format_args!(
         "Replay:  {same} failed the same way again, {gone} did not, and {new} failures are new\n"
     ));
+    let overlaps_behind =
+        |plan: &Plan| plan.load.concurrency > 1 && plan.groups.iter().any(|group| !group.is_target);
+    if run.scenario.variants.iter().any(|variant| overlaps_behind(&variant.plan)) {
+        say(
+            "         A back end draws in the order of arrival, so its faults may hit other operations this time.\n",
+        );
+    }
     out.inspect(OutDir::announce);
     Ok(outcome.exit())
 }

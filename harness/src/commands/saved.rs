@@ -16,6 +16,7 @@ use flakeline_scenarios::plan::load::Pacing;
 use flakeline_scenarios::source::Source;
 use serde_json::{Value, json};
 
+use super::placements::Placement;
 use crate::cell::Focus;
 use crate::controller::Run;
 use crate::controller::mode::ModeChoice;
@@ -120,13 +121,18 @@ impl Saved {
                 }
             }
         })?;
-        let Some((segment, operation)) = found else {
+        let Some((segment, mut operation)) = found else {
             let range = operations
                 .checked_sub(1)
                 .map_or("it has none".to_owned(), |last| format!("its numbers go from 0 to {}", count(last)));
             return Err(bad_input(format!("{} has no operation {op}; {range}", pick.dir.display())));
         };
         let mut lead_up = Vec::new();
+        let mut was_applied = false;
+        each_event(pick, &header, |other, event| {
+            was_applied |= other == segment && matches!(event, Event::Applied { op: late, .. } if *late == op)
+        })?;
+        operation.executed = operation.executed.max(was_applied.into());
         each_operation(pick, &header, |other, earlier| {
             if other == segment && earlier.host == operation.host && earlier.op < op {
                 lead_up.push(Operation { story: Vec::new(), error: None, ..earlier.clone().into_owned() });
@@ -152,7 +158,7 @@ impl Saved {
     }
 
     /// Narrows `run` to the operation's host, and to the operations that it depends on, or `from_start` all before it.
-    pub fn focused(&self, mut run: Run, from_start: bool) -> Run {
+    pub fn focused(&self, mut run: Run, from_start: bool, on_backends: &Placement) -> Run {
         let plan = &mut run.scenario.variants[0].plan;
         plan.gate = Gate::default();
         let counts_on =
@@ -179,6 +185,7 @@ impl Saved {
             ops: needed.iter().map(|operation| operation.op).collect(),
             pauses_ms: [0.0].into_iter().chain(needed.windows(2).map(pause)).collect(),
             clock_ms: needed[0].start_ms.clamp(0.0, 1e12),
+            on_backends: on_backends.clone(),
         };
         plan.load.operations = plan.load.operations.map(|_| needed.len() as u64);
         run.scenario.variants[0].expect = None;
@@ -201,6 +208,14 @@ fn each_operation(
     header: &Header,
     mut visit: impl FnMut((usize, u64), &Operation<'_>),
 ) -> Result<()> {
+    each_event(pick, header, |segment, event| {
+        if let Event::Operation(operation) = event {
+            visit(segment, operation)
+        }
+    })
+}
+
+fn each_event(pick: &Pick, header: &Header, mut visit: impl FnMut((usize, u64), &Event<'_>)) -> Result<()> {
     let mut segment = None;
     let read = Reader::open(&pick.dir).and_then(|(_, mut reader)| {
         reader.for_each(|event, _| {
@@ -212,7 +227,7 @@ fn each_operation(
                         .position(|variant| variant.name == start.variant)
                         .zip(Some(start.seed))
                 }
-                (Event::Operation(operation), Some(segment)) => visit(segment, operation),
+                (event, Some(segment)) => visit(segment, event),
                 _ => {}
             }
             Ok(())

@@ -48,11 +48,23 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
             "remove that key from [load]",
         );
     }
+    let has_backends = plan.groups.iter().any(|group| !group.is_target);
+    if let Some(front) =
+        plan.groups.iter().find(|group| has_backends && group.is_target && !group.server.is_simulated())
+    {
+        return refuse(
+            &front.origin,
+            "this server may keep its connections to the back ends between them",
+            "run without --boost",
+        );
+    }
     for (rule, origin) in plan.rules.iter().zip(&plan.rule_origins) {
         let Trigger { family, address, ref action, probability, first, .. } = rule.trigger;
         let is_plain = rule.trigger
             == Trigger { family, address, action: action.clone(), probability, first, ..Trigger::default() };
+        // A back end has no operations to count `first` from.
         if !is_plain
+            || (has_backends && first.is_some())
             || matches!(rule.fault, Fault::Down { lasts: Some(_) } | Fault::Dns { reply: Reply::Moved, .. })
         {
             return refuse(
@@ -111,8 +123,13 @@ impl Run {
                 .iter()
                 .map(|boost| (boost.rule.clone(), json!({"probability": boost.boosted})))
                 .collect();
+            let mut patch = json!({"faults": patches});
+            // Only then can each draw of a back end be weighed for the operation that met it.
+            if variant.plan.groups.iter().any(|group| !group.is_target) {
+                patch["load"] = json!({"concurrency": 1});
+            }
             let mut pair = [
-                variant.with(&json!({"faults": patches}))?,
+                variant.with(&patch)?,
                 Variant { name: format!("{} (unboosted)", variant.name), expect: None, ..variant.clone() },
             ];
             for (variant, keeps_rate) in pair.iter_mut().zip([true, false]) {

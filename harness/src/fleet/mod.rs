@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use flakeline_faults::address::Via;
-use flakeline_faults::engine::{Engine, Event, Host};
+use flakeline_faults::engine::{BackendPin, Engine, Event, Host};
 use flakeline_faults::listen::Port;
 use flakeline_faults::relay::{Framing, Link, Peer, relay};
 use flakeline_scenarios::plan::hosts::Server;
@@ -76,6 +76,18 @@ impl Fleet {
             }
             setting.recorder.observe(at, event);
         });
+        if let Some(focus) = &setting.job.focus {
+            let pin = |(rule, host, opportunity): &(String, String, u64)| {
+                let rule = plan.rules.iter().position(|other| other.name == *rule)?;
+                Some(BackendPin {
+                    host: engine.host_named(host)?.index(),
+                    rule,
+                    op: *focus.ops.last()?,
+                    opportunity: *opportunity,
+                })
+            };
+            engine.pin_backends(focus.on_backends.iter().filter_map(pin).collect());
+        }
         let hosts = engine.hosts().len();
         let serves = |kind: &str| plan.groups.iter().any(|group| group.server.kind() == kind);
         let fleet = Arc::new(Self {

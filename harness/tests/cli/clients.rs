@@ -155,7 +155,7 @@ fn a_batch_reports_through_lines_or_its_exit_status() {
     let lines = run(r#"echo noise; curl -sfo /dev/null $url && ok=true || ok=false; echo "{\"host\":\"$name\",\"ok\":$ok}""#).exits(0);
     assert_eq!(
         (lines.count("operations"), lines.failures()),
-        (3, vec![(1, json!("other"), json!(["reset"]))])
+        (3, vec![(1, json!("reset"), json!(["reset"]))])
     );
     let status = run("curl -fsS $url").exits(0);
     assert_eq!(

@@ -192,7 +192,15 @@ fn boost_doubt(variant: &VariantTally, tally: &Tally) -> Option<String> {
         .variants
         .iter()
         .find(|other| other.header.name == format!("{} (unboosted)", variant.header.name))?;
-    (super::rate::estimate(plain, None, 0.001).lower > interval.upper)
+    let plain = super::rate::estimate(plain, None, 0.001);
+    if plain.upper < interval.lower {
+        return Some(
+            "The unboosted run fails less often than the estimate allows, so some boosted faults were not weighed. \
+             Each operation must keep to its own host and the back ends."
+                .to_owned(),
+        );
+    }
+    (plain.lower > interval.upper)
         .then(|| "The unboosted run fails more often than the estimate allows, so the fault model misses something.".to_owned())
 }
 

@@ -88,6 +88,15 @@ fn judge_variant(variant: &VariantTally, tally: &Tally, question: Question) -> V
     let outcome = match header.expect {
         None => verdict,
         Some(_) if !complete || !is_sound => Verdict::Inconclusive,
+        // A client that never works fails any gate, which shows nothing unless that is the very bug.
+        Some(Verdict::Fail)
+            if evidence::broken_client(variant).is_some()
+                && !fails(&|key| {
+                    [Count::Unexplained, Count::Strays].iter().any(|count| count.key() == key)
+                }) =>
+        {
+            Verdict::Inconclusive
+        }
         Some(expected) if expected == verdict => Verdict::Pass,
         Some(_) if verdict == Verdict::Inconclusive => Verdict::Inconclusive,
         Some(_) => Verdict::Fail,

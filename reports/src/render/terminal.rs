@@ -210,7 +210,7 @@ fn render_tables(page: &mut Page, variant: &VariantReport) {
         [vec![fault.name.clone()], numbers.into(), vec![classes.join(", ")]].concat()
     });
     let unexplained =
-        ["(unexplained)", "", "", "", &count(variant.unexplained), "no injected fault touched these"];
+        ["(unexplained)", "", "", "", &count(variant.unexplained), "no injected fault explains these"];
     let unexplained = (variant.unexplained > 0).then(|| unexplained.map(str::to_owned).into());
     page.table(
         &["fault", ">opportunities", ">fired", ">survived", ">failed", "as"],

@@ -12,7 +12,7 @@ use crate::history::Operation;
 pub struct Message {
     pub class: String,
     pub count: u64,
-    /// No fault touched these failures.
+    /// No fault explains these failures.
     pub unexplained: bool,
     pub causes: BTreeSet<String>,
     pub error: String,

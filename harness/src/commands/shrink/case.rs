@@ -1,5 +1,7 @@
 //! A candidate reproducer: one host, some operations, and the faults that fire in each.
 
+use std::collections::BTreeMap;
+
 use flakeline_faults::fault::{Fault, Stage};
 use flakeline_reports::history::Operation;
 use flakeline_scenarios::document::Variant;
@@ -11,16 +13,33 @@ use serde_json::{Value, json};
 const KEPT_KEYS: [&str; 3] = ["family", "address", "action"];
 
 #[derive(Clone, Debug, PartialEq)]
+pub(super) struct Firing {
+    rule: String,
+    /// Unset on the operation's own host.
+    backend: Option<String>,
+    /// Which of the rule's opportunities there it took in its operation.
+    opportunity: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Case {
-    /// Each operation's firings: a rule's name, and which of its opportunities in that operation.
-    pub rounds: Vec<Vec<(String, u64)>>,
+    /// Each operation's firings.
+    pub rounds: Vec<Vec<Firing>>,
     /// Before the last operation. It becomes the gap between all.
     pub pause_ms: f64,
 }
 
 impl Case {
     pub fn of(operations: &[Operation<'_>], pause_ms: f64) -> Self {
-        Self { rounds: operations.iter().map(|operation| operation.draws.clone()).collect(), pause_ms }
+        let firings = |operation: &Operation<'_>| {
+            let own = operation.draws.iter().map(|(rule, nth)| (rule, None, nth));
+            let behind =
+                operation.backend_draws.iter().map(|(rule, host, nth)| (rule, Some(host.clone()), nth));
+            own.chain(behind)
+                .map(|(rule, backend, &opportunity)| Firing { rule: rule.clone(), backend, opportunity })
+                .collect()
+        };
+        Self { rounds: operations.iter().map(firings).collect(), pause_ms }
     }
 
     /// Each firing's round, and its place there.
@@ -46,7 +65,7 @@ impl Case {
     }
 
     pub fn with_firings(&self, kept: &[(usize, usize)]) -> Self {
-        let round = |(round, draws): (usize, &Vec<(String, u64)>)| {
+        let round = |(round, draws): (usize, &Vec<Firing>)| {
             kept.iter().filter(|firing| firing.0 == round).map(|firing| draws[firing.1].clone()).collect()
         };
         Self { rounds: self.rounds.iter().enumerate().map(round).collect(), ..*self }
@@ -55,10 +74,10 @@ impl Case {
     /// The last operation alone. It then opens the connection that it had inherited, so the faults that met its
     /// first look-up or connection must meet its second.
     pub fn reconnecting(&self, variant: &Variant) -> Self {
-        let shift = |(name, opportunity): &(String, u64)| {
+        let shift = |firing: &Firing| {
             let is_per_connection =
-                variant.plan.rules.iter().find(|rule| rule.name == *name).is_some_and(|rule| {
-                    match rule.fault {
+                variant.plan.rules.iter().find(|rule| rule.name == firing.rule).is_some_and(
+                    |rule| match rule.fault {
                         Fault::Cut { at, .. } => matches!(at, Stage::Accept | Stage::Handshake),
                         Fault::Refuse
                         | Fault::Blackhole
@@ -66,9 +85,9 @@ impl Case {
                         | Fault::SlowConnect { .. }
                         | Fault::Dns { .. } => true,
                         _ => false,
-                    }
-                });
-            (name.clone(), opportunity + u64::from(is_per_connection))
+                    },
+                );
+            Firing { opportunity: firing.opportunity + u64::from(is_per_connection), ..firing.clone() }
         };
         Self {
             rounds: self.rounds.last().map(|draws| draws.iter().map(shift).collect()).into_iter().collect(),
@@ -95,27 +114,32 @@ impl Case {
             });
         scenario["hosts"] = groups.collect();
 
-        let rules =
-            list(&scenario["faults"]).into_iter().zip(&plan.rules).filter_map(|(mut written, rule)| {
-                let pins = self.rounds.iter().enumerate().flat_map(|(op, draws)| {
-                    draws.iter().filter(|draw| draw.0 == rule.name).map(move |draw| json!([op, draw.1]))
-                });
-                let pins: Vec<Value> = pins.collect();
-                // A back end has no operations of its own to pin its faults to.
-                if pins.is_empty() {
-                    return plan
-                        .groups
-                        .iter()
-                        .any(|group| !group.is_target && rule.trigger.names_any(&group.names))
-                        .then_some(written);
-                }
-                written.as_object_mut()?.retain(|key, _| {
+        let mut rules = Vec::new();
+        for (mut written, rule) in list(&scenario["faults"]).into_iter().zip(&plan.rules) {
+            written.as_object_mut().into_iter().for_each(|keys| {
+                keys.retain(|key, _| {
                     !TRIGGER_KEYS.contains(&key.as_str()) || KEPT_KEYS.contains(&key.as_str())
-                });
-                written["pinned"] = pins.into();
-                Some(written)
+                })
             });
-        scenario["faults"] = rules.collect();
+            let mut pins: BTreeMap<Option<&String>, Vec<Value>> = BTreeMap::new();
+            for (op, firings) in self.rounds.iter().enumerate() {
+                for firing in firings.iter().filter(|firing| firing.rule == rule.name) {
+                    pins.entry(firing.backend.as_ref()).or_default().push(json!([op, firing.opportunity]));
+                }
+            }
+            // Pins count one host's opportunities, so each back end takes a rule of its own.
+            for (position, (backend, pins)) in pins.into_iter().enumerate() {
+                let written = rules.push_mut(written.clone());
+                if let Some(backend) = backend {
+                    written["hosts"] = backend.as_str().into();
+                }
+                if position > 0 {
+                    written["name"] = format!("{}-{}", rule.name, position + 1).into();
+                }
+                written["pinned"] = pins.into();
+            }
+        }
+        scenario["faults"] = rules.into();
 
         let mut load = json!({});
         if plan.load.operations.is_some() {

@@ -16,6 +16,7 @@ use flakeline_scenarios::tree;
 use serde_json::Value;
 
 use self::case::Case;
+use super::placements::placements;
 use super::saved::{Pick, Saved, as_file, rerun};
 use super::values::duration;
 use crate::controller::out::{check_new, create_new, quoted};
@@ -136,8 +137,11 @@ impl Shrinker<'_> {
 
     /// Replays the operation to learn which draws it met, pins them, and finds how often that fails.
     async fn first_case(&mut self, saved: &Saved, run: &Run) -> Result<Option<Case>> {
-        for attempt in 0..MOST_TRIES {
-            let focused = saved.focused(run.clone(), attempt % 2 == 1);
+        let placements = placements(self.failure, &self.original.plan)?;
+        for (attempt, placement) in
+            (0..MOST_TRIES).flat_map(|attempt| placements.iter().map(move |placement| (attempt, placement)))
+        {
+            let focused = saved.focused(run.clone(), attempt % 2 == 1, placement);
             let (_, mut operations) = focused.collect(None, &self.interrupt).await?;
             operations.retain(|operation| operation.op <= self.failure.op);
             let case = Case::of(
