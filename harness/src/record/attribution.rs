@@ -170,8 +170,8 @@ fn blame<'a>(harms: &'a [Harm], failure: &Failure<'_>) -> (Option<Class>, Vec<&'
     let named = harms.iter().filter(|harm| harm.is_named_by(said) && !is_history(harm, said, failure));
     let (mut named, dormant): (Vec<_>, Vec<_>) = named.partition(|harm| !harm.is_dormant() || is_open(harm));
     let stopped = own.iter().rfind(|harm| harm.sequel == Sequel::Stopped);
-    // A client that gave up at one fault often still speaks of the one before.
-    if let Some(last) = stopped.filter(|_| !named.iter().any(|harm| harm.sequel >= Sequel::Unknown))
+
+    if let Some(last) = stopped.filter(|_| !named.iter().any(|harm| harm.sequel > Sequel::Recovered))
         && (last.class.is_some() || named.is_empty())
     {
         return (last.class.clone(), own);

@@ -7,7 +7,7 @@ use flakeline_reports::class::Class;
 use regex::{Regex, RegexBuilder};
 
 /// In order of precedence: a message often names a general failure and then its cause.
-const PATTERNS: [(Class, &str); 8] = [
+const PATTERNS: [(Class, &str); 9] = [
     (
         Class::Dns,
         r"could ?n.?t resolve|name resolution|name or service not known|no address associated|nodename nor servname|EAI_[A-Z]+|ENOTFOUND|gaierror|getaddrinfo|no such host|dns error|UnknownHost|UnresolvedAddress|(failed|unable) to (resolve|lookup)|could not translate host name|resolving timed out|server misbehaving|ClientConnectorDNSError|: lookup \S*( on \S+)?:|name does not resolve|name has no usable address|bad address|\bDNS servers?\b|domain name not found|query(A|Aaaa) E[A-Z]+|Resolv(::Resolv|::Resolution|e)?Error",
@@ -34,10 +34,12 @@ const PATTERNS: [(Class, &str); 8] = [
         Class::WrongResponse,
         r"returned error: \d{3}|\b(status|http|code|error)\W{0,3}[45]\d\d\b|\b[45]\d\d,? (server|client) error|wrong response|HTTP ?(Status)?Error|ClientResponseError",
     ),
+    // Some releases of curl drop the errno; a refusal is by far its commonest reason.
+    (Class::Refused, r"could ?n.?t connect to server"),
 ];
 
-/// Clients that say only that they could not connect. A refusal is by far the commonest reason.
-const FAILED_CONNECT: &str = r"could ?n.?t connect to (server|the endpoint)|java\.net\.ConnectException";
+/// These wrap any failure to connect, so they count as a refusal only where nothing names the reason.
+const FAILED_CONNECT: &str = r"could not connect to the endpoint|java\.net\.ConnectException";
 
 struct Compiled {
     classes: Vec<(Class, Regex)>,

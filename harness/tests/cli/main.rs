@@ -5,6 +5,7 @@ mod support;
 mod ansible;
 mod audit;
 mod catalogue;
+mod causes;
 mod clients;
 mod connecting;
 mod dns;
@@ -33,6 +34,7 @@ fn main() {
         audit::trials(),
         catalogue::trials(),
         catalogue::from_the_field(),
+        causes::trials(),
         clients::trials(),
         connecting::trials(),
         dns::trials(),
