@@ -1,7 +1,7 @@
-//! Any packet that the gate reads can be answered, and the answers read back.
+//! Any packet that the SYN filter reads can be answered, and the answers read back.
 #![no_main]
 
-use flakeline_faults::gate::packet::{Segment, concerns};
+use flakeline_faults::syn_filter::packet::{Segment, concerns};
 
 libfuzzer_sys::fuzz_target!(|packet: &[u8]| {
     concerns(packet, 0, "web-1.fleet.test");

@@ -8,8 +8,8 @@ use flakeline_faults::address::Via;
 use flakeline_faults::dns::{Layout, Resolver, Server};
 use flakeline_faults::engine::{Engine, HostSpec, Keying};
 use flakeline_faults::fault::Fault;
-use flakeline_faults::gate::packet::Segment;
 use flakeline_faults::rule::{Rule, Trigger};
+use flakeline_faults::syn_filter::packet::Segment;
 use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::{Name, RecordType};
 

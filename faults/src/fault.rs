@@ -65,7 +65,7 @@ pub enum Shape {
     Valve(Valve),
 }
 
-/// The toxics of Toxiproxy that no rule of a scenario expresses. They stand on a lane for as long as their rule exists.
+/// The toxics of Toxiproxy that no rule of a scenario expresses. They stand on a flow for as long as their rule exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Valve {
     /// Passes nothing and loses nothing.

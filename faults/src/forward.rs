@@ -82,7 +82,7 @@ impl Forwarder {
 
     pub fn set_rules(&self, rules: Vec<Rule>) {
         let mut engine = self.engine.lock();
-        *engine = engine.succeed(rules);
+        *engine = engine.reload(rules);
         self.runtime.spawn(Arc::clone(&engine).keep_time());
     }
 }
@@ -91,7 +91,7 @@ impl Drop for Forwarder {
     fn drop(&mut self) {
         self.accepting.abort();
         // A successor with no rules ends the clock's task, and opens a door that a rule had shut; so this comes first.
-        self.engine.lock().succeed(Vec::new());
+        self.engine.lock().reload(Vec::new());
         let _ = self.port.set_open(false);
     }
 }

@@ -34,8 +34,6 @@ pub mod fault;
 #[doc(hidden)]
 pub mod forward;
 #[doc(hidden)]
-pub mod gate;
-#[doc(hidden)]
 pub mod listen;
 #[doc(hidden)]
 pub mod relay;
@@ -43,6 +41,8 @@ pub mod relay;
 pub mod rule;
 #[doc(hidden)]
 pub mod symptom;
+#[doc(hidden)]
+pub mod syn_filter;
 mod sys;
 
 mod proxy;

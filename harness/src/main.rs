@@ -1,39 +1,5 @@
-//! The `flakeline` command. `docs/architecture.md` shows how the parts fit together.
+//! The `flakeline` command.
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("Flakeline runs on Linux. Elsewhere, run it in a Linux container or virtual machine.");
-
-mod body;
-mod cell;
-mod cli;
-mod clients;
-mod commands;
-mod controller;
-mod exit;
-mod fleet;
-mod machine;
-mod record;
-mod sandbox;
-mod serve;
-mod sys;
-
-use std::process::ExitCode;
-
-use clap::Parser;
-use tracing_subscriber::EnvFilter;
-
-use crate::cli::{Cli, Command};
-use crate::exit::Exit;
-
-fn main() -> ExitCode {
-    let cli = Cli::parse_from(commands::serve::with_long_flags(std::env::args_os().collect()));
-    if let Ok(filter) = EnvFilter::try_from_env("FLAKELINE_LOG") {
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
-    }
-    let result = std::panic::catch_unwind(|| match cli.command {
-        // A cell forks, so it must not start a runtime first.
-        Command::Cell => cell::main(),
-        command => machine::runtime()?.block_on(commands::dispatch(command)),
-    });
-    result.unwrap_or(Ok(Exit::Broke)).unwrap_or_else(|error| exit::report(&error)).into()
+fn main() -> std::process::ExitCode {
+    flakeline::main()
 }

@@ -149,7 +149,7 @@ pub struct Hunt {
     pub uniform_trials: u64,
     /// The widest stretch, outside the window, in which no value was tried.
     pub widest_untried: f64,
-    pub window: Option<Window>,
+    pub window: Option<RaceWindow>,
     pub probes: Vec<Probe>,
 }
 
@@ -163,7 +163,7 @@ pub struct Probe {
 }
 
 #[derive(Serialize)]
-pub struct Window {
+pub struct RaceWindow {
     /// The lowest and highest values that hit.
     pub from: f64,
     pub to: f64,

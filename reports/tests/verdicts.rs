@@ -4,7 +4,7 @@ mod support;
 
 use flakeline_reports::compare::{Bounds, Comparison, Side, compare};
 use flakeline_reports::gate::{Count, Gate, Limit, Traffic, Unit, Verdict};
-use flakeline_reports::history::{Operation, Window};
+use flakeline_reports::history::{FaultWindow, Operation};
 use flakeline_reports::judge::{budget_warning, judge};
 use flakeline_reports::report::VariantReport;
 use flakeline_reports::tally::Tally;
@@ -102,7 +102,7 @@ fn recovery_counts_from_the_end_of_the_window() {
     let recovery = |max_ms, operations, last_failure| {
         let mut header = header(100, operations, gate(Limit::Recovery { max_ms }));
         header.variants[0].faults[0].window =
-            Some(Window { start_ms: 100.0, end_ms: Some(300.0), period_ms: None });
+            Some(FaultWindow { start_ms: 100.0, end_ms: Some(300.0), period_ms: None });
         let each = (0..operations).map(|op| Operation {
             duration_ms: 0.0,
             ..operation(op, 100, (100..=last_failure).contains(&op))

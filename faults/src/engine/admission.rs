@@ -29,7 +29,7 @@ pub enum Answer {
     Silence(RuleId),
 }
 
-/// A listener that can stop listening. It stands in for the SYN gate where connection attempts are invisible.
+/// A listener that can stop listening. It stands in for the SYN filter where connection attempts are invisible.
 pub trait Door: Send + Sync {
     fn set_open(&self, open: bool) -> std::io::Result<()>;
 }

@@ -37,7 +37,7 @@ pub(super) struct State {
     pub scope: Option<(u64, u64)>,
     pub operations: Operations,
     pub links: Vec<(Via, Arc<Mailbox>)>,
-    /// Connections that the gate let through and that are not accepted yet.
+    /// Connections that the SYN filter let through and that are not accepted yet.
     pub admitted: u64,
     pub outage: Option<Outage>,
     /// The rule that keeps the door shut for the current operation.

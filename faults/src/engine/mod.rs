@@ -6,7 +6,7 @@ mod decide;
 mod host;
 mod memory;
 mod operations;
-mod succession;
+mod reload;
 mod trace;
 
 use std::collections::HashMap;

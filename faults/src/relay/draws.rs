@@ -1,4 +1,4 @@
-//! Turns the traffic of a connection into opportunities, and selected rules into settings of its lanes.
+//! Turns the traffic of a connection into opportunities, and selected rules into settings of its flows.
 
 use std::io;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use socket2::SockRef;
 use tokio::time::Instant;
 
 use super::ending::Ending;
+use super::flow::Stall;
 use super::idle::Idle;
-use super::lane::Stall;
 use super::{DOWN, Framing, Relay, UP};
 use crate::engine::{Chance, Event, RuleId};
 use crate::fault::{Cut, Direction, Expiry, Fault, Point, Shape};
@@ -26,7 +26,7 @@ pub(super) struct Turns {
     client_spoke: bool,
     client_spoke_last: bool,
     was_answered: bool,
-    /// Loss in force, by lane.
+    /// Loss in force, by flow.
     loss: [f64; 2],
     /// The connection's number among its host's.
     pub number: u64,
@@ -64,21 +64,21 @@ impl Relay {
         }
         let names: Vec<&str> =
             self.turns.shaped_by.iter().map(|&rule| earlier.engine().rule(rule).name.as_str()).collect();
-        let paces = self.lanes.each_mut().map(|lane| lane.pace.take());
+        let paces = self.flows.each_mut().map(|flow| flow.pace.take());
         let discarded =
-            self.lanes.each_ref().map(|lane| lane.valves.as_ref().is_some_and(|valves| valves.discards));
+            self.flows.each_ref().map(|flow| flow.valves.as_ref().is_some_and(|valves| valves.discards));
         self.draw_shaping(|rule| names.contains(&rule.name.as_str()));
-        for ((lane, pace), discarded) in self.lanes.iter_mut().zip(paces).zip(discarded) {
-            lane.follow_change(pace.as_deref());
+        for ((flow, pace), discarded) in self.flows.iter_mut().zip(paces).zip(discarded) {
+            flow.follow_change(pace.as_deref());
             // Its stream has a hole, so it cannot simply go on.
-            if discarded && !lane.valves.as_ref().is_some_and(|valves| valves.discards) {
+            if discarded && !flow.valves.as_ref().is_some_and(|valves| valves.discards) {
                 return Err(Ending::Close(None));
             }
         }
         Ok(())
     }
 
-    /// Called before the lane is given bytes that have just arrived on `side`.
+    /// Called before the flow is given bytes that have just arrived on `side`.
     pub(super) fn on_bytes(&mut self, side: usize) -> Result<(), Ending> {
         if side == UP {
             self.lose_race()?;
@@ -88,7 +88,7 @@ impl Relay {
             let op = self.host.scope();
             if std::mem::replace(&mut self.turns.op, op) != op {
                 self.turns.client_spoke_last = false;
-                self.lanes.iter_mut().for_each(|lane| lane.disarm());
+                self.flows.iter_mut().for_each(|flow| flow.disarm());
             }
         }
         let is_past_edge = self.turns.edge != Duration::MAX && self.host.engine().now() >= self.turns.edge;
@@ -132,18 +132,18 @@ impl Relay {
             && self.host.expects_requests()
         {
             self.fire(idle.rule);
-            return Err(Ending::Close(Some(Instant::now() + self.lanes[DOWN].transit())));
+            return Err(Ending::Close(Some(Instant::now() + self.flows[DOWN].transit())));
         }
         Ok(())
     }
 
     pub(super) fn arm(&mut self, rule: RuleId, side: usize) {
         if let Fault::Cut { after_bytes, .. } = *self.host.fault(rule) {
-            self.lanes[side].arm(rule, after_bytes);
+            self.flows[side].arm(rule, after_bytes);
         }
     }
 
-    /// Fires a cut. A stall holds up the lanes of `sides`; any other cut ends the connection.
+    /// Fires a cut. A stall holds up the flows of `sides`; any other cut ends the connection.
     pub(super) fn cut(&mut self, rule: RuleId, sides: &[usize]) -> Result<(), Ending> {
         let Fault::Cut { how, .. } = *self.host.fault(rule) else { return Ok(()) };
         self.fire(rule);
@@ -161,14 +161,14 @@ impl Relay {
             Cut::Stall(pause) => pause,
         };
         for &side in sides {
-            let stall = &mut self.lanes[side].stall;
+            let stall = &mut self.flows[side].stall;
             *stall = Some(match (*stall, pause) {
                 (Some(Stall::ForEver), _) | (_, None) => Stall::ForEver,
                 (Some(Stall::Until(until)), Some(pause)) => Stall::Until(until.max(Instant::now()) + pause),
                 (None, Some(pause)) => Stall::Until(Instant::now() + pause),
             });
         }
-        self.stalled_by = self.lanes[UP].end.is_none().then(|| self.host.linger(rule));
+        self.stalled_by = self.flows[UP].end.is_none().then(|| self.host.linger(rule));
         Ok(())
     }
 
@@ -176,8 +176,8 @@ impl Relay {
     fn draw_shaping(&mut self, was_in_force: impl Fn(&Rule) -> bool) {
         self.turns.serial = self.host.serial();
         self.turns.edge = self.host.next_edge(Point::Use);
-        self.lanes.iter_mut().for_each(|lane| lane.pace = None);
-        let valves = self.lanes.each_mut().map(|lane| lane.valves.take());
+        self.flows.iter_mut().for_each(|flow| flow.pace = None);
+        let valves = self.flows.each_mut().map(|flow| flow.valves.take());
         self.turns.shaped_by.clear();
         let earlier = self.idle.take();
         let mut loss = [0.0; 2];
@@ -201,9 +201,9 @@ impl Relay {
                     };
                     for &side in sides {
                         match shape {
-                            Shape::Valve(valve) => self.lanes[side].valves.get_or_insert_default().add(valve),
+                            Shape::Valve(valve) => self.flows[side].valves.get_or_insert_default().add(valve),
                             Shape::Loss { share } => loss[side] += share * (1.0 - loss[side]),
-                            _ => self.lanes[side]
+                            _ => self.flows[side]
                                 .pace
                                 .get_or_insert_default()
                                 .add(shape, self.host.side_key(rule).at(side as u64)),
@@ -214,7 +214,7 @@ impl Relay {
             }
         }
         for side in [UP, DOWN] {
-            if let Some((new, old)) = self.lanes[side].valves.as_mut().zip(valves[side].as_ref()) {
+            if let Some((new, old)) = self.flows[side].valves.as_mut().zip(valves[side].as_ref()) {
                 new.inherit(old);
             }
             if std::mem::replace(&mut self.turns.loss[side], loss[side]) != loss[side]

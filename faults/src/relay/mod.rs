@@ -2,18 +2,18 @@
 //! back-pressure unchanged.
 //!
 //! ```text
-//! client -> [ lane UP:   wire, stall, cut, pace ] -> server
-//! client <- [ lane DOWN: pace, cut, stall, wire ] <- server
+//! client -> [ flow UP:   wire, stall, cut, pace ] -> server
+//! client <- [ flow DOWN: pace, cut, stall, wire ] <- server
 //! ```
 //!
-//! One task drives both lanes and one timer. Small messages pass through a buffer that the thread owns, so an
+//! One task drives both flows and one timer. Small messages pass through a buffer that the thread owns, so an
 //! idle connection holds none.
 
 mod alarm;
 mod draws;
 mod ending;
+mod flow;
 mod idle;
-mod lane;
 mod link;
 mod pace;
 mod peer;
@@ -34,8 +34,8 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use self::draws::Turns;
 use self::ending::Ending;
+use self::flow::{End, Flow, Halt, Stall};
 use self::idle::Idle;
-use self::lane::{End, Halt, Lane, Stall};
 pub use self::link::{Exchange, Link};
 pub(crate) use self::link::{Mailbox, Order};
 pub use self::peer::Peer;
@@ -102,7 +102,7 @@ where
         client,
         framing,
         mailbox,
-        lanes: Default::default(),
+        flows: Default::default(),
         turns: Turns::default(),
         witness: Witness::default(),
         idle: None,
@@ -130,8 +130,8 @@ where
         }
     };
     let totals = Totals {
-        received: relay.lanes.each_ref().map(|lane| lane.received),
-        sent: relay.lanes.each_ref().map(|lane| lane.sent),
+        received: relay.flows.each_ref().map(|flow| flow.received),
+        sent: relay.flows.each_ref().map(|flow| flow.sent),
     };
     let Relay { host, client, mailbox, stalled_by, witness, .. } = relay;
 
@@ -155,7 +155,7 @@ struct Relay {
     client: Peer,
     framing: Framing,
     mailbox: Arc<Mailbox>,
-    lanes: [Lane; 2],
+    flows: [Flow; 2],
     turns: Turns,
     witness: Witness,
     idle: Option<Box<Idle>>,
@@ -196,7 +196,7 @@ impl Relay {
             if is_new {
                 timer.as_mut().reset(due);
             }
-            if is_new && self.lanes.iter().any(|lane| lane.arrives_at() == Some(due)) {
+            if is_new && self.flows.iter().any(|flow| flow.arrives_at() == Some(due)) {
                 alarm::set(due, cx.waker());
             }
             std::task::ready!(timer.as_mut().poll(cx));
@@ -223,26 +223,26 @@ impl Relay {
         let mut wake = Wake::default();
         let is_blocked = [self.drive(cx, UP, server, &mut wake)?, self.drive(cx, DOWN, server, &mut wake)?];
         // With no request to carry it, the server would wait for the end of the handshake.
-        if std::mem::take(&mut self.is_new) && self.lanes[UP].sent == 0 {
+        if std::mem::take(&mut self.is_new) && self.flows[UP].sent == 0 {
             server.acknowledge();
         }
-        if self.lanes.iter().all(|lane| lane.is_done) {
+        if self.flows.iter().all(|flow| flow.is_done) {
             return Err(if self.lost_peer { Ending::Reset(None) } else { Ending::Orderly });
         }
-        if self.lanes.iter().all(|lane| lane.stall.is_none()) {
+        if self.flows.iter().all(|flow| flow.stall.is_none()) {
             self.stalled_by = None;
         }
         self.note_held_request();
         self.watch(is_blocked, server, &mut wake)?;
         self.time_idleness(&mut wake)?;
-        match self.lanes.iter().filter_map(|lane| lane.valves.as_ref()?.closes_at()).min() {
+        match self.flows.iter().filter_map(|flow| flow.valves.as_ref()?.closes_at()).min() {
             Some(due) if due <= Instant::now() => return Err(Ending::Close(None)),
             due => due.into_iter().for_each(|due| wake.by(due)),
         }
         Ok(wake)
     }
 
-    /// Moves bytes along one lane, and says whether it is blocked.
+    /// Moves bytes along one flow, and says whether it is blocked.
     fn drive(
         &mut self,
         cx: &mut Context<'_>,
@@ -250,10 +250,10 @@ impl Relay {
         server: &mut Peer,
         wake: &mut Wake,
     ) -> Result<bool, Ending> {
-        while !self.lanes[side].is_done {
-            let sent_before = self.lanes[side].sent;
-            let halt = self.lanes[side].send(cx, if side == UP { server } else { &mut self.client });
-            if self.lanes[side].sent != sent_before {
+        while !self.flows[side].is_done {
+            let sent_before = self.flows[side].sent;
+            let halt = self.flows[side].send(cx, if side == UP { server } else { &mut self.client });
+            if self.flows[side].sent != sent_before {
                 self.note_activity((side == UP).then_some(true));
                 if side == DOWN {
                     self.saw_delivery();
@@ -263,14 +263,14 @@ impl Relay {
                 Halt::Cut(rule) => self.cut(rule, &[side])?,
                 Halt::Ended(End::Reset) => return Err(Ending::Reset(None)),
                 Halt::Ended(End::Close) => return Err(Ending::Close(None)),
-                Halt::Ended(End::Fin) => self.lanes[side].is_done = true,
+                Halt::Ended(End::Fin) => self.flows[side].is_done = true,
                 Halt::ReceiverGone => {
-                    self.lanes[side].is_done = true;
+                    self.flows[side].is_done = true;
                     self.lost_peer = true;
-                    // The other lane may have been driven already.
+                    // The other flow may have been driven already.
                     cx.waker().wake_by_ref();
                 }
-                _ if self.lanes[side].wants_more() && self.receive(cx, side, server)? => {}
+                _ if self.flows[side].wants_more() && self.receive(cx, side, server)? => {}
                 Halt::Until(due) => {
                     wake.by(due);
                     break;
@@ -284,12 +284,12 @@ impl Relay {
 
     /// Reads once, and says whether anything came.
     fn receive(&mut self, cx: &mut Context<'_>, side: usize, server: &mut Peer) -> Result<bool, Ending> {
-        if self.lanes[side].pipe.is_some() && !self.may_splice(server) {
-            self.lanes[side].pipe.take().into_iter().for_each(Pipe::give_back);
+        if self.flows[side].pipe.is_some() && !self.may_splice(server) {
+            self.flows[side].pipe.take().into_iter().for_each(Pipe::give_back);
         }
-        let was_bulk = self.lanes[side].pipe.is_some();
+        let was_bulk = self.flows[side].pipe.is_some();
         let from = if side == UP { &self.client } else { &*server };
-        let read = match (&mut self.lanes[side].pipe, from.tcp()) {
+        let read = match (&mut self.flows[side].pipe, from.tcp()) {
             (Some(pipe), Some(from)) => pipe.poll_fill(cx, from),
             _ => BUFFER.with_borrow_mut(|buffer| self.copy(cx, side, server, buffer))?,
         };
@@ -298,8 +298,8 @@ impl Relay {
             Poll::Ready(Ok(length)) if was_bulk => self.saw_bytes(side, length),
             _ => {}
         }
-        let lane = &mut self.lanes[side];
-        if let (Poll::Ready(Ok(0)), Some(valves)) = (&read, &lane.valves) {
+        let flow = &mut self.flows[side];
+        if let (Poll::Ready(Ok(0)), Some(valves)) = (&read, &flow.valves) {
             match valves.reset_after {
                 Some(delay) => return Err(Ending::Reset(Some(Instant::now() + delay))),
                 None if valves.discards => return Err(Ending::Close(None)),
@@ -307,11 +307,11 @@ impl Relay {
             }
         }
         match read {
-            Poll::Ready(Ok(length @ 1..)) if was_bulk => lane.received += length as u64,
-            Poll::Pending => lane.pipe.take().into_iter().for_each(Pipe::give_back),
-            Poll::Ready(Ok(0)) => lane.push_end(if self.lost_peer { End::Reset } else { End::Fin }),
+            Poll::Ready(Ok(length @ 1..)) if was_bulk => flow.received += length as u64,
+            Poll::Pending => flow.pipe.take().into_iter().for_each(Pipe::give_back),
+            Poll::Ready(Ok(0)) => flow.push_end(if self.lost_peer { End::Reset } else { End::Fin }),
             Poll::Ready(Ok(_)) => {}
-            Poll::Ready(Err(_)) => lane.push_end(End::Reset),
+            Poll::Ready(Err(_)) => flow.push_end(End::Reset),
         }
         Ok(read.is_ready())
     }
@@ -332,23 +332,23 @@ impl Relay {
         let from = if side == UP { &self.client } else { &*server };
         let fin_follows = length < BUFFER_SIZE && !self.lost_peer && from.has_half_closed();
         // Under Nagle's algorithm the server holds its next small write until this one is acknowledged.
-        if side == DOWN && self.lanes[DOWN].received == 0 && !fin_follows {
+        if side == DOWN && self.flows[DOWN].received == 0 && !fin_follows {
             server.acknowledge();
         }
-        let lane = &mut self.lanes[side];
-        let sent_before = lane.sent;
-        if let Some(delay) = lane.valves.as_ref().and_then(|valves| valves.reset_after) {
+        let flow = &mut self.flows[side];
+        let sent_before = flow.sent;
+        if let Some(delay) = flow.valves.as_ref().and_then(|valves| valves.reset_after) {
             return Err(Ending::Reset(Some(Instant::now() + delay)));
         }
-        let (admitted, is_last) = lane.valves.as_mut().map_or((length, false), |valves| valves.admit(length));
+        let (admitted, is_last) = flow.valves.as_mut().map_or((length, false), |valves| valves.admit(length));
         if is_last {
-            lane.push_end(End::Close);
+            flow.push_end(End::Close);
         }
-        lane.push(cx, &buffer[..admitted], fin_follows, if side == UP { server } else { &mut self.client });
-        if is_bulk && lane.is_clear() {
-            lane.pipe = Pipe::borrow();
+        flow.push(cx, &buffer[..admitted], fin_follows, if side == UP { server } else { &mut self.client });
+        if is_bulk && flow.is_clear() {
+            flow.pipe = Pipe::borrow();
         }
-        let has_sent = lane.sent != sent_before;
+        let has_sent = flow.sent != sent_before;
         if side == DOWN || has_sent {
             self.note_activity(Some(side == UP));
         }
@@ -378,7 +378,7 @@ impl Relay {
             Framing::Turns => self.server_owes,
             Framing::Announced => self.mailbox.is_busy(),
         };
-        !is_working && self.lanes[DOWN].is_empty() && self.lanes[DOWN].end.is_none()
+        !is_working && self.flows[DOWN].is_empty() && self.flows[DOWN].end.is_none()
     }
 
     fn expire_at_server(&mut self) -> Result<(), Ending> {
@@ -390,7 +390,7 @@ impl Relay {
             return Ok(());
         }
         self.fire(idle.rule);
-        let arrives = Some(idle.deadline() + self.lanes[DOWN].transit());
+        let arrives = Some(idle.deadline() + self.flows[DOWN].transit());
         Err(if idle.then == Expiry::Close { Ending::Close(arrives) } else { Ending::Reset(arrives) })
     }
 
@@ -415,7 +415,7 @@ impl Relay {
         Ok(())
     }
 
-    /// A blocked lane reads no more, so it would never learn that its sender has gone.
+    /// A blocked flow reads no more, so it would never learn that its sender has gone.
     fn watch(&mut self, is_blocked: [bool; 2], server: &Peer, wake: &mut Wake) -> Result<(), Ending> {
         if is_blocked == [false; 2] {
             self.watch_at = None;
@@ -424,9 +424,9 @@ impl Relay {
         let now = Instant::now();
         if self.watch_at.take_if(|&mut due| due <= now).is_some() {
             let was_reset = |side: usize, sender: &Peer| {
-                matches!(self.lanes[side].end, Some((_, End::Reset))) || sender.has_failed()
+                matches!(self.flows[side].end, Some((_, End::Reset))) || sender.has_failed()
             };
-            let is_stalled = |side: usize| matches!(self.lanes[side].stall, Some(Stall::ForEver));
+            let is_stalled = |side: usize| matches!(self.flows[side].stall, Some(Stall::ForEver));
             let server_failed = is_blocked[DOWN] && !is_stalled(DOWN) && was_reset(DOWN, server);
             let client_left = (is_stalled(UP) || is_stalled(DOWN)) && self.client_has_closed();
             if server_failed || client_left || (is_blocked[UP] && was_reset(UP, &self.client)) {
@@ -439,7 +439,7 @@ impl Relay {
 
     /// A FIN alone may be a half-close, after which the client still waits.
     fn client_has_closed(&self) -> bool {
-        let has_stopped_sending = !self.lanes[UP].wants_more();
+        let has_stopped_sending = !self.flows[UP].wants_more();
         has_stopped_sending
             && self.client.tcp().is_none_or(|client| match (client.peer_addr(), client.local_addr()) {
                 (Ok(theirs), Ok(ours)) => matches!(diag::is_held(theirs, ours, WATCH), Ok(false)),

@@ -1,4 +1,4 @@
-//! The settings of a lane that withhold data or end the connection, where `Pace` only delays.
+//! The settings of a flow that withhold data or end the connection, where `Pace` only delays.
 
 use std::time::Duration;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lane::Stall;
+use super::flow::Stall;
 use super::pace::PIECE_SECONDS;
 use super::{DOWN, Framing, Relay, UP};
 use crate::engine::{Hold, RuleId, Step};
@@ -16,7 +16,7 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(20);
 pub(super) struct Witness {
     /// When the client began the request that it has had no byte of answer to.
     waiting_since: Option<Duration>,
-    /// For each rule that slows a lane, when it lets go of the last bytes that it was given.
+    /// For each rule that slows a flow, when it lets go of the last bytes that it was given.
     held_until: Vec<(RuleId, usize, Duration)>,
     held_request: Option<Arc<()>>,
 }
@@ -51,14 +51,14 @@ impl Relay {
     /// Some bytes have gone to the client.
     pub(super) fn saw_delivery(&mut self) {
         self.witness.waiting_since = None;
-        if self.framing == Framing::Announced && self.lanes[DOWN].is_empty() {
+        if self.framing == Framing::Announced && self.flows[DOWN].is_empty() {
             self.mailbox.receipts.lock().flushed(|| self.host.engine().now());
         }
     }
 
-    /// Notes what each of the rules that shape the lane costs `length` new bytes.
+    /// Notes what each of the rules that shape the flow costs `length` new bytes.
     pub(super) fn saw_shaping(&mut self, side: usize, length: usize) {
-        if self.lanes[side].pace.is_none() || !self.host.has_operations() {
+        if self.flows[side].pace.is_none() || !self.host.has_operations() {
             return;
         }
         let (now, held_until) = (self.host.engine().now(), &mut self.witness.held_until);
@@ -91,10 +91,10 @@ impl Relay {
 
     /// Lets the end of a run wait for a request that is still on its way to a simulated host.
     pub(super) fn note_held_request(&mut self) {
-        let lane = &self.lanes[UP];
+        let flow = &self.flows[UP];
         let is_held = self.framing == Framing::Announced
-            && !lane.is_empty()
-            && !matches!(lane.stall, Some(Stall::ForEver));
+            && !flow.is_empty()
+            && !matches!(flow.stall, Some(Stall::ForEver));
         if is_held != self.witness.held_request.is_some() {
             self.witness.held_request = is_held.then(|| self.host.engine().hold_request());
         }

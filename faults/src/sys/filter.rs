@@ -8,7 +8,7 @@ use socket2::SockFilter;
 
 use crate::fault::Family;
 
-/// The mark on the packets that the gate sends.
+/// The mark on the packets that the SYN filter sends.
 pub const MARK: u32 = 0xf1a;
 
 const FLAGS_OFFSET: u32 = 13;
@@ -38,7 +38,7 @@ pub const ARRIVALS: [SockFilter; 4] = [
     DROP,
 ];
 
-/// For a listener: drops every SYN that the gate did not send.
+/// For a listener: drops every SYN that the SYN filter did not send.
 pub const ONLY_MARKED_SYNS: [SockFilter; 7] = [
     step(BPF_LD | BPF_B | BPF_ABS, FLAGS_OFFSET),
     step(BPF_ALU | BPF_AND, SYN | ACK),
@@ -59,7 +59,7 @@ pub fn drop_share(share: f64) -> [SockFilter; 4] {
 }
 
 /// For a packet socket: keeps the kernel's refusals (RST+ACK with sequence number 0) and, if asked, SYNs and
-/// the bare RSTs that take them back. The gate's own packets are left out.
+/// the bare RSTs that take them back. The SYN filter's own packets are left out.
 pub fn attempts(family: Family, with_syns: bool) -> [SockFilter; 14] {
     let (protocol_offset, load_header_length) = match family {
         Family::Ipv4 => (9, step(BPF_LDX | BPF_B | BPF_MSH, 0)),

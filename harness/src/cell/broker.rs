@@ -23,7 +23,7 @@ pub struct Broker {
     spares: Mutex<[Vec<OwnedFd>; 2]>,
 }
 
-/// The keeper's end, and the stage's.
+/// The supervisor's end, and the runner's.
 pub(super) fn pair() -> io::Result<(OwnedFd, Broker)> {
     let (desk, line) =
         net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;

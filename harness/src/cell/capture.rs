@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use flakeline_faults::gate::{self, packet};
+use flakeline_faults::syn_filter::{self, packet};
 use parking_lot::Mutex;
 use pcap_file::DataLink;
 use pcap_file::pcapng::PcapNgWriter;
@@ -45,13 +45,13 @@ impl Capture {
         writer.write_pcapng_block(InterfaceDescriptionBlock::new(DataLink::RAW, 0))?;
         let state = State { writer, held: VecDeque::new(), buffer: vec![0; LARGEST_PACKET], failure: None };
         Ok(Self {
-            tap: gate::tap_everything().context("cannot capture packets")?.into(),
+            tap: syn_filter::tap_everything().context("cannot capture packets")?.into(),
             state: Mutex::new(state),
         })
     }
 
     pub async fn follow(&self) -> Result<()> {
-        let watched = gate::watch(std::sync::Arc::clone(&self.tap))?;
+        let watched = syn_filter::watch(std::sync::Arc::clone(&self.tap))?;
         loop {
             watched.readable().await?.clear_ready();
             self.take_waiting(&mut self.state.lock(), HELD);

@@ -27,7 +27,7 @@ struct Load {
 }
 
 /// One host's share of the load.
-struct Lane {
+struct HostQueue {
     host: usize,
     /// Among the hosts that get operations.
     position: u64,
@@ -53,13 +53,13 @@ pub(super) async fn run(surroundings: &Rc<Surroundings>, client: &Rc<Client>) ->
         operations,
         started: Instant::now(),
     });
-    let lanes = surroundings.targets.iter().enumerate().map(|(nth, &(position, host))| {
-        Rc::new(Lane { host, position, group: nth % groups as usize, next_round: Cell::new(0) })
+    let queues = surroundings.targets.iter().enumerate().map(|(nth, &(position, host))| {
+        Rc::new(HostQueue { host, position, group: nth % groups as usize, next_round: Cell::new(0) })
     });
-    let lanes: Vec<_> = lanes.collect();
+    let queues: Vec<_> = queues.collect();
     let mut tasks = JoinSet::new();
     for _ in 0..setting.plan.load.per_host.min(concurrency).min(operations.div_ceil(load.targets)) {
-        lanes.iter().for_each(|lane| drop(tasks.spawn_local(Rc::clone(&load).drive(Rc::clone(lane)))));
+        queues.iter().for_each(|queue| drop(tasks.spawn_local(Rc::clone(&load).drive(Rc::clone(queue)))));
     }
     while let Some(driven) = tasks.join_next().await {
         driven??;
@@ -68,13 +68,13 @@ pub(super) async fn run(surroundings: &Rc<Surroundings>, client: &Rc<Client>) ->
 }
 
 impl Load {
-    async fn drive(self: Rc<Self>, lane: Rc<Lane>) -> Result<()> {
+    async fn drive(self: Rc<Self>, queue: Rc<HostQueue>) -> Result<()> {
         let setting = self.surroundings.setting;
         let mut previous = None;
         loop {
-            let round = lane.next_round.replace(lane.next_round.get() + 1);
+            let round = queue.next_round.replace(queue.next_round.get() + 1);
             let focus = setting.job.focus.as_ref();
-            let op = focus.map_or(Some(round * self.targets + lane.position), |focus| {
+            let op = focus.map_or(Some(round * self.targets + queue.position), |focus| {
                 focus.ops.get(round as usize).copied()
             });
             let Some(op) = op.filter(|&op| op < self.operations) else { return Ok(()) };
@@ -93,10 +93,10 @@ impl Load {
             if let Some(due) = due.filter(|&due| due > Instant::now()) {
                 sleep_until(due).await;
             }
-            let _capacity = self.capacities[lane.group].acquire().await?;
+            let _capacity = self.capacities[queue.group].acquire().await?;
             // Boxed, so that ten thousand waiting hosts do not each carry a client's state.
             Box::pin(self.perform(
-                Target { op, host: lane.host, group: lane.group },
+                Target { op, host: queue.host, group: queue.group },
                 op / self.targets,
                 scheduled,
             ))

@@ -2,21 +2,19 @@
 //! output, and stops when its input closes.
 //!
 //! ```text
-//! keeper        makes and removes the scratch folder; stays in the machine's network, and hands out sockets there
-//!   reaper      process 1 of the sandbox: when it goes, so does everything below
-//!     stage     the fleet on one thread, the load and the built-in client on another
+//! supervisor        makes and removes the scratch folder; stays in the machine's network, and hands out sockets there
+//!   init      process 1 of the sandbox: when it goes, so does everything below
+//!     runner     the fleet on one thread, the load and the built-in client on another
 //!       clients and servers
 //! ```
 
 pub mod broker;
 pub mod capture;
+mod init;
 mod load;
 pub mod pacing;
-mod pulse;
-mod reaper;
-pub mod recorder;
+mod runner;
 pub mod session;
-mod stage;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -35,10 +33,11 @@ use serde::{Deserialize, Serialize};
 
 use self::broker::Broker;
 use self::capture::Capture;
-use self::pulse::Pulse;
-use self::recorder::Recorder;
 use crate::exit::Exit;
-use crate::{sandbox, sys};
+use crate::network::sandbox;
+use crate::os::lag::LagMonitor;
+use crate::os::sys;
+use crate::record::recorder::{self, Recorder};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Job {
@@ -80,8 +79,8 @@ pub struct Setting {
     /// Set in the sandbox.
     pub broker: Option<Broker>,
     pub capture: OnceLock<Capture>,
-    pub fleet_pulse: Pulse,
-    pub load_pulse: Pulse,
+    pub fleet_lag: LagMonitor,
+    pub load_lag: LagMonitor,
 }
 
 impl Setting {
@@ -92,7 +91,7 @@ impl Setting {
     /// Whether, in the last `span`, the harness lost packets, or one of its threads was stalled for most of the time.
     pub fn was_starved(&self, span: Duration) -> bool {
         self.recorder.lost_packets_within(span)
-            || [&self.fleet_pulse, &self.load_pulse].iter().any(|pulse| pulse.stalled_within(span) > span / 2)
+            || [&self.fleet_lag, &self.load_lag].iter().any(|lag| lag.stalled_within(span) > span / 2)
     }
 }
 
@@ -100,10 +99,10 @@ pub fn main() -> Result<Exit> {
     let mut line = String::new();
     std::io::stdin().read_line(&mut line)?;
     let job = serde_json::from_str(&line).context("this command is for Flakeline's own use")?;
-    Ok(recorder::or_trouble(keep(job)))
+    Ok(recorder::or_trouble(supervise(job)))
 }
 
-fn keep(job: Job) -> Result<Exit> {
+fn supervise(job: Job) -> Result<Exit> {
     if job.session.is_some() {
         sys::survive_terminal_signals();
     }
@@ -119,7 +118,7 @@ fn keep(job: Job) -> Result<Exit> {
         sandbox::enter_user_namespace()?;
     }
     let (desk, broker) = broker::pair()?;
-    let Some(reaper) = sys::fork()? else {
+    let Some(init) = sys::fork()? else {
         drop(desk);
         let broker = (job.mode == Mode::Sandbox).then_some(broker);
         let setting = Setting {
@@ -129,14 +128,14 @@ fn keep(job: Job) -> Result<Exit> {
             recorder: Recorder::default(),
             broker,
             capture: OnceLock::new(),
-            fleet_pulse: Pulse::default(),
-            load_pulse: Pulse::default(),
+            fleet_lag: LagMonitor::default(),
+            load_lag: LagMonitor::default(),
         };
-        return reaper::main(setting);
+        return init::main(setting);
     };
     drop(broker);
     broker::serve(&desk);
-    let status = waitpid(Some(reaper), WaitOptions::empty())?;
+    let status = waitpid(Some(init), WaitOptions::empty())?;
     Ok(if status.is_some_and(|(_, status)| status.exit_status() == Some(0)) {
         Exit::Pass
     } else {

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::clients::Surroundings;
 use crate::fleet::Fleet;
-use crate::serve::{self, Api, Config, FleetRules};
-use crate::sys;
+use crate::os::sys;
+use crate::toxiproxy::{self, Api, Config, FleetRules};
 
 /// Begins the trouble of a config whose proxies cannot listen, which only the sandbox can find out.
 pub const BAD_CONFIG: &str = "--config: ";
@@ -42,7 +42,7 @@ impl Session {
         let listener = listen::bind((Ipv4Addr::LOCALHOST, self.port).into())
             .context("cannot listen for the API in the sandbox; choose another --port")?;
         let fleet = Some(FleetRules::new(&job.scenario, plan, Arc::clone(&fleet.engine)));
-        tokio::spawn(serve::listen(
+        tokio::spawn(toxiproxy::listen(
             listener,
             Api { proxies, fleet, proxy_metrics: self.metrics[0], runtime_metrics: self.metrics[1] },
         ));

@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 use flakeline_reports::history::{Usage, millis};
 use rustix::time::ClockId;
 
-use super::pulse::Pulse;
-use crate::machine::{self, cpu_time};
+use crate::os::lag::LagMonitor;
+use crate::os::machine::{self, cpu_time};
 
 /// Start and read it on the load's thread.
 pub(super) struct Meter<'a> {
-    fleet: &'a Pulse,
+    fleet: &'a LagMonitor,
     started: Instant,
     threads: [Duration; 2],
     ticks: (u64, u64),
 }
 
 impl<'a> Meter<'a> {
-    pub fn start(fleet: &'a Pulse) -> Self {
+    pub fn start(fleet: &'a LagMonitor) -> Self {
         fleet.take_worst_lag();
         Self { fleet, started: Instant::now(), threads: thread_times(fleet), ticks: machine::ticks() }
     }
@@ -39,7 +39,7 @@ impl<'a> Meter<'a> {
     }
 }
 
-fn thread_times(fleet: &Pulse) -> [Duration; 2] {
+fn thread_times(fleet: &LagMonitor) -> [Duration; 2] {
     [cpu_time(ClockId::ThreadCPUTime), fleet.cpu()]
 }
 

@@ -21,11 +21,11 @@ use tokio::process::ChildStdout;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::capture::Capture;
 use super::lines::{self, Line};
-use super::process::Process;
 use super::{Launch, Outcome, Surroundings};
 use crate::cell::pacing;
+use crate::os::output::Output;
+use crate::os::process::Process;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// Between the interrupt that cancels a batch and the kill.
@@ -37,7 +37,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Batch {
     surroundings: Rc<Surroundings>,
     launch: Launch,
-    lanes: RefCell<Vec<Lane>>,
+    lanes: RefCell<Vec<HostTasks>>,
     by_name: HashMap<&'static str, usize>,
     /// How many hosts get operations, in all shards together.
     stride: u64,
@@ -47,7 +47,7 @@ pub struct Batch {
     recorded: Cell<(u64, u64)>,
 }
 
-struct Lane {
+struct HostTasks {
     host: usize,
     position: u64,
     /// How many operations have been opened.
@@ -75,7 +75,7 @@ struct Task {
 /// On whose behalf a task runs, if the client says.
 type Origin = Option<String>;
 
-impl Lane {
+impl HostTasks {
     /// The operation that a line about a task for `origin` belongs to, unless other tasks have taken all.
     fn find(&self, origin: &Origin) -> Option<usize> {
         self.open.iter().position(|open| open.task.as_ref().is_none_or(|task| task.origin == *origin))
@@ -85,7 +85,7 @@ impl Lane {
 impl Batch {
     pub(super) fn new(surroundings: Rc<Surroundings>, launch: Launch) -> Rc<Self> {
         let now = Instant::now();
-        let lane = |&(position, host): &(u64, usize)| Lane {
+        let lane = |&(position, host): &(u64, usize)| HostTasks {
             host,
             position,
             rounds: 0,
@@ -121,10 +121,10 @@ impl Batch {
         command.stdin(Stdio::null()).env("FLAKELINE_RESULTS", &socket);
         let mut process = Process::spawn(command, surroundings.new_tag())?;
         let (output, errors) = process.take_output()?;
-        let captures: [Arc<Mutex<Capture>>; 2] = Default::default();
+        let captures: [Arc<Mutex<Output>>; 2] = Default::default();
         let readers = [
             spawn_local(Rc::clone(self).read_output(output, Arc::clone(&captures[0]))),
-            spawn_local(Capture::follow(Arc::clone(&captures[1]), errors)),
+            spawn_local(Output::follow(Arc::clone(&captures[1]), errors)),
         ];
 
         let ended = tokio::select! {
@@ -232,7 +232,7 @@ impl Batch {
         Ok(())
     }
 
-    async fn read_output(self: Rc<Self>, output: ChildStdout, capture: Arc<Mutex<Capture>>) {
+    async fn read_output(self: Rc<Self>, output: ChildStdout, capture: Arc<Mutex<Output>>) {
         let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
         while lines::read(&mut output, &mut bytes).await.unwrap_or(false) {
             capture.lock().add(&bytes);
@@ -282,11 +282,11 @@ impl Batch {
         }
     }
 
-    fn next_op(&self, lane: &Lane) -> u64 {
+    fn next_op(&self, lane: &HostTasks) -> u64 {
         lane.rounds * self.stride + lane.position
     }
 
-    fn open(&self, lane: &mut Lane) {
+    fn open(&self, lane: &mut HostTasks) {
         let op = self.next_op(lane);
         self.surroundings.begin(lane.host, op, lane.rounds);
         lane.open.push(Open { op, opened_at: Instant::now(), task: None });
@@ -294,7 +294,7 @@ impl Batch {
     }
 
     /// The place of the operation for `origin`, which is opened if need be.
-    fn claim(&self, lane: &mut Lane, origin: &Origin) -> usize {
+    fn claim(&self, lane: &mut HostTasks, origin: &Origin) -> usize {
         lane.find(origin).unwrap_or_else(|| {
             self.open(lane);
             lane.open.len() - 1

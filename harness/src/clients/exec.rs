@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
 
-use super::capture::Capture;
-use super::process::Process;
 use super::{Launch, Outcome, Surroundings, Target};
+use crate::os::output::Output;
+use crate::os::process::Process;
 
 pub struct Exec {
     pub surroundings: Rc<Surroundings>,
@@ -34,11 +34,11 @@ impl Exec {
         let mut process = Process::spawn(command, self.surroundings.new_tag())?;
 
         let mut pipes = process.take_output()?;
-        let captures: [Arc<Mutex<Capture>>; 2] = Default::default();
+        let captures: [Arc<Mutex<Output>>; 2] = Default::default();
         let follow = async {
             tokio::join!(
-                Capture::follow(Arc::clone(&captures[0]), &mut pipes.0),
-                Capture::follow(Arc::clone(&captures[1]), &mut pipes.1)
+                Output::follow(Arc::clone(&captures[0]), &mut pipes.0),
+                Output::follow(Arc::clone(&captures[1]), &mut pipes.1)
             );
             std::future::pending().await
         };
@@ -54,7 +54,7 @@ impl Exec {
         captures[1].lock().drain(&pipes.1);
         // A daemon that the client left, such as an SSH master, must not die of a closed pipe.
         spawn_local(async move {
-            tokio::join!(Capture::follow(Arc::default(), pipes.0), Capture::follow(Arc::default(), pipes.1))
+            tokio::join!(Output::follow(Arc::default(), pipes.0), Output::follow(Arc::default(), pipes.1))
         });
 
         let [output, errors] = captures.map(|capture| capture.lock().text());

@@ -8,9 +8,9 @@ use flakeline_scenarios::plan::hosts::Server;
 use serde_json::{Map, json};
 
 use super::Surroundings;
-use crate::controller::out::quoted;
 use crate::fleet::ssh::Service;
-use crate::sandbox::{self, SSH_CONFIG};
+use crate::network::sandbox::{self, SSH_CONFIG};
+use crate::os::shell::quoted;
 
 const KEY: &str = "ssh/key";
 const KNOWN_HOSTS: &str = "ssh/known_hosts";

@@ -2,13 +2,11 @@
 
 mod batch;
 mod built_in;
-pub mod capture;
 
 mod exec;
 mod inventory;
 mod lines;
 mod outcome;
-pub mod process;
 mod record;
 mod shortage;
 pub mod stacks;

@@ -8,8 +8,8 @@ use flakeline_reports::text::one_line;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Client;
 
-use super::capture::shortened;
 use super::lines::Line;
+use crate::os::output::shortened;
 use crate::record::message::{self, Reading};
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -6,7 +6,7 @@ use flakeline_reports::text::one_line;
 use flakeline_scenarios::plan::Plan;
 use regex::Regex;
 
-use crate::machine;
+use crate::os::machine;
 
 const PORTS: &str = "ports";
 const MEMORY: (&str, &str) = ("memory", "use less concurrency, or give the run more memory");

@@ -13,12 +13,12 @@ use tokio::process::Command;
 
 use super::inventory;
 use super::outcome::Judge;
-use super::process::find_program;
 use super::shortage::Shortages;
 use super::trust::Trust;
 use crate::cell::Setting;
 use crate::fleet::Fleet;
-use crate::machine;
+use crate::os::machine;
+use crate::os::process::find_program;
 
 /// They would send the traffic, or the look-ups, somewhere else.
 const DIVERTING: [&str; 9] = [

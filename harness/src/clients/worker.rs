@@ -21,10 +21,10 @@ use tokio::sync::{self, Notify, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::capture::Capture;
 use super::lines::{self, Line};
-use super::process::Process;
 use super::{Launch, Outcome, Surroundings, Target};
+use crate::os::output::Output;
+use crate::os::process::Process;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -55,7 +55,7 @@ struct State {
     fate: RefCell<Option<Outcome>>,
     /// It has become ready, or has ended.
     news: Notify,
-    errors: Arc<Mutex<Capture>>,
+    errors: Arc<Mutex<Output>>,
 }
 
 impl Workers {
@@ -96,7 +96,7 @@ impl Workers {
         let mut process = Process::spawn(command, self.surroundings.new_tag())?;
         let (output, errors) = process.take_output()?;
         let state = Rc::new(State::default());
-        let errors = spawn_local(Capture::follow(Arc::clone(&state.errors), errors));
+        let errors = spawn_local(Output::follow(Arc::clone(&state.errors), errors));
         let (input, process) = (process.child.stdin.take().into(), Rc::new(RefCell::new(process)));
         let listen =
             listen(Rc::clone(&self.surroundings), Rc::clone(&state), Rc::clone(&process), output, errors);

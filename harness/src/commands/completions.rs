@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
-use crate::cli::Cli;
+use crate::commands::cli::Cli;
 use crate::exit::{Exit, say};
 
 pub const AFTER: &str = "\

@@ -8,8 +8,9 @@ use flakeline_reports::text::{count, printable};
 
 use crate::controller::mode;
 use crate::exit::{Exit, say};
-use crate::sandbox::kernel;
-use crate::{machine, sandbox};
+use crate::network::sandbox;
+use crate::network::sandbox::kernel;
+use crate::os::machine;
 
 pub async fn main() -> Result<Exit> {
     let mut page = Page::default();
@@ -20,7 +21,7 @@ pub async fn main() -> Result<Exit> {
     let sandbox = mode::probe(Mode::Sandbox).await;
     match &sandbox {
         Ok(notices) => {
-            row(true, "sandbox", "namespaces, the fleet's DNS and the SYN gate all work, with no root");
+            row(true, "sandbox", "namespaces, the fleet's DNS and the SYN filter all work, with no root");
             notices.iter().for_each(|notice| row(false, "", notice));
         }
         Err(why) => row(false, "sandbox", why),

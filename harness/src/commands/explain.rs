@@ -18,6 +18,6 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<Exit> {
     let saved = Saved::find(&args.pick, args.op)?;
-    say(terminal::story(saved.operation(), saved.seed));
+    say(terminal::timeline(saved.operation(), saved.seed));
     Ok(Exit::Pass)
 }

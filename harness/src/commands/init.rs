@@ -7,8 +7,9 @@ use flakeline_scenarios::catalogue;
 use flakeline_scenarios::diagnostic::Origin;
 use flakeline_scenarios::source::Source;
 
-use crate::controller::out::{create_new, quoted};
+use crate::controller::out::create_new;
 use crate::exit::{Exit, Located, say};
+use crate::os::shell::quoted;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  flakeline init\n  flakeline init --from quickstart mine.toml")]

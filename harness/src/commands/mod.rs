@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod check;
+pub mod cli;
 pub mod compare;
 pub mod completions;
 mod doctor;
@@ -26,7 +27,7 @@ mod values;
 
 use anyhow::Result;
 
-use crate::cli::Command;
+use crate::commands::cli::Command;
 use crate::exit::Exit;
 
 pub async fn dispatch(command: Command) -> Result<Exit> {

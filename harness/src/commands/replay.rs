@@ -68,7 +68,7 @@ pub async fn main(args: Args) -> Result<Exit> {
             bail!("the client ended before it came to operation {op}")
         };
     };
-    say(terminal::story(&again, saved.seed));
+    say(terminal::timeline(&again, saved.seed));
     let before = saved.operation();
     let class = |operation: &Operation<'_>| one_line(operation.class.as_deref().unwrap_or_default(), 60);
     say(match again.ok {

@@ -19,8 +19,8 @@ use crate::cell::session::{BAD_CONFIG, Session};
 use crate::controller::mode::ModeChoice;
 use crate::controller::{Interrupt, Run};
 use crate::exit::{Exit, Located, bad_input, log, say};
-use crate::machine;
-use crate::serve::{self, Api, Config, TOXIPROXY_VERSION};
+use crate::os::machine;
+use crate::toxiproxy::{self, Api, Config, TOXIPROXY_VERSION};
 
 const AFTER: &str = "\
 The flags also work with one dash, as Toxiproxy's do.
@@ -142,7 +142,7 @@ pub async fn main(args: Args) -> Result<Exit> {
         runtime_metrics: args.runtime_metrics,
     };
     tokio::select! {
-        () = serve::listen(listener, api) => {}
+        () = toxiproxy::listen(listener, api) => {}
         () = interrupt.comes() => {}
     }
     Ok(Exit::Pass)
@@ -165,7 +165,7 @@ async fn inside_sandbox(args: &Args, scenario: PathBuf, config: Option<String>, 
     // The command was typed here, so it runs here, while the scenario's servers start from its own folder.
     let mut command = args.command.clone();
     let here = std::env::current_dir()?;
-    let program = crate::clients::process::find_program(&command[0], &[], &here);
+    let program = crate::os::process::find_program(&command[0], &[], &here);
     command[0] = program
         .ok_or_else(|| {
             bad_input(format!("cannot find the program `{}`; install it, or give its path", command[0]))

@@ -17,9 +17,9 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::outside::{ContainerJob, ContainerNews};
-use crate::clients::capture::Capture;
 use crate::exit::{Exit, say};
 use crate::fleet::real::{last_words, wait_until_ready};
+use crate::os::output::Output;
 
 /// Marks our containers, for `docker ps --filter label=flakeline`.
 const LABEL: &str = "flakeline";
@@ -35,7 +35,7 @@ pub async fn main() -> Result<Exit> {
     let (release, mut released) = oneshot::channel::<()>();
     std::thread::spawn(move || (std::io::stdin().lines().count(), drop(release)));
 
-    let output = Arc::new(Mutex::new(Capture::default()));
+    let output = Arc::new(Mutex::new(Output::default()));
     // Never cancelled, or a container could be left half made.
     let container = match start(&job, &output).await {
         Ok(container) => container,
@@ -68,7 +68,7 @@ pub async fn main() -> Result<Exit> {
     Ok(Exit::Pass)
 }
 
-async fn start(job: &ContainerJob, output: &Arc<Mutex<Capture>>) -> Result<ContainerAsync<GenericImage>> {
+async fn start(job: &ContainerJob, output: &Arc<Mutex<Output>>) -> Result<ContainerAsync<GenericImage>> {
     let (name, tag) =
         job.image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((&job.image, "latest"));
     let (output, port) = (Arc::clone(output), job.port);

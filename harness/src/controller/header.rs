@@ -4,11 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use flakeline_faults::fault::{Expiry, Fault};
 use flakeline_faults::rule::Rule;
-use flakeline_reports::history::{FaultHeader, Header, VERSION, VariantHeader, Window, millis};
+use flakeline_reports::history::{FaultHeader, FaultWindow, Header, VERSION, VariantHeader, millis};
 use flakeline_scenarios::document::Variant;
 
 use super::Run;
-use super::out::quoted;
+use crate::os::shell::quoted;
 
 pub(super) fn describe(run: &Run) -> Header {
     Header {
@@ -50,7 +50,7 @@ fn describe_rule(rule: &Rule) -> FaultHeader {
     FaultHeader {
         name: rule.name.clone(),
         kind: rule.fault.kind().to_owned(),
-        window: rule.trigger.window.as_ref().map(|window| Window {
+        window: rule.trigger.window.as_ref().map(|window| FaultWindow {
             start_ms: millis(window.span.start),
             end_ms: (window.span.end != Duration::MAX).then(|| millis(window.span.end)),
             period_ms: window.period.map(millis),

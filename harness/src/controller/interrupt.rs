@@ -31,7 +31,7 @@ impl Interrupt {
 
     /// For a command that shares our terminal, and decides for itself what Ctrl-C means.
     pub fn listen_for_termination() -> Result<Self> {
-        crate::sys::survive_terminal_signals();
+        crate::os::sys::survive_terminal_signals();
         let (mut terminations, this) = (signal(SignalKind::terminate())?, Self(watch::Sender::new(false)));
         let sender = this.0.clone();
         tokio::spawn(async move { terminations.recv().await.map(|()| sender.send_replace(true)) });

@@ -33,7 +33,7 @@ use self::progress::Progress;
 use crate::cell::session::Session;
 use crate::cell::{Focus, Job, capture};
 use crate::exit::{Exit, bad_input};
-use crate::machine;
+use crate::os::machine;
 
 /// A scenario that has passed every check, and how to run it.
 #[derive(Clone)]

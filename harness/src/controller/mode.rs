@@ -11,7 +11,7 @@ use serde_json::json;
 use super::cell::Cell;
 use crate::cell::Job;
 use crate::exit::{Exit, log, refuse};
-use crate::sandbox;
+use crate::network::sandbox;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum ModeChoice {

@@ -14,10 +14,10 @@ use flakeline_scenarios::plan::{Command, Plan};
 use flakeline_scenarios::source::Source;
 use flakeline_scenarios::template;
 
-use crate::clients::process::find_program;
 use crate::clients::stacks;
 use crate::exit::{Located, bad_input, log};
-use crate::machine;
+use crate::os::machine;
+use crate::os::process::find_program;
 
 pub fn directory(scenario: &Scenario, source: &Source) -> Result<PathBuf> {
     let beside = source
@@ -90,7 +90,7 @@ fn check_program(command: &Command, env: &[(String, String)], directory: &Path) 
     let help = match (program.contains('/'), directory.join(program).is_file()) {
         (true, true) => format!(
             "make it executable: chmod +x {}",
-            super::out::quoted(&directory.join(program).to_string_lossy())
+            crate::os::shell::quoted(&directory.join(program).to_string_lossy())
         ),
         (false, true) => format!("a program in that folder is written `./{program}`"),
         _ if program.contains(' ') => {

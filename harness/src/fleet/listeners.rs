@@ -9,13 +9,13 @@ use flakeline_faults::address::{RESOLVER, Via};
 use flakeline_faults::dns::{self, Layout};
 use flakeline_faults::engine::{Door, Event};
 use flakeline_faults::fault::Family;
-use flakeline_faults::gate::{self, Gate, Unaccepted};
 use flakeline_faults::listen::{self, Port};
+use flakeline_faults::syn_filter::{self, SynFilter, Unaccepted};
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, UdpSocket};
 
 use super::{Fleet, Portable};
-use crate::sandbox;
+use crate::network::sandbox;
 
 /// The kernel spreads queries over them. On a stock kernel, one socket's buffer holds only some 250 look-ups.
 const DNS_SOCKETS: usize = 8;
@@ -24,22 +24,22 @@ const DNS_SOCKETS: usize = 8;
 pub(super) fn sandboxed(fleet: &Arc<Fleet>) -> Result<()> {
     let ports: BTreeSet<u16> = fleet.setting.plan.groups.iter().map(|group| group.port).collect();
     // A session may add a rule about connecting at any time.
-    let is_gated = fleet.engine.guards_connects() || fleet.setting.job.session.is_some();
+    let is_filtered = fleet.engine.guards_connects() || fleet.setting.job.session.is_some();
     let ipv6 = sandbox::has_ipv6().then_some((Family::Ipv6, Ipv6Addr::UNSPECIFIED.into()));
     for (family, any) in [(Family::Ipv4, IpAddr::from(Ipv4Addr::UNSPECIFIED))].into_iter().chain(ipv6) {
-        let guarded = if is_gated { ports.iter().copied().collect() } else { Vec::new() };
+        let guarded = if is_filtered { ports.iter().copied().collect() } else { Vec::new() };
         let own = fleet.backends.iter().flatten().copied().collect();
-        let gate = Gate::open(Arc::clone(&fleet.engine), family, guarded, own)
-            .context("cannot open the SYN gate's raw sockets")?;
+        let syn_filter = SynFilter::open(Arc::clone(&fleet.engine), family, guarded, own)
+            .context("cannot open the SYN filter's raw sockets")?;
         for &port in &ports {
             let listener = listen::bind((any, port).into())
                 .with_context(|| format!("cannot listen on port {port} in the sandbox"))?;
-            if is_gated {
-                gate::guard(&listener).context("cannot filter a listener's packets")?;
+            if is_filtered {
+                syn_filter::guard(&listener).context("cannot filter a listener's packets")?;
             }
-            tokio::spawn(accept(Arc::clone(fleet), listener, is_gated.then(|| gate.unaccepted())));
+            tokio::spawn(accept(Arc::clone(fleet), listener, is_filtered.then(|| syn_filter.unaccepted())));
         }
-        tokio::spawn(gate.run());
+        tokio::spawn(syn_filter.run());
     }
     let address = SocketAddr::from((RESOLVER, 53));
     let share = |_| {

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::Fleet;
 use crate::cell::Setting;
 use crate::clients::Surroundings;
-use crate::clients::capture::Capture;
+use crate::os::output::Output;
 
 /// In the sandbox, below the ephemeral range.
 const FIRST_PORT: u16 = 20_001;
@@ -105,9 +105,9 @@ async fn start(
     let mut command = surroundings.command(&process.command.words, &process.env, &values);
     let mut child = command.stdin(Stdio::null()).spawn().with_context(|| format!("cannot start {what}"))?;
     let group = child.id().and_then(|id| Pid::from_raw(id as i32));
-    let output = Arc::new(Mutex::new(Capture::default()));
-    child.stdout.take().map(|pipe| spawn_local(Capture::follow(Arc::clone(&output), pipe)));
-    child.stderr.take().map(|pipe| spawn_local(Capture::follow(Arc::clone(&output), pipe)));
+    let output = Arc::new(Mutex::new(Output::default()));
+    child.stdout.take().map(|pipe| spawn_local(Output::follow(Arc::clone(&output), pipe)));
+    child.stderr.take().map(|pipe| spawn_local(Output::follow(Arc::clone(&output), pipe)));
 
     tokio::select! {
         waited = wait_until_ready(&what, address, &process.ready, &output) => waited?,
@@ -160,7 +160,7 @@ pub async fn wait_until_ready(
     what: &str,
     address: SocketAddr,
     ready: &Ready,
-    output: &Mutex<Capture>,
+    output: &Mutex<Output>,
 ) -> Result<()> {
     let has_logged = || ready.log.as_ref().is_none_or(|log| log.is_match(&output.lock().text()));
     let wait = async {
@@ -193,7 +193,7 @@ async fn is_listening(address: SocketAddr) -> bool {
 }
 
 /// To end an error message with.
-pub fn last_words(output: &Mutex<Capture>) -> String {
+pub fn last_words(output: &Mutex<Output>) -> String {
     let text = output.lock().text();
     let lines: Vec<&str> = text.lines().collect();
     match lines.len() {

@@ -112,12 +112,12 @@ struct Connection {
     ssh: &'static Ssh,
     link: Link,
     is_starting: bool,
-    channels: HashMap<ChannelId, Line>,
+    channels: HashMap<ChannelId, SessionChannel>,
 }
 
 /// One session channel.
 #[derive(Default)]
-struct Line {
+struct SessionChannel {
     has_terminal: bool,
     /// What a login shell has been sent so far. It runs as one command when the input ends.
     typed: Option<Vec<u8>>,
@@ -158,7 +158,7 @@ impl Connection {
         let (sender, interruption) = oneshot::channel();
         line.command = Some(sender);
         let command = String::from_utf8_lossy(command).into_owned();
-        let run = Run {
+        let run = Execution {
             fleet: Arc::clone(&self.fleet),
             link: self.link.clone(),
             handle: session.handle(),
@@ -176,28 +176,28 @@ impl Drop for Connection {
     }
 }
 
-type Reply<T = ()> = Result<T, russh::Error>;
+type Handled<T = ()> = Result<T, russh::Error>;
 
-fn answer(session: &mut Session, id: ChannelId, is_granted: bool) -> Reply {
+fn answer(session: &mut Session, id: ChannelId, is_granted: bool) -> Handled {
     if is_granted { session.channel_success(id) } else { session.channel_failure(id) }
 }
 
 impl Handler for Connection {
     type Error = russh::Error;
 
-    async fn auth_password(&mut self, user: &str, password: &str) -> Reply<Auth> {
+    async fn auth_password(&mut self, user: &str, password: &str) -> Handled<Auth> {
         Ok(self.admit(user, password == self.ssh.password))
     }
 
-    async fn auth_publickey_offered(&mut self, user: &str, offer: PublicKeyOffer<'_>) -> Reply<Auth> {
+    async fn auth_publickey_offered(&mut self, user: &str, offer: PublicKeyOffer<'_>) -> Handled<Auth> {
         Ok(self.admit_key(user, offer.public_key))
     }
 
-    async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Reply<Auth> {
+    async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Handled<Auth> {
         Ok(self.admit_key(user, key.public_key))
     }
 
-    async fn auth_succeeded(&mut self, _: &mut Session) -> Reply {
+    async fn auth_succeeded(&mut self, _: &mut Session) -> Handled {
         self.leave_startup();
         Ok(())
     }
@@ -207,11 +207,11 @@ impl Handler for Connection {
         channel: Channel<Msg>,
         reply: ChannelOpenHandle,
         _: &mut Session,
-    ) -> Reply {
+    ) -> Handled {
         // A channel that we closed may never be reported closed.
         self.channels.retain(|_, line| line.command.as_ref().is_none_or(|command| !command.is_closed()));
         if (self.channels.len() as u64) < self.ssh.max_sessions {
-            self.channels.insert(channel.id(), Line::default());
+            self.channels.insert(channel.id(), SessionChannel::default());
             reply.accept().await;
         } else {
             self.link.host().hit_limit("max_sessions", Symptom::Rejected);
@@ -229,28 +229,28 @@ impl Handler for Connection {
         _: u32,
         _: &[(Pty, u32)],
         session: &mut Session,
-    ) -> Reply {
+    ) -> Handled {
         answer(session, id, self.channels.get_mut(&id).map(|line| line.has_terminal = true).is_some())
     }
 
-    async fn env_request(&mut self, id: ChannelId, _: &str, _: &str, session: &mut Session) -> Reply {
+    async fn env_request(&mut self, id: ChannelId, _: &str, _: &str, session: &mut Session) -> Handled {
         answer(session, id, self.channels.contains_key(&id))
     }
 
-    async fn exec_request(&mut self, id: ChannelId, command: &[u8], session: &mut Session) -> Reply {
+    async fn exec_request(&mut self, id: ChannelId, command: &[u8], session: &mut Session) -> Handled {
         let has_started = self.start(id, command, session);
         answer(session, id, has_started)
     }
 
-    async fn shell_request(&mut self, id: ChannelId, session: &mut Session) -> Reply {
+    async fn shell_request(&mut self, id: ChannelId, session: &mut Session) -> Handled {
         answer(session, id, self.channels.get_mut(&id).map(|line| line.typed = Some(Vec::new())).is_some())
     }
 
-    async fn subsystem_request(&mut self, id: ChannelId, _: &str, session: &mut Session) -> Reply {
+    async fn subsystem_request(&mut self, id: ChannelId, _: &str, session: &mut Session) -> Handled {
         answer(session, id, false)
     }
 
-    async fn data(&mut self, id: ChannelId, data: &[u8], _: &mut Session) -> Reply {
+    async fn data(&mut self, id: ChannelId, data: &[u8], _: &mut Session) -> Handled {
         if let Some(typed) = self
             .channels
             .get_mut(&id)
@@ -262,25 +262,25 @@ impl Handler for Connection {
         Ok(())
     }
 
-    async fn channel_eof(&mut self, id: ChannelId, session: &mut Session) -> Reply {
+    async fn channel_eof(&mut self, id: ChannelId, session: &mut Session) -> Handled {
         if let Some(typed) = self.channels.get_mut(&id).and_then(|line| line.typed.take()) {
             self.start(id, &typed, session);
         }
         Ok(())
     }
 
-    async fn signal(&mut self, id: ChannelId, _: Sig, _: &mut Session) -> Reply {
+    async fn signal(&mut self, id: ChannelId, _: Sig, _: &mut Session) -> Handled {
         self.channels.remove(&id).and_then(|line| line.command).map(|command| command.send(()));
         Ok(())
     }
 
-    async fn channel_close(&mut self, id: ChannelId, _: &mut Session) -> Reply {
+    async fn channel_close(&mut self, id: ChannelId, _: &mut Session) -> Handled {
         self.channels.remove(&id);
         Ok(())
     }
 }
 
-struct Run {
+struct Execution {
     fleet: Arc<Fleet>,
     link: Link,
     handle: Handle,
@@ -288,7 +288,7 @@ struct Run {
     has_terminal: bool,
 }
 
-impl Run {
+impl Execution {
     /// Gives up at the first sign that the client has gone.
     async fn perform(
         self,

@@ -31,15 +31,15 @@ impl Work {
     ) -> Self {
         let module = ansible_module(input);
         let command = module.as_deref().unwrap_or(command).trim().to_owned();
-        let step = script.step_for(&command);
+        let entry = script.entry_for(&command);
         let fault =
             exchange.protocol_fault(|fault| matches!(fault, Protocol::Endless | Protocol::Error { .. }));
-        if !step.is_idempotent && !matches!(fault, Some(Protocol::Error { after_acting: false, .. })) {
+        if !entry.is_idempotent && !matches!(fault, Some(Protocol::Error { after_acting: false, .. })) {
             fleet.ledger.execute_command(exchange, &command);
         }
         let (stdout, stderr, exit) = match &fault {
             Some(Protocol::Error { exit, message, .. }) => (None, message.clone(), *exit),
-            _ => (step.stdout.clone(), step.stderr.clone(), step.exit),
+            _ => (entry.stdout.clone(), entry.stderr.clone(), entry.exit),
         };
         let (stdout, stderr) = match (stdout, &module) {
             (Some(stdout), _) => (stdout, stderr),
@@ -55,7 +55,7 @@ impl Work {
         let takes = match fault {
             Some(Protocol::Endless) => None,
             Some(Protocol::Error { after_acting: false, .. }) => Some(Default::default()),
-            _ => step.takes,
+            _ => entry.takes,
         };
         Self { command, stdout, stderr, exit, ends: takes.map(|takes| Instant::now() + takes) }
     }

@@ -2,6 +2,7 @@
 
 pub mod attribution;
 pub mod message;
+pub mod recorder;
 pub mod timeline;
 
 #[cfg(test)]

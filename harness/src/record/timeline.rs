@@ -7,7 +7,7 @@ use flakeline_reports::text::counted;
 
 use crate::fleet::Fleet;
 
-pub fn describe(trace: &Trace, fleet: &Fleet, host: usize) -> Vec<history::Step> {
+pub fn describe(trace: &Trace, fleet: &Fleet, host: usize) -> Vec<history::TimelineEntry> {
     let place = |via: flakeline_faults::address::Via| {
         let address = if fleet.setting.is_sandboxed() { via.of_host(host) } else { fleet.address(host) };
         std::net::SocketAddr::new(address, fleet.port(host))
@@ -57,7 +57,11 @@ pub fn describe(trace: &Trace, fleet: &Fleet, host: usize) -> Vec<history::Step>
         }
         Step::LeftOut => "(steps left out)".to_owned(),
     };
-    trace.steps.iter().map(|&(at, step)| history::Step { at_ms: millis(at), what: words(step) }).collect()
+    trace
+        .steps
+        .iter()
+        .map(|&(at, step)| history::TimelineEntry { at_ms: millis(at), what: words(step) })
+        .collect()
 }
 
 fn reply_words(reply: Reply) -> &'static str {

@@ -73,7 +73,7 @@ fn a_second_signal_does_not_wait_for_the_run() {
     let running = folder.start("flakeline run s.toml --out out");
     folder.wait_for_operations("out");
     // Stopped, it cannot wind down, and its reaper kills it after a grace period.
-    let stage = running.stage();
+    let stage = running.runner();
     kill_process(stage, Signal::STOP).unwrap();
     running.signal(Signal::INT);
     running.signal(Signal::TERM);
@@ -103,7 +103,7 @@ fn kill_9_leaves_a_readable_history_and_no_server_or_mount() {
         wait_until("three operations are on disk", || {
             folder.read("out/history.jsonl").contains(r#""op":2,"#)
         });
-        let mounts = std::fs::read_link(format!("/proc/{}/ns/mnt", running.stage())).unwrap();
+        let mounts = std::fs::read_link(format!("/proc/{}/ns/mnt", running.runner())).unwrap();
         let is_member = |process: std::fs::DirEntry| {
             process.path().join("ns/mnt").read_link().ok() == Some(mounts.clone())
         };

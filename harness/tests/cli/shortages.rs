@@ -43,7 +43,7 @@ fn descriptors_that_run_out_midway_give_exit_4() {
         let running = folder.start(&format!("flakeline run s.toml --mode {mode} --out out"));
         folder.wait_for_operations("out");
         let few = Rlimit { current: Some(8), maximum: Some(8) };
-        prlimit(Some(running.stage()), Resource::Nofile, few).unwrap();
+        prlimit(Some(running.runner()), Resource::Nofile, few).unwrap();
         blames_nobody(running.finish(), "Too many open files");
     }
 }
@@ -135,7 +135,7 @@ fn time_outs_of_a_starved_harness_are_left_out() {
     );
     let running = folder.start("flakeline run s.toml --out out");
     wait_until("four operations run", || (0..4).all(|op| folder.path(&format!("started-{op}")).exists()));
-    let stage = running.stage();
+    let stage = running.runner();
     kill_process(stage, Signal::STOP).unwrap();
     std::thread::sleep(Duration::from_secs(6));
     kill_process(stage, Signal::CONT).unwrap();

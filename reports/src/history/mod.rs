@@ -175,20 +175,20 @@ pub struct FaultHeader {
     pub name: String,
     pub kind: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub window: Option<Window>,
+    pub window: Option<FaultWindow>,
     /// The rule makes a race happen whenever it could, so its failures give no natural rate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forces_race: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Window {
+pub struct FaultWindow {
     pub start_ms: f64,
     pub end_ms: Option<f64>,
     pub period_ms: Option<f64>,
 }
 
-impl Window {
+impl FaultWindow {
     /// The start and end of the latest time that the window opened, as of `at_ms`.
     pub fn latest(&self, at_ms: f64) -> Option<(f64, f64)> {
         let since = Some(at_ms - self.start_ms).filter(|&since| since >= 0.0)?;
@@ -260,7 +260,7 @@ pub struct Operation<'a> {
     pub backend_draws: Vec<(String, String, u64)>,
     /// Kept unless the operation succeeded and met no fault that did more than slow it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub story: Vec<Step>,
+    pub story: Vec<TimelineEntry>,
 }
 
 impl Operation<'_> {
@@ -291,7 +291,7 @@ impl Operation<'_> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
+pub struct TimelineEntry {
     pub at_ms: f64,
     pub what: String,
 }

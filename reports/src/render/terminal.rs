@@ -274,7 +274,7 @@ fn p_value(p: f64) -> String {
 }
 
 /// One operation, in time order.
-pub fn story(operation: &Operation<'_>, seed: u64) -> String {
+pub fn timeline(operation: &Operation<'_>, seed: u64) -> String {
     let mut page = Page::default();
     let (outcome, colour) = match &operation.class {
         Some(class) => (format!("failed as {}", one_line(class, 60)), style(Verdict::Fail)),

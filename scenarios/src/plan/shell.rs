@@ -45,12 +45,12 @@ pub struct Winrm {
 
 #[derive(Clone, Debug)]
 pub struct Script {
-    matching: Vec<(Regex, Step)>,
-    otherwise: Step,
+    matching: Vec<(Regex, ScriptEntry)>,
+    otherwise: ScriptEntry,
 }
 
 #[derive(Clone, Debug)]
-pub struct Step {
+pub struct ScriptEntry {
     /// Unset for the usual answer.
     pub stdout: Option<String>,
     pub stderr: String,
@@ -62,7 +62,7 @@ pub struct Step {
 }
 
 impl Script {
-    pub fn step_for(&self, command: &str) -> &Step {
+    pub fn entry_for(&self, command: &str) -> &ScriptEntry {
         self.matching
             .iter()
             .find(|(pattern, _)| pattern.is_match(command))
@@ -78,7 +78,7 @@ fn read_script(host: &Table<'_>) -> Result<Script> {
             "a step of `script`",
             &["match", "stdout", "stderr", "exit", "takes", "idempotent"],
         )?;
-        let step = Step {
+        let step = ScriptEntry {
             stdout: table.get("stdout", read::text)?,
             stderr: table.get("stderr", read::text)?.unwrap_or_default(),
             exit: table.get("exit", read::count(0..=255))?.unwrap_or(0) as u32,
@@ -87,7 +87,7 @@ fn read_script(host: &Table<'_>) -> Result<Script> {
         };
         Ok((table.need("match", "\"^apt-get\"", read::pattern)?, step))
     };
-    let otherwise = Step { stdout: None, stderr: String::new(), exit: 0, takes, is_idempotent: false };
+    let otherwise = ScriptEntry { stdout: None, stderr: String::new(), exit: 0, takes, is_idempotent: false };
     Ok(Script { matching: host.get("script", read::list(step))?.unwrap_or_default(), otherwise })
 }
 

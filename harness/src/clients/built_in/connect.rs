@@ -69,7 +69,7 @@ impl Connector {
         )))
     }
 
-    /// In the sandbox the C library resolves the name and the SYN gate decides. In portable mode we ask the fleet's
+    /// In the sandbox the C library resolves the name and the SYN filter decides. In portable mode we ask the fleet's
     /// DNS server and the engine ourselves, and get a true refusal from a port where nothing listens.
     async fn route(&self, name: &str, uri: &Uri) -> Result<Uri, Error> {
         let Some((portable, host)) = self.fleet.portable.get().zip(self.fleet.engine.host_named(name)) else {

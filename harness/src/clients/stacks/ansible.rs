@@ -8,9 +8,9 @@ use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::stacks::Stack;
 use serde_json::{Value, json};
 
-use crate::clients::process::find_program;
 use crate::clients::{Surroundings, inventory};
-use crate::sandbox::SSH_CONFIG;
+use crate::network::sandbox::SSH_CONFIG;
+use crate::os::process::find_program;
 
 const CALLBACK: &str = include_str!("../../../adapters/flakeline_callback.py");
 /// Needs no module and no collection.

@@ -9,8 +9,8 @@ use flakeline_scenarios::plan::stacks::Stack;
 use flakeline_scenarios::template;
 
 use super::ansible;
-use crate::clients::process::find_program;
-use crate::controller::out::quoted;
+use crate::os::process::find_program;
+use crate::os::shell::quoted;
 
 const FIND_MODULES: &str =
     "import importlib.util as u, sys; print(*[name for name in sys.argv[1:] if not u.find_spec(name)])";

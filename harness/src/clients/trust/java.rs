@@ -9,15 +9,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Env, cover, existing, keystore, variable};
 use crate::clients::Surroundings;
-use crate::clients::process::find_program;
+use crate::os::output::JAVA_STORES;
+use crate::os::process::find_program;
 
 /// The variables that give every JVM options. A later one outranks an earlier one.
 const OPTIONS: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
 const STORE: &str = "-Djavax.net.ssl.trustStore=";
 const PASSWORD: &str = "-Djavax.net.ssl.trustStorePassword=";
 const USUAL_PASSWORD: &str = "changeit";
-/// How our copies' paths go on from the scratch folder.
-const COPIES: &str = "trust/flakeline-java-";
 
 #[derive(Default)]
 pub(super) struct Java {
@@ -56,7 +55,7 @@ impl Java {
 
         let mut numbers = 0..;
         let mut extend = |store: &Path, password: &str| {
-            let copy = setting.scratch.join(format!("{COPIES}{}", numbers.next().unwrap_or(0)));
+            let copy = setting.scratch.join(format!("{JAVA_STORES}{}", numbers.next().unwrap_or(0)));
             let bytes = fs::read(store)?;
             match keystore::with_certificate(&bytes, password, authority) {
                 Some(extended) => fs::write(&copy, extended)?,
@@ -107,14 +106,6 @@ impl Java {
         let options = format!("{} {STORE}\"{}\"", variable(env, name).unwrap_or_default(), copy.display());
         Some((name.to_owned(), options.trim_start().to_owned()))
     }
-}
-
-/// A JVM prints the options that it finds in its environment. Those that hold ours are not the client's words.
-pub(in crate::clients) fn without_notice(output: &str) -> String {
-    output
-        .split_inclusive('\n')
-        .filter(|line| !(line.contains("Picked up ") && line.contains(COPIES)))
-        .collect()
 }
 
 /// The store that an installation uses. Java 8 keeps it under `jre`.

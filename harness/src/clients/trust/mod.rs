@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use flakeline_scenarios::plan::hosts::Server;
 
 use self::java::Java;
-pub(super) use self::java::without_notice;
+
 use super::Surroundings;
 use crate::fleet::tls::Authority;
 

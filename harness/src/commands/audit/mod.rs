@@ -32,9 +32,10 @@ use self::waits::{RESOLVER, Timers, Waits, words};
 use super::exec::{ServerArgs, set_flag};
 use super::values::{assignment, duration};
 use crate::controller::mode::ModeChoice;
-use crate::controller::out::{OutDir, quoted};
+use crate::controller::out::OutDir;
 use crate::controller::{Interrupt, Run};
 use crate::exit::{Exit, Located, bad_input, log, say};
+use crate::os::shell::quoted;
 
 const AFTER: &str = "\
 It exits with 1 if a row is worse than in the baseline, and otherwise with 0, or with 3 if a row could not be tried or the

@@ -4,7 +4,7 @@
 //! upgrade, a log-in) come first, and a goodbye may come last. The operation's own turn is the last one whose answer
 //! the client cannot do without.
 
-use flakeline_reports::history::Step;
+use flakeline_reports::history::TimelineEntry;
 
 /// No goodbye is longer: a WebSocket's close, a TLS alert, `QUIT`, or two of them together.
 const GOODBYE: u64 = 64;
@@ -21,9 +21,9 @@ pub struct Turn {
 }
 
 /// The turns of an operation, numbered as the relay numbers its opportunities. Nothing if the story has a gap.
-pub fn read(story: &[Step]) -> Option<Vec<Turn>> {
+pub fn read(story: &[TimelineEntry]) -> Option<Vec<Turn>> {
     let (mut turns, mut is_new) = (Vec::<Turn>::new(), true);
-    for Step { what, .. } in story {
+    for TimelineEntry { what, .. } in story {
         let bytes = |start| what.strip_prefix(start)?.split(' ').next()?.replace(',', "").parse::<u64>().ok();
         if what == "(steps left out)" {
             return None;
@@ -116,7 +116,12 @@ mod tests {
     #[test]
     fn a_story_is_read_as_turns() {
         let story = |lines: &[&str]| {
-            read(&lines.iter().map(|&what| Step { at_ms: 0.0, what: what.to_owned() }).collect::<Vec<_>>())
+            read(
+                &lines
+                    .iter()
+                    .map(|&what| TimelineEntry { at_ms: 0.0, what: what.to_owned() })
+                    .collect::<Vec<_>>(),
+            )
         };
         let found = story(&[
             "the client connects to 127.1.0.1:443",

@@ -8,7 +8,7 @@ use flakeline_reports::render;
 use flakeline_reports::report::VERSION;
 use flakeline_reports::stats::REPORT_TAIL;
 use flakeline_reports::stats::rate::clopper_pearson;
-use flakeline_reports::study::{Hunt, Probe, Window};
+use flakeline_reports::study::{Hunt, Probe, RaceWindow};
 use flakeline_scenarios::units;
 use futures_util::future::join_all;
 
@@ -125,7 +125,7 @@ pub async fn main(args: Args) -> Result<Exit> {
             (fresh.iter().map(|probe| probe.hits).sum(), fresh.iter().map(|probe| probe.operations).sum());
         let interval = clopper_pearson(hits as f64, operations as f64, REPORT_TAIL);
         let outer = [value(first.saturating_sub(1)), value(last + 1)];
-        window = Some(Window {
+        window = Some(RaceWindow {
             from: value(first),
             to: value(last),
             outer,

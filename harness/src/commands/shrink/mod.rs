@@ -19,9 +19,10 @@ use self::case::Case;
 use super::placements::placements;
 use super::saved::{Pick, Saved, as_file, rerun};
 use super::values::duration;
-use crate::controller::out::{check_new, create_new, quoted};
+use crate::controller::out::{check_new, create_new};
 use crate::controller::{Interrupt, Run};
 use crate::exit::{Exit, bad_input, log, say};
+use crate::os::shell::quoted;
 
 const CONFIRMATIONS: u32 = 20;
 /// Trials that decide whether the failure is deterministic.

@@ -142,8 +142,8 @@ impl Running {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// The process that runs the fleet and the load, below the keeper and the reaper.
-    pub fn stage(&self) -> Pid {
+    /// The process that runs the fleet and the load, below the supervisor and the init process.
+    pub fn runner(&self) -> Pid {
         let first_child = |parent: i32| {
             let children = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap();
             children.split(' ').next().unwrap().parse().unwrap()

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::time::ClockId;
 
-use crate::machine;
+use crate::os::machine;
 
 const PERIOD: Duration = Duration::from_millis(20);
 /// A beat that is later than this is a stall.
@@ -14,7 +14,7 @@ const STALL: Duration = Duration::from_millis(100);
 const STALLS_KEPT: usize = 1000;
 
 #[derive(Default)]
-pub struct Pulse(Mutex<State>);
+pub struct LagMonitor(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -25,9 +25,9 @@ struct State {
     cpu: Duration,
 }
 
-impl Pulse {
+impl LagMonitor {
     /// Runs for ever on the loop that it watches.
-    pub(super) async fn beat(&self) {
+    pub async fn watch(&self) {
         loop {
             let due = Instant::now() + PERIOD;
             self.0.lock().due = Some(due);
@@ -52,12 +52,12 @@ impl Pulse {
     }
 
     /// The worst lag since the last call.
-    pub(super) fn take_worst_lag(&self) -> Duration {
+    pub fn take_worst_lag(&self) -> Duration {
         std::mem::take(&mut self.0.lock().worst_lag)
     }
 
     /// What its thread has used.
-    pub(super) fn cpu(&self) -> Duration {
+    pub fn cpu(&self) -> Duration {
         self.0.lock().cpu
     }
 }

@@ -22,7 +22,7 @@ pub use self::network::{has_ipv6, set_up_network};
 pub use self::pids::{Pids, can_separate_pids};
 pub use self::remedy::remedy;
 pub use self::user::user_name;
-use crate::sys;
+use crate::os::sys;
 
 /// In the scratch folder. In the sandbox it is also the system-wide configuration, so a plain `ssh` finds it.
 pub const SSH_CONFIG: &str = "ssh/config";

@@ -17,7 +17,8 @@ use crate::clients::{Client, Surroundings};
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::fleet::real::Servers;
-use crate::{machine, sandbox};
+use crate::network::sandbox;
+use crate::os::machine;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(50);
 const FLUSHES_PER_TALLY: u32 = 10;
@@ -29,7 +30,7 @@ pub(super) fn main(setting: Setting) -> Result<Exit> {
     let runtime = machine::runtime()?;
     let local = LocalSet::new();
     let ran = local.block_on(&runtime, perform(setting, began));
-    // Dropping them would wait for look-ups that are stuck; the reaper ends all that is left.
+    // Dropping them would wait for look-ups that are stuck; the init ends all that is left.
     std::mem::forget((local, runtime));
     ran.map(|()| Exit::Pass)
 }
@@ -61,7 +62,7 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
         shard: job.shard,
         ready_ms: millis(began.elapsed()),
     }));
-    let meter = Meter::start(&setting.fleet_pulse);
+    let meter = Meter::start(&setting.fleet_lag);
     if let Some(path) = &job.capture {
         let capture = Capture::open(path.as_ref())?;
         let capture = setting.capture.get_or_init(|| capture);
@@ -85,7 +86,7 @@ async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
     let finished = tokio::select! {
         ran = work => ran.inspect_err(|error| recorder.trouble(&format!("{error:#}"))).is_ok(),
         () = keep_recording(&fleet) => false,
-        () = setting.load_pulse.beat() => false,
+        () = setting.load_lag.watch() => false,
         _ = &mut stop => false,
     };
     let (elapsed_ms, usage) = (millis(fleet.engine.now() - clock), meter.read());
@@ -123,14 +124,16 @@ async fn start_fleet(setting: &'static Setting) -> Result<Arc<Fleet>> {
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report_panic(panic);
-        super::recorder::or_trouble(Err(anyhow::anyhow!("a bug in Flakeline, please report it: {panic}")));
+        crate::record::recorder::or_trouble(Err(anyhow::anyhow!(
+            "a bug in Flakeline, please report it: {panic}"
+        )));
     }));
     let serve = async move {
         let with_api = |fleet: Arc<Fleet>| {
             setting.job.session.iter().try_for_each(|session| session.open_api(&fleet)).map(|()| fleet)
         };
         let _ = sender.send(Fleet::start(setting).and_then(with_api));
-        setting.fleet_pulse.beat().await;
+        setting.fleet_lag.watch().await;
     };
     std::thread::Builder::new().name("fleet".to_owned()).spawn(move || runtime.block_on(serve))?;
     receiver.await.context("the fleet's thread died")?

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+/// In the scratch folder, how the paths begin of the trust stores that are extended for Java.
+pub const JAVA_STORES: &str = "trust/flakeline-java-";
 const HEAD: usize = 8 << 10;
 const TAIL: usize = 24 << 10;
 /// Of a message in the history, in characters.
@@ -14,13 +16,13 @@ const MESSAGE: usize = 2000;
 const READ_SIZE: usize = 16 << 10;
 
 #[derive(Default)]
-pub struct Capture {
+pub struct Output {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     left_out: u64,
 }
 
-impl Capture {
+impl Output {
     pub fn add(&mut self, bytes: &[u8]) {
         let (head, rest) = bytes.split_at(bytes.len().min(HEAD - self.head.len()));
         self.head.extend_from_slice(head);
@@ -52,7 +54,14 @@ impl Capture {
         let gap =
             if self.left_out > 0 { format!("\n[{} bytes left out]\n", self.left_out) } else { String::new() };
         let bytes: Vec<u8> = self.head.iter().chain(gap.as_bytes()).chain(&self.tail).copied().collect();
-        super::trust::without_notice(&String::from_utf8_lossy(&bytes)).trim().to_owned()
+        // A JVM prints the options that it finds in its environment. Those that hold ours are not the client's words.
+        let is_theirs = |line: &&str| !(line.contains("Picked up ") && line.contains(JAVA_STORES));
+        String::from_utf8_lossy(&bytes)
+            .split_inclusive('\n')
+            .filter(is_theirs)
+            .collect::<String>()
+            .trim()
+            .to_owned()
     }
 }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use crate::machine;
+use crate::os::machine;
 
 /// The id that was given out last in the writer's own PID namespace.
 const LAST: &str = "/proc/sys/kernel/ns_last_pid";

@@ -1,4 +1,4 @@
-//! The SYN gate: decides each connection attempt before the kernel answers it.
+//! The SYN filter: decides each connection attempt before the kernel answers it.
 //!
 //! A filter on each listener drops every SYN that lacks our mark. A packet socket shows us the dropped SYN, and
 //! we send it again with the mark, forge a refusal or an ICMP error, or stay silent. Payload never passes
@@ -34,7 +34,7 @@ const ICMP_REPEAT: Duration = Duration::from_millis(10);
 const READ_AHEAD: usize = 4096;
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 
-/// Puts `listener` behind the gate.
+/// Puts `listener` behind the SYN filter.
 pub fn guard(listener: &TcpListener) -> io::Result<()> {
     SockRef::from(listener).attach_filter(&filter::ONLY_MARKED_SYNS)
 }
@@ -48,8 +48,8 @@ pub fn tap_everything() -> io::Result<Socket> {
     Ok(tap)
 }
 
-/// The gate of one address family. Needs `CAP_NET_RAW` and `CAP_NET_ADMIN` in the network namespace.
-pub struct Gate {
+/// The SYN filter of one address family. Needs `CAP_NET_RAW` and `CAP_NET_ADMIN` in the network namespace.
+pub struct SynFilter {
     engine: Arc<Engine>,
     tap: AsyncFd<Arc<Socket>>,
     sender: Arc<Sender>,
@@ -62,8 +62,8 @@ pub struct Gate {
     swept_at: Instant,
 }
 
-impl Gate {
-    /// `guarded_ports` are those of the listeners given to [`guard`]; with none, the gate only reports strays.
+impl SynFilter {
+    /// `guarded_ports` are those of the listeners given to [`guard`]; with none, the SYN filter only reports strays.
     /// Refused connections to the `own` addresses are the harness's and are not strays.
     pub fn open(
         engine: Arc<Engine>,
@@ -100,7 +100,7 @@ impl Gate {
 
     pub async fn run(mut self) {
         let Err(error) = self.keep().await;
-        self.engine.report(Event::Trouble { what: &format!("the SYN gate cannot read packets: {error}") });
+        self.engine.report(Event::Trouble { what: &format!("the SYN filter cannot read packets: {error}") });
     }
 
     /// A client that has given up resets the handshake as soon as its SYN is admitted. That RST is behind the SYNs
@@ -204,7 +204,7 @@ impl Sender {
     fn send(&self, packet: &[u8], to: IpAddr) {
         if let Err(error) = self.socket.send_to(packet, &SocketAddr::new(to, 0).into()) {
             self.engine
-                .report(Event::Trouble { what: &format!("the SYN gate cannot send to {to}: {error}") });
+                .report(Event::Trouble { what: &format!("the SYN filter cannot send to {to}: {error}") });
         }
     }
 

@@ -98,7 +98,7 @@ impl FleetRules {
 
     pub(super) fn set(&mut self, faults: Vec<Value>) -> Result<(), Problem> {
         self.rules = Rules::parse(&self.hosts, faults)?.0;
-        self.engine = self.engine.succeed(self.rules.engine_rules().collect());
+        self.engine = self.engine.reload(self.rules.engine_rules().collect());
         tokio::spawn(Arc::clone(&self.engine).keep_time());
         Ok(())
     }

@@ -9,12 +9,13 @@ use rustix::process::{
     Signal, WaitOptions, getpid, set_child_subreaper, set_parent_process_death_signal, setsid, wait,
 };
 
-use super::{Setting, stage};
-use crate::clients::process::kill_descendants;
+use super::{Setting, runner};
 use crate::exit::Exit;
-use crate::{sandbox, sys};
+use crate::network::sandbox;
+use crate::os::process::kill_descendants;
+use crate::os::sys;
 
-/// How long the stage gets to stop its servers and write its last lines.
+/// How long the runner gets to stop its servers and write its last lines.
 const GRACE: Duration = Duration::from_secs(5);
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
@@ -31,17 +32,18 @@ pub(super) fn main(setting: Setting) -> Result<Exit> {
         set_child_subreaper(Some(getpid())).context("cannot adopt the clients' orphans")?;
         None
     };
-    let (stage_lives, held_by_stage) = pipe_with(PipeFlags::CLOEXEC)?;
-    let Some(stage) = sys::fork()? else {
+    let (runner_lives, held_by_runner) = pipe_with(PipeFlags::CLOEXEC)?;
+    let Some(runner) = sys::fork()? else {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        std::mem::forget(held_by_stage);
-        return stage::main(setting);
+        std::mem::forget(held_by_runner);
+        return runner::main(setting);
     };
-    drop((held_by_stage, setting));
+    drop((held_by_runner, setting));
 
     let (control, mut stopped_at) = (std::io::stdin(), None::<Instant>);
     let exit = loop {
-        let mut watched = [PollFd::new(&stage_lives, PollFlags::IN), PollFd::new(&control, PollFlags::RDHUP)];
+        let mut watched =
+            [PollFd::new(&runner_lives, PollFlags::IN), PollFd::new(&control, PollFlags::RDHUP)];
         let count = if stopped_at.is_some() { 1 } else { 2 };
         let _ = poll(&mut watched[..count], Some(&TICK));
         pids.iter().for_each(sandbox::Pids::keep_within);
@@ -49,7 +51,7 @@ pub(super) fn main(setting: Setting) -> Result<Exit> {
             stopped_at = Some(Instant::now());
         }
         let mut reaped = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok().flatten());
-        match reaped.find(|&(pid, _)| pid == stage) {
+        match reaped.find(|&(pid, _)| pid == runner) {
             Some((_, status)) if status.exit_status() == Some(0) => break Exit::Pass,
             Some(_) => break Exit::Broke,
             None if stopped_at.is_some_and(|then| then.elapsed() > GRACE) => break Exit::Broke,

@@ -20,7 +20,7 @@ struct Handshake {
     began: Instant,
 }
 
-/// Shared by a gate and the loops that accept from its listeners. The keys are the client's address and the host's.
+/// Shared by a syn_filter and the loops that accept from its listeners. The keys are the client's address and the host's.
 #[derive(Default)]
 pub struct Unaccepted(Mutex<HashMap<(SocketAddr, SocketAddr), Handshake>>);
 

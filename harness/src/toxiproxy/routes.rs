@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::lenient::{bad_body, first_value};
 use super::rules::{self, Rules};
 use super::toxics::Toxic;
-use super::{FleetRules, Problem, Proxies, Reply, TOXIPROXY_VERSION};
+use super::{ApiResponse, FleetRules, Problem, Proxies, TOXIPROXY_VERSION};
 
 /// On one proxy.
 const MOST_TOXICS: usize = 256;
@@ -21,12 +21,12 @@ pub struct Api {
     pub runtime_metrics: bool,
 }
 
-fn wrong_method() -> Result<Reply, Problem> {
-    Ok(Reply::text(405, "Method Not Allowed"))
+fn wrong_method() -> Result<ApiResponse, Problem> {
+    Ok(ApiResponse::text(405, "Method Not Allowed"))
 }
 
 impl Api {
-    pub(super) fn route(&mut self, method: &Method, path: &str, body: &[u8]) -> Result<Reply, Problem> {
+    pub(super) fn route(&mut self, method: &Method, path: &str, body: &[u8]) -> Result<ApiResponse, Problem> {
         let segments: Vec<_> =
             path.split('/').skip(1).map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
         let segments: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
@@ -34,25 +34,25 @@ impl Api {
             Value::Object(self.proxies.all.iter().map(|(name, proxy)| (name.clone(), each(proxy))).collect())
         };
         match (method.as_str(), &segments[..]) {
-            ("GET", ["version"]) => Ok(Reply {
+            ("GET", ["version"]) => Ok(ApiResponse {
                 status: 200,
                 content_type: "application/json;charset=utf-8",
                 body: format!("{{\"version\": \"{TOXIPROXY_VERSION}\"}}\n"),
             }),
-            ("GET", ["metrics"]) if self.proxy_metrics || self.runtime_metrics => Ok(Reply {
+            ("GET", ["metrics"]) if self.proxy_metrics || self.runtime_metrics => Ok(ApiResponse {
                 status: 200,
                 content_type: "text/plain; version=0.0.4; charset=utf-8",
                 body: self.metrics(),
             }),
-            ("GET", ["proxies"]) => Ok(Reply::json(200, &all(|proxy| proxy.to_json()))),
-            ("POST", ["proxies"]) => Ok(Reply::json(201, &self.proxies.create(&first_value(body)?)?)),
+            ("GET", ["proxies"]) => Ok(ApiResponse::json(200, &all(|proxy| proxy.to_json()))),
+            ("POST", ["proxies"]) => Ok(ApiResponse::json(201, &self.proxies.create(&first_value(body)?)?)),
             ("POST", ["populate"]) => Ok(self.populate(body)),
-            ("POST", ["reset"]) => self.proxies.reset().map(|()| Reply::nothing()),
+            ("POST", ["reset"]) => self.proxies.reset().map(|()| ApiResponse::nothing()),
             (method, ["proxies", name]) if !name.is_empty() => self.proxy(method, name, body),
             (method, ["proxies", name, "toxics", toxic @ ..]) if toxic.len() <= 1 => {
                 self.toxics(method, name, toxic.first().copied(), body)
             }
-            ("GET", ["flakeline", "counts"]) => Ok(Reply::json(
+            ("GET", ["flakeline", "counts"]) => Ok(ApiResponse::json(
                 200,
                 &json!({"proxies": all(|proxy| proxy.counts()), "fleet": self.fleet.as_ref().map(|fleet| rules::counts(&fleet.engine))}),
             )),
@@ -73,34 +73,34 @@ impl Api {
                 })
             }
             (_, ["version" | "proxies" | "populate" | "reset"] | ["flakeline", "counts"]) => wrong_method(),
-            _ => Ok(Reply::text(404, "404 page not found")),
+            _ => Ok(ApiResponse::text(404, "404 page not found")),
         }
     }
 
-    fn populate(&mut self, body: &[u8]) -> Reply {
+    fn populate(&mut self, body: &[u8]) -> ApiResponse {
         let mut done = Vec::new();
         let populated = self.proxies.populate(body, &mut done);
         let proxies = Some(done).filter(|done| !done.is_empty());
         match populated {
-            Ok(()) => Reply::json(201, &json!({"proxies": proxies})),
+            Ok(()) => ApiResponse::json(201, &json!({"proxies": proxies})),
             Err(Problem(status, error)) => {
-                Reply::json(status, &json!({"error": error, "status": status, "proxies": proxies}))
+                ApiResponse::json(status, &json!({"error": error, "status": status, "proxies": proxies}))
             }
         }
     }
 
-    fn proxy(&mut self, method: &str, name: &str, body: &[u8]) -> Result<Reply, Problem> {
+    fn proxy(&mut self, method: &str, name: &str, body: &[u8]) -> Result<ApiResponse, Problem> {
         match method {
             "GET" => {}
             "POST" | "PATCH" => self.proxies.get(name)?.update(&first_value(body)?)?,
             "DELETE" => {
                 self.proxies.get(name)?;
                 self.proxies.all.remove(name);
-                return Ok(Reply::nothing());
+                return Ok(ApiResponse::nothing());
             }
             _ => return wrong_method(),
         }
-        Ok(Reply::json(200, &self.proxies.get(name)?.to_json()))
+        Ok(ApiResponse::json(200, &self.proxies.get(name)?.to_json()))
     }
 
     fn toxics(
@@ -109,7 +109,7 @@ impl Api {
         name: &str,
         toxic: Option<&str>,
         body: &[u8],
-    ) -> Result<Reply, Problem> {
+    ) -> Result<ApiResponse, Problem> {
         let proxy = self.proxies.get(name)?;
         let position = toxic.map(|name| {
             proxy
@@ -119,22 +119,22 @@ impl Api {
                 .ok_or_else(|| Problem(404, "toxic not found".to_owned()))
         });
         let reply = match (method, position.transpose()?) {
-            ("GET", None) => return Ok(Reply::json(200, &proxy.toxics_json())),
-            ("GET", Some(position)) => return Ok(Reply::json(200, &proxy.toxics[position].to_json())),
+            ("GET", None) => return Ok(ApiResponse::json(200, &proxy.toxics_json())),
+            ("GET", Some(position)) => return Ok(ApiResponse::json(200, &proxy.toxics[position].to_json())),
             ("POST", None) if proxy.toxics.len() >= MOST_TOXICS => {
                 return Err(Problem(400, format!("a proxy has at most {MOST_TOXICS} toxics")));
             }
             ("POST", None) => {
                 let toxic = Toxic::parse(&first_value(body)?, &proxy.toxics)?;
-                Reply::json(200, &proxy.toxics.push_mut(toxic).to_json())
+                ApiResponse::json(200, &proxy.toxics.push_mut(toxic).to_json())
             }
             ("POST" | "PATCH", Some(position)) => {
                 proxy.toxics[position] = proxy.toxics[position].updated(&first_value(body)?)?;
-                Reply::json(200, &proxy.toxics[position].to_json())
+                ApiResponse::json(200, &proxy.toxics[position].to_json())
             }
             ("DELETE", Some(position)) => {
                 proxy.toxics.remove(position);
-                Reply::nothing()
+                ApiResponse::nothing()
             }
             _ => return wrong_method(),
         };
@@ -176,7 +176,7 @@ impl Api {
             let _ = writeln!(
                 text,
                 "# TYPE process_resident_memory_bytes gauge\nprocess_resident_memory_bytes {}",
-                crate::machine::memory("VmRSS")
+                crate::os::machine::memory("VmRSS")
             );
         }
         text
@@ -190,9 +190,9 @@ fn change_rules(
     body: &[u8],
     rules: &Rules,
     set: impl FnOnce(Vec<Value>) -> Result<(), Problem>,
-) -> Result<Reply, Problem> {
+) -> Result<ApiResponse, Problem> {
     let faults = match (method, name) {
-        ("GET", None) => return Ok(Reply::json(200, &rules.written().into())),
+        ("GET", None) => return Ok(ApiResponse::json(200, &rules.written().into())),
         ("POST", None) => [rules.written(), vec![first_value(body)?]].concat(),
         ("PUT", None) => {
             first_value(body)?.as_array().cloned().ok_or_else(|| bad_body("expected an array"))?
@@ -202,5 +202,5 @@ fn change_rules(
         _ => return wrong_method(),
     };
     set(faults.clone())?;
-    Ok(if method == "DELETE" { Reply::nothing() } else { Reply::json(200, &faults.into()) })
+    Ok(if method == "DELETE" { ApiResponse::nothing() } else { ApiResponse::json(200, &faults.into()) })
 }

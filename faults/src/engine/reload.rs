@@ -24,7 +24,7 @@ impl Engine {
 
     /// A rule that keeps its name keeps its counts. Open connections follow the new rules at their next turn, so
     /// this waits for no traffic.
-    pub fn succeed(self: &Arc<Self>, rules: Vec<Rule>) -> Arc<Self> {
+    pub fn reload(self: &Arc<Self>, rules: Vec<Rule>) -> Arc<Self> {
         let specs = self.hosts.iter().map(|slot| slot.spec.clone()).collect();
         let next = Self::build(self.seed, rules, specs, self.keying, Arc::clone(&self.observer));
         let next = Arc::new(Self {

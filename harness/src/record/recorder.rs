@@ -113,7 +113,7 @@ fn is_exhaustion(error: &std::io::Error) -> bool {
 }
 
 /// Reports an error as the harness's trouble.
-pub(super) fn or_trouble(result: anyhow::Result<Exit>) -> Exit {
+pub fn or_trouble(result: anyhow::Result<Exit>) -> Exit {
     result.unwrap_or_else(|error| {
         Recorder::default().trouble(&format!("{error:#}"));
         Exit::Broke

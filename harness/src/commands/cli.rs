@@ -37,7 +37,7 @@ pub enum Command {
     Compare(compare::Args),
     /// Join the shards of a run
     Merge(merge::Args),
-    /// Tell one operation's story in time order
+    /// Show one operation's timeline
     Explain(explain::Args),
     /// Repeat a saved run, or one failed operation of it
     Replay(replay::Args),

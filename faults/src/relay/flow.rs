@@ -13,7 +13,7 @@ use super::pipe::Pipe;
 use super::valve::Valves;
 use crate::engine::RuleId;
 
-/// The lane stops reading when it holds this much, so back-pressure reaches the sender.
+/// The flow stops reading when it holds this much, so back-pressure reaches the sender.
 const CAPACITY: usize = 64 << 10;
 /// A slow wire holds more, or latency would also act as a tight throttle.
 const CAPACITY_WITH_LATENCY: usize = 1 << 20;
@@ -24,7 +24,7 @@ const CHUNK_COST: usize = 64;
 pub(super) enum End {
     Fin,
     Reset,
-    /// The whole connection closes once this lane is empty.
+    /// The whole connection closes once this flow is empty.
     Close,
 }
 
@@ -34,12 +34,12 @@ pub(super) enum Stall {
     ForEver,
 }
 
-/// Why a lane stopped sending.
+/// Why a flow stopped sending.
 pub(super) enum Halt {
     /// There is nothing to send.
     Empty,
     Until(Instant),
-    /// The receiver takes nothing, or the lane is stalled for ever.
+    /// The receiver takes nothing, or the flow is stalled for ever.
     Blocked,
     /// The next byte is where this rule cuts.
     Cut(RuleId),
@@ -48,7 +48,7 @@ pub(super) enum Halt {
 }
 
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct Flow {
     /// Each chunk with the time when it has crossed the wire.
     queue: VecDeque<(Instant, Bytes)>,
     held: usize,
@@ -66,7 +66,7 @@ pub(super) struct Lane {
     pub is_done: bool,
 }
 
-impl Lane {
+impl Flow {
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.pipe.as_ref().is_none_or(|pipe| pipe.held == 0)
     }

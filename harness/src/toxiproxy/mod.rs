@@ -36,7 +36,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(15);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const PLAIN: &str = "text/plain; charset=utf-8";
 
-pub struct Reply {
+pub struct ApiResponse {
     status: u16,
     content_type: &'static str,
     body: String,
@@ -52,7 +52,7 @@ impl std::fmt::Display for Problem {
     }
 }
 
-impl Reply {
+impl ApiResponse {
     fn json(status: u16, body: &Value) -> Self {
         Self { status, content_type: "application/json", body: body.to_string() }
     }
@@ -66,7 +66,7 @@ impl Reply {
     }
 }
 
-impl From<Problem> for Reply {
+impl From<Problem> for ApiResponse {
     fn from(Problem(status, error): Problem) -> Self {
         Self::text(status, &json!({"error": error, "status": status}).to_string())
     }
@@ -125,9 +125,9 @@ async fn answer(
     let body =
         timeout(READ_TIMEOUT, crate::body::at_most(LARGEST_BODY, body)).await.ok().and_then(Result::ok);
     let reply = match (from_browser(&head.headers, is_loopback), &body) {
-        (Some(refusal), _) => Reply::text(403, refusal),
+        (Some(refusal), _) => ApiResponse::text(403, refusal),
         (None, Some(Some(body))) => {
-            api.lock().route(&head.method, head.uri.path(), body).unwrap_or_else(Reply::from)
+            api.lock().route(&head.method, head.uri.path(), body).unwrap_or_else(ApiResponse::from)
         }
         (None, Some(None)) => Problem(413, "request body is larger than 4 MiB".to_owned()).into(),
         (None, None) => Problem(400, "bad request body: unexpected EOF".to_owned()).into(),
@@ -135,7 +135,7 @@ async fn answer(
     let mut response = Response::new(Full::from(reply.body));
     *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let headers = response.headers_mut();
-    headers.insert("x-toxiproxy-request-id", crate::machine::random_number().into());
+    headers.insert("x-toxiproxy-request-id", crate::os::machine::random_number().into());
     // After a body that never ended, no next request can be read.
     headers.extend(body.is_none().then(|| (header::CONNECTION, header::HeaderValue::from_static("close"))));
     headers.extend(

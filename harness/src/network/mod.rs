@@ -1,0 +1,3 @@
+//! The modes.
+
+pub mod sandbox;

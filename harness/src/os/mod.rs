@@ -1,0 +1,8 @@
+//! The machine, its processes and its system calls.
+
+pub mod lag;
+pub mod machine;
+pub mod output;
+pub mod process;
+pub mod shell;
+pub mod sys;
