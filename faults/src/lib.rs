@@ -34,6 +34,8 @@ pub mod fault;
 #[doc(hidden)]
 pub mod forward;
 #[doc(hidden)]
+pub mod keys;
+#[doc(hidden)]
 pub mod listen;
 #[doc(hidden)]
 pub mod relay;

@@ -14,10 +14,13 @@ pub mod diagnostic;
 pub mod document;
 #[doc(hidden)]
 pub mod inline;
+#[doc(hidden)]
+pub mod keys;
 mod lookalike;
 #[doc(hidden)]
 pub mod plan;
-mod read;
+#[doc(hidden)]
+pub mod read;
 #[doc(hidden)]
 pub mod schema;
 #[doc(hidden)]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use flakeline_faults::fault::{Cut, Direction, Expiry, Family, Fault, Protocol, Reply, Shape, Stage};
+use flakeline_faults::keys::{Keys, Slot};
 use flakeline_faults::rule::Rule;
 
 use super::hosts::Group;
@@ -10,7 +11,7 @@ use super::trigger;
 use crate::diagnostic::{Origin, Result};
 use crate::read::{self, Table};
 use crate::tree::Node;
-use crate::units;
+use crate::{keys, units};
 
 const MOST_RULES: usize = 256;
 
@@ -195,12 +196,17 @@ fn dns(table: &Table<'_>) -> Result<Fault> {
 }
 
 fn status(table: &Table<'_>) -> Result<Fault> {
-    let retry_after = table.get("retry_after", read::duration)?;
-    if retry_after.is_some_and(|wait| wait.subsec_nanos() > 0) {
-        return Err(table.origin_of("retry_after").problem("Retry-After is a whole number of seconds"));
-    }
-    let code = table.get("code", read::count(200..=599))?.unwrap_or(503) as u16;
+    let (mut code, mut retry_after) = (0, None);
+    keys::read(table, |keys| status_keys(&mut code, &mut retry_after, keys))?;
     Ok(Fault::Protocol(Protocol::Status { code, retry_after }))
+}
+
+fn status_keys(code: &mut u16, retry_after: &mut Option<Duration>, keys: &mut dyn Keys) {
+    keys.count("code", "The HTTP status.", 200..=599, Slot::Or(code, 503));
+    keys.duration("retry_after", "The value of Retry-After.", Slot::Optional(retry_after));
+    if retry_after.is_some_and(|wait| wait.subsec_nanos() > 0) {
+        keys.reject("retry_after", "Retry-After is a whole number of seconds");
+    }
 }
 
 fn is_after_acting(table: &Table<'_>) -> Result<bool> {
