@@ -16,6 +16,7 @@ mod fleet;
 mod network;
 mod os;
 mod record;
+mod studies;
 mod toxiproxy;
 
 use std::process::ExitCode;

@@ -1,10 +1,9 @@
 //! `flakeline completions`.
 
 use anyhow::Result;
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 
-use crate::commands::cli::Cli;
 use crate::exit::{Exit, say};
 
 pub const AFTER: &str = "\
@@ -13,9 +12,8 @@ Examples:
   flakeline completions zsh > ~/.zfunc/_flakeline
   flakeline completions fish > ~/.config/fish/completions/flakeline.fish";
 
-pub fn main(shell: Shell) -> Result<Exit> {
+pub fn main(shell: Shell, whole: &Command) -> Result<Exit> {
     // The generators would also offer the commands that are for our own use.
-    let whole = Cli::command();
     let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command = Command::new("flakeline").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
     let mut script = Vec::new();

@@ -1,4 +1,4 @@
-//! One module for each command.
+//! One module for each command. Each parses its arguments, calls a study or the controller, and prints the result.
 
 pub mod audit;
 pub mod check;
@@ -13,11 +13,11 @@ pub mod init;
 mod list;
 pub mod merge;
 mod open;
-mod placements;
+mod pick;
+mod print;
 pub mod replay;
 pub mod report;
 pub mod run;
-mod saved;
 pub mod schema;
 pub mod serve;
 pub mod shrink;
@@ -26,8 +26,9 @@ pub mod sweep;
 mod values;
 
 use anyhow::Result;
+use clap::CommandFactory;
 
-use crate::commands::cli::Command;
+use self::cli::{Cli, Command};
 use crate::exit::Exit;
 
 pub async fn dispatch(command: Command) -> Result<Exit> {
@@ -49,7 +50,7 @@ pub async fn dispatch(command: Command) -> Result<Exit> {
         Command::Check(args) => check::main(&args),
         Command::Doctor => doctor::main().await,
         Command::Schema => schema::main(),
-        Command::Completions { shell } => completions::main(shell),
+        Command::Completions { shell } => completions::main(shell, &Cli::command()),
         #[cfg(feature = "containers")]
         Command::Container => crate::controller::container::main().await,
         Command::Cell => unreachable!("main runs it without a runtime"),

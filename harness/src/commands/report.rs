@@ -1,6 +1,6 @@
 //! `flakeline report`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use flakeline_reports::history::Reader;
@@ -8,12 +8,11 @@ use flakeline_reports::judge::capacity::Question;
 use flakeline_reports::judge::judge_for;
 use flakeline_reports::render::terminal::{self, Page};
 use flakeline_reports::render::{self, capacity_sentences};
-use flakeline_reports::tally::Tally;
 use flakeline_reports::text::one_line;
 use flakeline_scenarios::units;
 
 use super::values::chance;
-use crate::controller::out::{OutDir, create};
+use crate::controller::out::{OutDir, create, read};
 use crate::exit::{Exit, bad_input, say};
 
 const AFTER: &str = "\
@@ -43,10 +42,6 @@ fn size(text: &str) -> Result<(u64, u64), String> {
     text.split_once(['x', 'X', '×'])
         .and_then(|(hosts, tasks)| number(hosts).zip(number(tasks)))
         .ok_or("write it like 80x25".to_owned())
-}
-
-pub fn read(dir: &Path) -> Result<Tally> {
-    Tally::read(dir).map_err(bad_input)
 }
 
 pub fn main(args: &Args) -> Result<Exit> {

@@ -9,10 +9,13 @@ use flakeline_scenarios::document::Scenario;
 use flakeline_scenarios::source::Source;
 
 use super::open::Selection;
-use crate::controller::mode::ModeChoice;
+use super::print;
+use super::values::ModeChoice;
 use crate::controller::out::OutDir;
-use crate::controller::{Interrupt, Run, boost, preflight};
+use crate::controller::{Interrupt, Recording, Run, Seeds, Testbed, preflight};
 use crate::exit::{Exit, Located, say};
+use crate::os::machine;
+use crate::studies::boost;
 
 #[derive(clap::Args)]
 #[command(
@@ -71,17 +74,22 @@ pub async fn execute(scenario: Scenario, source: &Source, options: Options) -> R
         boost::check(&scenario).within(source)?;
     }
     options.shard.map_or(Ok(()), |shard| preflight::check_shard(&scenario, shard)).within(source)?;
-    let run = Run {
-        repeat: options.repeat,
-        shard: options.shard,
-        ..Run::prepare(scenario, source, options.mode, options.seed).await?
-    };
-    let (run, interrupt) = (run.capturing(options.pcap)?, Interrupt::listen()?);
-    let run = if options.boost { run.boosted(&interrupt).await? } else { run };
+    let testbed = Testbed::prepare(&scenario, source, options.mode.forced()).await?;
+    testbed.check_capture(options.pcap)?;
+    let first = options.seed.unwrap_or_else(machine::random_number);
+    let run = Run::new(&testbed, scenario, Seeds { first, count: options.repeat, shard: options.shard });
+    let interrupt = Interrupt::listen()?;
+    let run = if options.boost { boost::boosted(run, &interrupt).await? } else { run };
     // A boosted rate needs no large budget.
-    preflight::warn(&run.scenario, source, (!options.boost).then_some(run.repeat));
-    let outcome = run.execute(out.as_ref(), &interrupt, |_| {}).await?;
-    say(terminal::render(&outcome.report));
-    out.inspect(OutDir::announce);
-    Ok(outcome.exit())
+    preflight::warn(&run.scenario, source, (!options.boost).then_some(options.repeat));
+    let recording = Recording {
+        out: out.as_ref(),
+        captures_packets: options.pcap,
+        is_traced: false,
+        shows_progress: true,
+    };
+    let result = run.execute(recording, &interrupt, |_| {}).await?;
+    say(terminal::render(&result.report));
+    out.inspect(print::saved_to);
+    Ok(result.exit())
 }

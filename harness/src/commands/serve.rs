@@ -1,24 +1,16 @@
 //! `flakeline serve`.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use flakeline_faults::listen;
-use flakeline_reports::history::Event;
+use anyhow::Result;
 use flakeline_reports::text::{one_line, printable, some_of};
-use flakeline_scenarios::document::Document;
-use flakeline_scenarios::inline::Inline;
-use serde_json::json;
-use tokio::net::lookup_host;
 
 use super::open::Selection;
 use super::values::assignment;
-use crate::cell::session::{BAD_CONFIG, Session};
-use crate::controller::mode::ModeChoice;
-use crate::controller::{Interrupt, Run};
-use crate::exit::{Exit, Located, bad_input, log, say};
+use crate::controller::Interrupt;
+use crate::controller::session::{self, Ended, Request};
+use crate::exit::{Exit, bad_input, log, say};
 use crate::os::machine;
 use crate::toxiproxy::{self, Api, Config, TOXIPROXY_VERSION};
 
@@ -116,18 +108,7 @@ pub async fn main(args: Args) -> Result<Exit> {
 
     machine::raise_descriptor_limit();
     let proxies = config.start(seed).map_err(|why| args.bad_config(&why))?;
-    let host = match args.host.as_str() {
-        "" => "0.0.0.0",
-        "localhost" => "127.0.0.1",
-        host => host,
-    };
-    let listener = lookup_host((host, args.port))
-        .await
-        .and_then(|addresses| {
-            let none = Err(std::io::ErrorKind::AddrNotAvailable.into());
-            addresses.fold(none, |bound, address| bound.or_else(|_| listen::bind_widened(address)))
-        })
-        .with_context(|| format!("cannot listen on {host}:{}; choose another --port", args.port))?;
+    let listener = toxiproxy::bind(&args.host, args.port).await?;
     let (address, interrupt) = (listener.local_addr()?, Interrupt::listen()?);
     if !address.ip().is_loopback() {
         log(
@@ -149,57 +130,18 @@ pub async fn main(args: Args) -> Result<Exit> {
 }
 
 async fn inside_sandbox(args: &Args, scenario: PathBuf, config: Option<String>, seed: u64) -> Result<Exit> {
-    let (source, document, overrides) = Selection {
+    let selection = Selection {
         scenario,
         set: args.set.clone(),
         variant: Vec::from_iter(args.variant.clone()),
         operations: None,
-    }
-    .open()?;
-    let mut tree = Inline(document.root);
-    if tree.0.get("client").is_none() {
-        tree.set("client.exec", vec!["unused"], "").within(&source)?;
-    }
-    let mut written = Document::new(tree.0).resolve(&overrides).within(&source)?.variants.remove(0).resolved;
-    written.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| key != "load" && key != "gate"));
-    // The command was typed here, so it runs here, while the scenario's servers start from its own folder.
-    let mut command = args.command.clone();
-    let here = std::env::current_dir()?;
-    let program = crate::os::process::find_program(&command[0], &[], &here);
-    command[0] = program
-        .ok_or_else(|| {
-            bad_input(format!("cannot find the program `{}`; install it, or give its path", command[0]))
-        })?
-        .to_string_lossy()
-        .into_owned();
-    written["client"] =
-        json!({"batch": [command[0]], "env": written["client"].get("env").unwrap_or(&json!({}))});
-    let scenario = Document::from_json(&written).resolve(&Default::default()).within(&source)?;
-    let run = Run::prepare(scenario, &source, ModeChoice::Sandbox, Some(seed)).await?;
-
-    // Unlike the originals' numbers, which the cell uses for itself, these copies are inherited as they are.
-    let copies = [std::io::stdin().as_fd(), std::io::stdout().as_fd()].map(rustix::io::dup);
-    let [Ok(input), Ok(output)] = &copies else { bail!("cannot pass on standard input and output") };
-    let metrics = [args.proxy_metrics, args.runtime_metrics];
-    let session = Session {
-        command,
-        directory: here.into(),
-        descriptors: [input.as_raw_fd(), output.as_raw_fd()],
-        port: args.port,
-        config,
-        metrics,
     };
-    let mut status = None;
-    let note =
-        |event: &Event<'_>| status = if let Event::Exit { code } = event { Some(*code) } else { status };
-    let outcome = Run { session: Some(session), shows_progress: false, ..run }
-        .execute(None, &Interrupt::listen_for_termination()?, note)
-        .await?;
-    if let Some(why) = outcome.report.troubles.iter().find_map(|trouble| trouble.strip_prefix(BAD_CONFIG)) {
-        return Err(args.bad_config(why));
-    }
-    let outcome = outcome.untroubled()?;
-    let strays = some_of(outcome.report.variants[0].stray_targets.iter().map(|stray| &stray.target), 5);
+    let metrics = [args.proxy_metrics, args.runtime_metrics];
+    let request = Request { command: args.command.clone(), seed, port: args.port, config, metrics };
+    let (status, strays) = match session::run(selection.open()?, request).await? {
+        Ended::Ran { status, strays } => (status, some_of(strays.iter(), 5)),
+        Ended::BadConfig(why) => return Err(args.bad_config(&why)),
+    };
     log(format_args!(
         "flakeline: --seed {}{}",
         seed as i64,

@@ -2,7 +2,26 @@
 
 use std::time::Duration;
 
+use flakeline_reports::history::Mode;
 use flakeline_scenarios::units;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum ModeChoice {
+    #[default]
+    Auto,
+    Sandbox,
+    Portable,
+}
+
+impl ModeChoice {
+    pub fn forced(self) -> Option<Mode> {
+        match self {
+            Self::Auto => None,
+            Self::Sandbox => Some(Mode::Sandbox),
+            Self::Portable => Some(Mode::Portable),
+        }
+    }
+}
 
 fn with_help((problem, help): units::Error) -> String {
     format!("{problem}; {help}")

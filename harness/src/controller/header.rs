@@ -7,7 +7,7 @@ use flakeline_faults::rule::Rule;
 use flakeline_reports::history::{FaultHeader, FaultWindow, Header, VERSION, VariantHeader, millis};
 use flakeline_scenarios::document::Variant;
 
-use super::Run;
+use super::run::Run;
 use crate::os::shell::quoted;
 
 pub(super) fn describe(run: &Run) -> Header {
@@ -16,17 +16,17 @@ pub(super) fn describe(run: &Run) -> Header {
         flakeline: env!("CARGO_PKG_VERSION").to_owned(),
         scenario: run.scenario.name.clone(),
         about: run.scenario.about.clone(),
-        seed: run.seed,
-        repeat: run.repeat,
-        mode: run.mode,
-        mode_reason: run.mode_reason.clone(),
+        seed: run.seeds.first,
+        repeat: run.seeds.count,
+        mode: run.testbed.mode,
+        mode_reason: run.testbed.mode_reason.clone(),
         command: repeating(
             std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
-            run.seed,
+            run.seeds.first,
         ),
-        directory: run.directory.to_string_lossy().into_owned(),
+        directory: run.testbed.directory.to_string_lossy().into_owned(),
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-        shard: run.shard,
+        shard: run.seeds.shard,
         variants: run.scenario.variants.iter().map(|variant| describe_variant(variant, run)).collect(),
     }
 }

@@ -13,18 +13,10 @@ use crate::cell::Job;
 use crate::exit::{Exit, log, refuse};
 use crate::network::sandbox;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum ModeChoice {
-    #[default]
-    Auto,
-    Sandbox,
-    Portable,
-}
-
 /// The mode and the reason for it.
-pub async fn choose(choice: ModeChoice, scenario: &Scenario, source: &Source) -> Result<(Mode, String)> {
+pub async fn choose(choice: Option<Mode>, scenario: &Scenario, source: &Source) -> Result<(Mode, String)> {
     let obstacle = scenario.variants.iter().find_map(|variant| portable::obstacle(&variant.plan));
-    if choice == ModeChoice::Portable {
+    if choice == Some(Mode::Portable) {
         return match obstacle {
             Some(problem) => {
                 Err(refuse(&problem.help("change that, or run with --mode sandbox"), source, Exit::BadInput))
@@ -33,11 +25,11 @@ pub async fn choose(choice: ModeChoice, scenario: &Scenario, source: &Source) ->
         };
     }
     match (probe(Mode::Sandbox).await, obstacle) {
-        (Ok(_), _) if choice == ModeChoice::Sandbox => {
+        (Ok(_), _) if choice == Some(Mode::Sandbox) => {
             Ok((Mode::Sandbox, "asked for with --mode".to_owned()))
         }
         (Ok(_), _) => Ok((Mode::Sandbox, "this machine allows namespaces".to_owned())),
-        (Err(why), _) if choice == ModeChoice::Sandbox => {
+        (Err(why), _) if choice == Some(Mode::Sandbox) => {
             Err(anyhow!("the sandbox is unavailable: {why}\n{}", sandbox::remedy(&why)))
         }
         (Err(why), Some(problem)) => Err(refuse(

@@ -9,9 +9,8 @@ use flakeline_reports::history::{self, Event, Header};
 use flakeline_reports::render;
 use flakeline_reports::report::Report;
 use flakeline_reports::tally::Tally;
-use flakeline_reports::text::printable;
 
-use crate::exit::{bad_input, say};
+use crate::exit::bad_input;
 
 pub struct OutDir(pub PathBuf);
 
@@ -60,10 +59,6 @@ impl OutDir {
         self.write("junit.xml", &render::junit::render(report))?;
         self.write("summary.md", &render::markdown::render(report))
     }
-
-    pub fn announce(&self) {
-        say(format_args!("Saved:   {}\n", printable(&self.0.to_string_lossy())));
-    }
 }
 
 pub struct History {
@@ -82,6 +77,11 @@ impl History {
         self.unwritten.clear();
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
+}
+
+/// Reads a saved run to its end.
+pub fn read(dir: &Path) -> Result<Tally> {
+    Tally::read(dir).map_err(bad_input)
 }
 
 pub fn create(path: &Path) -> Result<File> {

@@ -7,7 +7,7 @@ use flakeline_reports::text::{counted, one_line};
 use flakeline_scenarios::document::Variant;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::Run;
+use super::run::Seeds;
 
 const BAR: &str = "{prefix:.bold} [{bar:30}] {human_pos}/{human_len}  {msg}  {eta} left";
 const SPINNER: &str = "{prefix:.bold} {spinner} {human_pos} operations  {msg}  {elapsed}";
@@ -15,8 +15,8 @@ const SPINNER: &str = "{prefix:.bold} {spinner} {human_pos} operations  {msg}  {
 pub struct Progress(ProgressBar);
 
 impl Progress {
-    pub fn new(run: &Run, variant: &Variant) -> Self {
-        let bar = if run.shows_progress { ProgressBar::no_length() } else { ProgressBar::hidden() };
+    pub fn new(is_shown: bool, variant: &Variant, seeds: Seeds) -> Self {
+        let bar = if is_shown { ProgressBar::no_length() } else { ProgressBar::hidden() };
         if bar.is_hidden() {
             return Self(bar);
         }
@@ -24,7 +24,7 @@ impl Progress {
             .plan
             .load
             .operations
-            .map(|operations| operations * run.repeat / run.shard.map_or(1, |shard| shard.of));
+            .map(|operations| operations * seeds.count / seeds.shard.map_or(1, |shard| shard.of));
         total.inspect(|&total| bar.set_length(total));
         let style = ProgressStyle::with_template(if total.is_some() { BAR } else { SPINNER })
             .expect("the templates are constants");

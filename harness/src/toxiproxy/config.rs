@@ -4,9 +4,9 @@ use flakeline_reports::text::one_line;
 use flakeline_scenarios::diagnostic::nearest;
 use serde_json::Value;
 
-use super::Problem;
 use super::lenient::{Fields, first_value};
 use super::proxies::{Proxies, Proxy};
+use super::response::Problem;
 use super::rules::Rules;
 use super::toxics::Toxic;
 

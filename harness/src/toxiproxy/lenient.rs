@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::Problem;
+use super::response::Problem;
 
 pub(super) fn bad_body(why: impl std::fmt::Display) -> Problem {
     Problem(400, format!("bad request body: {why}"))

@@ -11,8 +11,8 @@ use flakeline_faults::relay::Totals;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Problem;
 use super::lenient::{Fields, bad_body, first_value};
+use super::response::Problem;
 use super::rules::{self, Rules};
 use super::toxics::Toxic;
 

@@ -7,9 +7,13 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use super::lenient::{bad_body, first_value};
-use super::rules::{self, Rules};
+use super::proxies::Proxies;
+use super::response::{ApiResponse, Problem};
+use super::rules::{self, FleetRules, Rules};
 use super::toxics::Toxic;
-use super::{ApiResponse, FleetRules, Problem, Proxies, TOXIPROXY_VERSION};
+
+/// The release of Toxiproxy whose interface this is. Clients choose their methods by it.
+pub const TOXIPROXY_VERSION: &str = "2.12.0";
 
 /// On one proxy.
 const MOST_TOXICS: usize = 256;

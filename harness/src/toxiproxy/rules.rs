@@ -9,7 +9,7 @@ use flakeline_scenarios::document::{Document, Overrides};
 use flakeline_scenarios::plan::{Plan, portable};
 use serde_json::{Map, Value, json};
 
-use super::Problem;
+use super::response::Problem;
 use super::toxics::PREFIX;
 
 /// Each rule as it was written, and as the engine takes it.

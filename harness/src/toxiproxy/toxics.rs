@@ -6,8 +6,8 @@ use flakeline_faults::fault::{Direction, Fault, Shape, Valve};
 use flakeline_faults::rule::{Rule, Trigger};
 use serde_json::{Map, Value, json};
 
-use super::Problem;
 use super::lenient::Fields;
+use super::response::Problem;
 
 /// Keeps their names apart from those of the user's own rules.
 pub(super) const PREFIX: &str = "toxic:";

@@ -24,7 +24,7 @@ pub struct Habits {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fault {
+enum Injection {
     /// The first attempt or look-up meets a rule of this kind.
     First(&'static str),
     CutRequest(&'static str),
@@ -41,32 +41,32 @@ pub struct Case {
     pub name: &'static str,
     pub when: &'static str,
     pub symptom: Symptom,
-    fault: Fault,
+    injection: Injection,
 }
 
-const fn case(name: &'static str, when: &'static str, symptom: Symptom, fault: Fault) -> Case {
-    Case { name, when, symptom, fault }
+const fn case(name: &'static str, when: &'static str, symptom: Symptom, injection: Injection) -> Case {
+    Case { name, when, symptom, injection }
 }
 
 #[rustfmt::skip]
 pub const CASES: [Case; 17] = [
-    case("refused", "a connection is refused", Symptom::Rejected, Fault::First("refuse")),
-    case("connect-blackhole", "a connection attempt gets no answer", Symptom::SilentConnect, Fault::First("blackhole")),
-    case("reset-before", "a reset before the server acts", Symptom::Broken, Fault::CutRequest("reset")),
-    case("reset-after", "a reset after the server has acted", Symptom::Broken, Fault::CutResponse("reset")),
-    case("stall", "the response never comes", Symptom::SilentResponse, Fault::CutResponse("stall")),
-    case("silent-drop", "the connection goes silent", Symptom::SilentResponse, Fault::CutRequest("vanish")),
-    case("short-body", "the response is cut short", Symptom::ShortResponse, Fault::ShortBody),
-    case("idle-close", "the server closes an idle connection", Symptom::Stale, Fault::Idle("close")),
-    case("idle-reset", "the server resets an idle connection", Symptom::Stale, Fault::Idle("reset")),
-    case("idle-race", "the server's close crosses the next request", Symptom::Race, Fault::Idle("race")),
-    case("idle-forget", "a NAT forgets an idle connection", Symptom::NatReset, Fault::Idle("forget")),
-    case("idle-vanish", "a NAT drops an idle connection's packets", Symptom::NatSilence, Fault::Idle("vanish")),
-    case("dns-failure", "a look-up fails", Symptom::Rejected, Fault::First("dns")),
-    case("dns-lost-reply", "a DNS reply is lost", Symptom::SlowLookUp, Fault::LostReply),
-    case("dns-moved", "the host moves to a new address", Symptom::Moved, Fault::Moved),
-    case("dead-first-address", "the first of two addresses is dead", Symptom::DeadAddress, Fault::DeadAddress),
-    case("outage", "the host is down for two seconds", Symptom::Outage, Fault::Outage),
+    case("refused", "a connection is refused", Symptom::Rejected, Injection::First("refuse")),
+    case("connect-blackhole", "a connection attempt gets no answer", Symptom::SilentConnect, Injection::First("blackhole")),
+    case("reset-before", "a reset before the server acts", Symptom::Broken, Injection::CutRequest("reset")),
+    case("reset-after", "a reset after the server has acted", Symptom::Broken, Injection::CutResponse("reset")),
+    case("stall", "the response never comes", Symptom::SilentResponse, Injection::CutResponse("stall")),
+    case("silent-drop", "the connection goes silent", Symptom::SilentResponse, Injection::CutRequest("vanish")),
+    case("short-body", "the response is cut short", Symptom::ShortResponse, Injection::ShortBody),
+    case("idle-close", "the server closes an idle connection", Symptom::Stale, Injection::Idle("close")),
+    case("idle-reset", "the server resets an idle connection", Symptom::Stale, Injection::Idle("reset")),
+    case("idle-race", "the server's close crosses the next request", Symptom::Race, Injection::Idle("race")),
+    case("idle-forget", "a NAT forgets an idle connection", Symptom::NatReset, Injection::Idle("forget")),
+    case("idle-vanish", "a NAT drops an idle connection's packets", Symptom::NatSilence, Injection::Idle("vanish")),
+    case("dns-failure", "a look-up fails", Symptom::Rejected, Injection::First("dns")),
+    case("dns-lost-reply", "a DNS reply is lost", Symptom::SlowLookUp, Injection::LostReply),
+    case("dns-moved", "the host moves to a new address", Symptom::Moved, Injection::Moved),
+    case("dead-first-address", "the first of two addresses is dead", Symptom::DeadAddress, Injection::DeadAddress),
+    case("outage", "the host is down for two seconds", Symptom::Outage, Injection::Outage),
 ];
 
 pub struct Trial {
@@ -100,20 +100,23 @@ fn with(mut rule: Value, key: &str, value: impl Into<Value>) -> Value {
 impl Case {
     /// Whether it must be aimed at the operation's own request or response.
     pub fn is_cut(&self) -> bool {
-        matches!(self.fault, Fault::CutRequest(_) | Fault::CutResponse(_) | Fault::ShortBody)
+        matches!(self.injection, Injection::CutRequest(_) | Injection::CutResponse(_) | Injection::ShortBody)
     }
 
     fn needs_look_up(&self) -> bool {
-        matches!(self.fault, Fault::First("dns") | Fault::LostReply | Fault::Moved | Fault::DeadAddress)
+        matches!(
+            self.injection,
+            Injection::First("dns") | Injection::LostReply | Injection::Moved | Injection::DeadAddress
+        )
     }
 
     /// Why it cannot happen to this client, in any mode.
     pub fn why_not(&self, habits: &Habits) -> Option<&'static str> {
-        match self.fault {
-            Fault::Idle(_) | Fault::Moved | Fault::Outage if habits.is_batch => {
+        match self.injection {
+            Injection::Idle(_) | Injection::Moved | Injection::Outage if habits.is_batch => {
                 Some("a batch client decides its own operations")
             }
-            Fault::Idle(_) if !habits.reuses_connections => {
+            Injection::Idle(_) if !habits.reuses_connections => {
                 Some("the client keeps no connection between operations")
             }
             _ if self.needs_look_up() && !habits.looks_up => Some("the client looks up no name"),
@@ -138,19 +141,19 @@ impl Case {
 
         let (mut patch, mut host_keys, mut gap) = (json!({}), json!({}), Duration::ZERO);
         let mut others = Vec::from_iter(aim.follows_handshake().then(distance));
-        let (test, op, rule) = match self.fault {
-            Fault::First(kind) => (Test::Survive, 0, first(json!({"kind": kind}))),
-            Fault::CutRequest(kind) => {
+        let (test, op, rule) = match self.injection {
+            Injection::First(kind) => (Test::Survive, 0, first(json!({"kind": kind}))),
+            Injection::CutRequest(kind) => {
                 (Test::Survive, kept, cut(json!({"kind": kind, "after_bytes": aim.request_bytes()})))
             }
-            Fault::CutResponse(kind) => {
+            Injection::CutResponse(kind) => {
                 // A turn that follows a handshake is known by its size, which another method would change.
                 if kind == "reset" && habits.takes_method && !aim.follows_handshake() {
                     patch["client"] = json!({"options": {"method": "POST"}});
                 }
                 (Test::Survive, kept, cut(json!({"kind": kind, "at": "response"})))
             }
-            Fault::ShortBody => {
+            Injection::ShortBody => {
                 others.push(counter());
                 let rule = match habits.speaks_http {
                     true => json!({"kind": "short_body"}),
@@ -158,13 +161,13 @@ impl Case {
                 };
                 (Test::Notice, kept, cut(rule))
             }
-            Fault::Idle(then) => {
+            Injection::Idle(then) => {
                 let after =
                     if matches!(then, "forget" | "vanish") { waits.nat_idle } else { waits.server_idle };
                 gap = pause_for(after);
                 (Test::Avoid, 1, json!({"kind": "idle", "after": written(after), "then": then}))
             }
-            Fault::LostReply => {
+            Injection::LostReply => {
                 // The resolver's wait is not the client's doing.
                 patch["client"] = json!({"timeout": written(waits.patience + RESOLVER)});
                 (
@@ -173,16 +176,16 @@ impl Case {
                     first(json!({"kind": "dns", "reply": "drop", "type": "A", "per": "query"})),
                 )
             }
-            Fault::DeadAddress => {
+            Injection::DeadAddress => {
                 host_keys = json!({"addresses": ["ipv4", "ipv4"]});
                 (Test::Survive, 0, json!({"kind": "blackhole", "address": 1}))
             }
-            Fault::Moved => {
+            Injection::Moved => {
                 host_keys = json!({"ttl": "1s"});
                 others.push(after_cue(json!({"kind": "dns", "reply": "moved"}), for_good));
                 (returns(waits.recovery), CUE, after_cue(json!({"kind": "down", "address": "old"}), for_good))
             }
-            Fault::Outage => {
+            Injection::Outage => {
                 (returns(OUTAGE + waits.recovery), CUE, after_cue(json!({"kind": "down"}), OUTAGE))
             }
         };
@@ -194,7 +197,7 @@ impl Case {
                 (within_ms / 1000.0).ceil() as usize + CUE + 2
             }
             // One more shows whether a worker outlives the fault, and not only reports it.
-            Test::Survive if habits.is_long_lived && self.fault != Fault::DeadAddress => op + 2,
+            Test::Survive if habits.is_long_lived && self.injection != Injection::DeadAddress => op + 2,
             _ => op + 1,
         };
         if !habits.is_batch {

@@ -22,14 +22,14 @@ pub(super) struct Firing {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Case {
+pub(super) struct Candidate {
     /// Each operation's firings.
     pub rounds: Vec<Vec<Firing>>,
     /// Before the last operation. It becomes the gap between all.
     pub pause_ms: f64,
 }
 
-impl Case {
+impl Candidate {
     pub fn of(operations: &[Operation<'_>], pause_ms: f64) -> Self {
         let firings = |operation: &Operation<'_>| {
             let own = operation.draws.iter().map(|(rule, nth)| (rule, None, nth));

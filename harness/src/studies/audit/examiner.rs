@@ -15,10 +15,10 @@ use super::grade::{self, Evidence, FAULT, Finding, Norm, Test};
 use super::remedy::remedy;
 use super::turns::{self, Aim, MOST_GOODBYES, Turn};
 use super::waits::{Timers, Waits};
-use crate::commands::saved;
 use crate::controller::out::OutDir;
-use crate::controller::{Interrupt, Run};
+use crate::controller::{Interrupt, Recording, Run};
 use crate::exit::bad_input;
+use crate::studies::saved;
 
 /// A conversation's turns can vary with timing, so they are counted, and aimed at, up to this often.
 const ATTEMPTS: usize = 3;
@@ -34,7 +34,7 @@ pub async fn observe(
     is_enough: impl Fn(&Evidence) -> bool,
 ) -> Result<(Evidence, VariantReport)> {
     let scenario = Scenario { variants: vec![variant.clone()], ..run.scenario.clone() };
-    let run = Run { scenario, is_traced: true, shows_progress: false, ..run.clone() };
+    let run = Run::new(&run.testbed, scenario, run.seeds);
     let (mut evidence, stop) = (Evidence::default(), Interrupt::default());
     let watch = |event: &Event<'_>| {
         evidence.add(event);
@@ -50,7 +50,7 @@ pub async fn observe(
     let outcome = tokio::select! {
         biased;
         never = pass_on => never,
-        outcome = run.execute(None, &stop, watch) => outcome?,
+        outcome = run.execute(Recording { is_traced: true, ..Recording::default() }, &stop, watch) => outcome?,
     };
     Ok((evidence, outcome.untroubled()?.report.variants.remove(0)))
 }
@@ -84,7 +84,7 @@ impl Examiner<'_> {
         let (plan, operations) = (&self.base().plan, &self.control.operations);
         let is_batch = plan.client.is_batch();
         // Portable mode sees only the built-in client's look-ups.
-        let is_blind = self.run.mode == Mode::Portable && !plan.client.is_built_in();
+        let is_blind = self.run.testbed.mode == Mode::Portable && !plan.client.is_built_in();
         let takes_address = plan
             .client
             .command()
@@ -192,7 +192,8 @@ impl Examiner<'_> {
         let untried = |why: &str| Ok((Finding::without_trial(Grade::NotTried, why), None));
         let trial = case.trial(&self.habits(), &self.waits, aim);
         let variant = self.variant(&trial)?;
-        if let Some(obstacle) = portable::obstacle(&variant.plan).filter(|_| self.run.mode == Mode::Portable)
+        if let Some(obstacle) =
+            portable::obstacle(&variant.plan).filter(|_| self.run.testbed.mode == Mode::Portable)
         {
             return untried(&obstacle.message.replace(&format!("`{FAULT}` "), "of this row "));
         }
@@ -235,8 +236,13 @@ impl Examiner<'_> {
             let advice = remedy.as_deref().unwrap_or_default();
             let about = format!("When {}, the client {}. {advice}", case.when, finding.grade.words());
             let path = out.0.join(&name);
-            let file =
-                saved::as_file(case.name, about.trim_end(), &variant.resolved, &self.run.directory, &path);
+            let file = saved::as_file(
+                case.name,
+                about.trim_end(),
+                &variant.resolved,
+                &self.run.testbed.directory,
+                &path,
+            );
             out.write(name, &tree::to_toml(&file)?)?;
         }
         Ok(Row {

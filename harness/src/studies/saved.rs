@@ -1,4 +1,4 @@
-//! What the commands that work on saved runs share.
+//! Reads a saved run, and runs it or one of its operations again.
 
 use std::path::{Path, PathBuf};
 
@@ -18,19 +18,14 @@ use serde_json::{Value, json};
 
 use super::placements::Placement;
 use crate::cell::Focus;
-use crate::controller::Run;
-use crate::controller::mode::ModeChoice;
+use crate::controller::{Run, Seeds, Testbed};
 use crate::exit::{Located, bad_input};
 
-#[derive(clap::Args)]
-pub struct Pick {
-    /// The folder that a run's --out wrote
-    pub dir: PathBuf,
-    /// Which variant [default: all, or with --op the first in which it failed]
-    #[arg(long, value_name = "NAME")]
-    pub variant: Option<String>,
-    /// Which seed, of a run made with --repeat
-    #[arg(long, value_name = "N")]
+/// A saved run, or only one variant or seed of it.
+#[derive(Clone, Copy)]
+pub struct Pick<'a> {
+    pub dir: &'a Path,
+    pub variant: Option<&'a str>,
     pub seed: Option<u64>,
 }
 
@@ -85,19 +80,15 @@ pub async fn rerun(
         directory: Some(PathBuf::from(&header.directory)).filter(|directory| directory.is_dir()),
         ..source()
     };
-    let mode = if header.mode == Mode::Portable { ModeChoice::Portable } else { ModeChoice::Auto };
+    let mode = (header.mode == Mode::Portable).then_some(Mode::Portable);
     let boosts =
         header.variants.iter().map(|variant| (variant.name.clone(), variant.boosts.clone())).collect();
-    Ok(Run {
-        repeat: header.repeat,
-        shard: header.shard,
-        boosts,
-        ..Run::prepare(scenario, &source, mode, Some(header.seed)).await?
-    })
+    let seeds = Seeds { first: header.seed, count: header.repeat, shard: header.shard };
+    Ok(Run { boosts, ..Run::new(&Testbed::prepare(&scenario, &source, mode).await?, scenario, seeds) })
 }
 
 /// One operation of a saved run.
-pub struct Saved {
+pub struct SavedOperation {
     pub header: Header,
     pub variant: usize,
     pub seed: u64,
@@ -105,10 +96,10 @@ pub struct Saved {
     pub lead_up: Vec<Operation<'static>>,
 }
 
-impl Saved {
-    pub fn find(pick: &Pick, op: u64) -> Result<Self> {
-        let (header, _) = Reader::open(&pick.dir).map_err(bad_input)?;
-        let wanted = pick.variant.as_deref().map(|name| choose_variant(&header, name)).transpose()?;
+impl SavedOperation {
+    pub fn find(pick: Pick<'_>, op: u64) -> Result<Self> {
+        let (header, _) = Reader::open(pick.dir).map_err(bad_input)?;
+        let wanted = pick.variant.map(|name| choose_variant(&header, name)).transpose()?;
         let (mut found, mut operations) = (None::<((usize, u64), Operation<'static>)>, 0);
         each_operation(pick, &header, |segment, operation| {
             if wanted.is_none_or(|variant| variant == segment.0)
@@ -143,7 +134,7 @@ impl Saved {
         Ok(Self { header, variant: segment.0, seed: segment.1, lead_up })
     }
 
-    pub fn find_failed(pick: &Pick, op: u64) -> Result<Self> {
+    pub fn find_failed(pick: Pick<'_>, op: u64) -> Result<Self> {
         let saved = Self::find(pick, op)?;
         if saved.operation().ok {
             return Err(bad_input(format!(
@@ -157,54 +148,52 @@ impl Saved {
         &self.lead_up[self.lead_up.len() - 1]
     }
 
-    /// Narrows `run` to the operation's host, and to the operations that it depends on, or `from_start` all before it.
-    pub fn focused(&self, mut run: Run, from_start: bool, on_backends: &Placement) -> Run {
-        let plan = &mut run.scenario.variants[0].plan;
-        plan.gate = Gate::default();
-        let counts_on =
-            |rule: &Rule| rule.trigger.remembers() || matches!(rule.fault, Fault::Down { lasts: Some(_) });
-        // A process of the user's may keep anything, and a count of the host's goes back to its first connection.
-        let is_stateless = plan.keying() == Keying::Operation
-            && !plan.client.is_long_lived()
-            && !plan.rules.iter().any(counts_on);
-        let fresh = self.lead_up.iter().rposition(|operation| !operation.reused);
-        let needed = &self.lead_up[fresh.filter(|_| is_stateless && !from_start).unwrap_or(0)..];
-        let is_timed = plan.rules.iter().any(|rule| {
-            rule.trigger.is_timed()
-                || rule.trigger.rate_over.is_some()
-                || matches!(rule.fault, Fault::Idle { .. } | Fault::Down { lasts: Some(_) })
-        }) || !matches!(&plan.load.pacing, Pacing::Gap(gap) if gap.end().is_zero());
-        let pause = |pair: &[Operation<'_>]| {
-            if is_timed {
-                (pair[1].start_ms - pair[0].start_ms - pair[0].duration_ms).clamp(0.0, 1e9)
-            } else {
-                0.0
-            }
-        };
-        let focus = Focus {
-            ops: needed.iter().map(|operation| operation.op).collect(),
-            pauses_ms: [0.0].into_iter().chain(needed.windows(2).map(pause)).collect(),
-            clock_ms: needed[0].start_ms.clamp(0.0, 1e12),
-            on_backends: on_backends.clone(),
-        };
-        plan.load.operations = plan.load.operations.map(|_| needed.len() as u64);
-        run.scenario.variants[0].expect = None;
-        run.boosts.clear();
+    /// The operation's host alone, out of `whole`, which is its variant's run. See [`focus`] for the operations.
+    pub(super) fn focused(&self, whole: &Run, from_start: bool, on_backends: &Placement) -> Run {
+        let mut scenario = whole.scenario.clone();
+        let variant = &mut scenario.variants[0];
+        let focus = focus(&self.lead_up, &variant.plan, from_start, on_backends);
+        (variant.expect, variant.plan.gate) = (None, Gate::default());
+        variant.plan.load.operations = variant.plan.load.operations.map(|_| focus.ops.len() as u64);
         let is_fleet_wide = self.operation().host == "*";
-        Run {
-            focus: (!is_fleet_wide).then_some(focus),
-            is_traced: true,
-            repeat: 1,
-            shard: run.shard.filter(|_| is_fleet_wide),
-            shows_progress: false,
-            ..run
+        let seeds = Seeds { shard: whole.seeds.shard.filter(|_| is_fleet_wide), ..Seeds::one(self.seed) };
+        Run { focus: (!is_fleet_wide).then_some(focus), ..Run::new(&whole.testbed, scenario, seeds) }
+    }
+}
+
+/// The last operation of `lead_up` and those that it depends on, or with `from_start` all of them.
+fn focus(lead_up: &[Operation<'_>], plan: &Plan, from_start: bool, on_backends: &Placement) -> Focus {
+    let counts_on =
+        |rule: &Rule| rule.trigger.remembers() || matches!(rule.fault, Fault::Down { lasts: Some(_) });
+    // A process of the user's may keep anything, and a count of the host's goes back to its first connection.
+    let is_stateless = plan.keying() == Keying::Operation
+        && !plan.client.is_long_lived()
+        && !plan.rules.iter().any(counts_on);
+    let fresh = lead_up.iter().rposition(|operation| !operation.reused);
+    let needed = &lead_up[fresh.filter(|_| is_stateless && !from_start).unwrap_or(0)..];
+    let is_timed = plan.rules.iter().any(|rule| {
+        rule.trigger.is_timed()
+            || rule.trigger.rate_over.is_some()
+            || matches!(rule.fault, Fault::Idle { .. } | Fault::Down { lasts: Some(_) })
+    }) || !matches!(&plan.load.pacing, Pacing::Gap(gap) if gap.end().is_zero());
+    let pause = |pair: &[Operation<'_>]| {
+        if is_timed {
+            (pair[1].start_ms - pair[0].start_ms - pair[0].duration_ms).clamp(0.0, 1e9)
+        } else {
+            0.0
         }
+    };
+    Focus {
+        ops: needed.iter().map(|operation| operation.op).collect(),
+        pauses_ms: [0.0].into_iter().chain(needed.windows(2).map(pause)).collect(),
+        clock_ms: needed[0].start_ms.clamp(0.0, 1e12),
+        on_backends: on_backends.clone(),
     }
 }
 
 /// `visit` gets each operation with its variant and seed.
 fn each_operation(
-    pick: &Pick,
+    pick: Pick<'_>,
     header: &Header,
     mut visit: impl FnMut((usize, u64), &Operation<'_>),
 ) -> Result<()> {
@@ -215,9 +204,13 @@ fn each_operation(
     })
 }
 
-fn each_event(pick: &Pick, header: &Header, mut visit: impl FnMut((usize, u64), &Event<'_>)) -> Result<()> {
+fn each_event(
+    pick: Pick<'_>,
+    header: &Header,
+    mut visit: impl FnMut((usize, u64), &Event<'_>),
+) -> Result<()> {
     let mut segment = None;
-    let read = Reader::open(&pick.dir).and_then(|(_, mut reader)| {
+    let read = Reader::open(pick.dir).and_then(|(_, mut reader)| {
         reader.for_each(|event, _| {
             match (event, segment) {
                 (Event::Start(start), _) => {

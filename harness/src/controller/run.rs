@@ -1,0 +1,59 @@
+//! What to run.
+
+use std::collections::BTreeMap;
+
+use flakeline_reports::history::{Boost, Shard};
+use flakeline_scenarios::document::Scenario;
+
+use super::testbed::Testbed;
+use crate::cell::Focus;
+use crate::cell::session::Session;
+
+/// Which draws a run makes.
+#[derive(Clone, Copy)]
+pub struct Seeds {
+    pub first: u64,
+    /// How many seeds each variant runs with, counting up from the first.
+    pub count: u64,
+    pub shard: Option<Shard>,
+}
+
+impl Seeds {
+    pub fn one(seed: u64) -> Self {
+        Self { first: seed, count: 1, shard: None }
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = u64> {
+        (0..self.count).map(move |nth| self.first.wrapping_add(nth))
+    }
+
+    pub fn contains(self, seed: u64) -> bool {
+        seed.wrapping_sub(self.first) < self.count
+    }
+}
+
+pub struct Run {
+    pub testbed: Testbed,
+    pub scenario: Scenario,
+    pub seeds: Seeds,
+    /// Set to run only a part of one host's operations.
+    pub focus: Option<Focus>,
+    /// Set to run the user's command in place of the load.
+    pub session: Option<Session>,
+    /// The rules whose probabilities were raised, by variant.
+    pub boosts: BTreeMap<String, Vec<Boost>>,
+}
+
+impl Run {
+    /// The scenario's whole load, as it is written.
+    pub fn new(testbed: &Testbed, scenario: Scenario, seeds: Seeds) -> Self {
+        Self {
+            testbed: testbed.clone(),
+            scenario,
+            seeds,
+            focus: None,
+            session: None,
+            boosts: BTreeMap::new(),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! What is settled once, however many runs follow.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use flakeline_reports::history::Mode;
+use flakeline_scenarios::document::Scenario;
+use flakeline_scenarios::source::Source;
+
+use super::{mode, preflight};
+use crate::exit::bad_input;
+
+/// Where and in which mode a scenario, and others derived from it, can run on this machine.
+#[derive(Clone)]
+pub struct Testbed {
+    /// Where the scenario's relative paths start.
+    pub directory: PathBuf,
+    pub mode: Mode,
+    pub mode_reason: String,
+}
+
+impl Testbed {
+    /// Refuses whatever can be known to be wrong before anything starts. With no `mode`, it takes the best that works.
+    pub async fn prepare(scenario: &Scenario, source: &Source, mode: Option<Mode>) -> Result<Self> {
+        preflight::check(scenario, source)?;
+        let (mode, mode_reason) = mode::choose(mode, scenario, source).await?;
+        preflight::check_descriptors(scenario, mode)?;
+        Ok(Self { directory: preflight::directory(scenario, source)?, mode, mode_reason })
+    }
+
+    pub fn check_capture(&self, captures_packets: bool) -> Result<()> {
+        if captures_packets && self.mode == Mode::Portable {
+            return Err(bad_input("--pcap needs the sandbox; `flakeline doctor` says how to allow it"));
+        }
+        Ok(())
+    }
+}

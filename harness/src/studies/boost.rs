@@ -1,0 +1,144 @@
+//! `--boost`: estimates a very rare rate by injecting more faults and weighting each operation back.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use flakeline_faults::fault::{Fault, Reply};
+use flakeline_faults::rule::{Rule, Trigger};
+use flakeline_reports::gate::Limit;
+use flakeline_reports::history::Boost;
+use flakeline_scenarios::diagnostic::{self, Diagnostic};
+use flakeline_scenarios::document::{Scenario, Variant};
+use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::client::Kind;
+use flakeline_scenarios::plan::load::Pacing;
+use flakeline_scenarios::plan::stacks::Style;
+use serde_json::json;
+
+use crate::controller::{Interrupt, Recording, Run, Seeds};
+
+const PILOT_OPERATIONS: u64 = 100;
+/// Higher, and operations that survive a fault become too rare to weigh.
+const HIGHEST: f64 = 0.3;
+
+/// The weights are right only if the operations' draws are independent.
+pub fn check(scenario: &Scenario) -> diagnostic::Result<()> {
+    scenario.variants.iter().find_map(|variant| shared_state(&variant.plan)).map_or(Ok(()), Err)
+}
+
+fn shared_state(plan: &Plan) -> Option<Diagnostic> {
+    let refuse = |origin: &diagnostic::Origin, why: &str, help: &str| {
+        Some(origin.problem(format!("--boost needs operations that share no state, and {why}")).help(help))
+    };
+    let is_fresh = match &plan.client.kind {
+        Kind::Exec(_) => true,
+        Kind::Stack(stack) if stack.info.style == Style::Exec => stack.duration("control_persist").is_none(),
+        Kind::Stack(stack) => stack.flag("pool") == Some(false),
+        Kind::Worker(_) | Kind::Batch(_) => false,
+    };
+    if !is_fresh {
+        return refuse(
+            &plan.client.origin,
+            "this client keeps its pool and caches between them",
+            "use an `exec` client, or a stack with options.pool = false",
+        );
+    }
+    if plan.load.per_host > 1 || matches!(plan.load.pacing, Pacing::Rate(_)) {
+        return refuse(
+            &plan.client.origin,
+            "with `per_host` or `rate` they overlap or queue",
+            "remove that key from [load]",
+        );
+    }
+    let has_backends = plan.groups.iter().any(|group| !group.is_target);
+    if let Some(front) =
+        plan.groups.iter().find(|group| has_backends && group.is_target && !group.server.is_simulated())
+    {
+        return refuse(
+            &front.origin,
+            "this server may keep its connections to the back ends between them",
+            "run without --boost",
+        );
+    }
+    for (rule, origin) in plan.rules.iter().zip(&plan.rule_origins) {
+        let Trigger { family, address, ref action, probability, first, .. } = rule.trigger;
+        let is_plain = rule.trigger
+            == Trigger { family, address, action: action.clone(), probability, first, ..Trigger::default() };
+        // A back end has no operations to count `first` from.
+        if !is_plain
+            || (has_backends && first.is_some())
+            || matches!(rule.fault, Fault::Down { lasts: Some(_) } | Fault::Dns { reply: Reply::Moved, .. })
+        {
+            return refuse(
+                origin,
+                &format!("the fault `{}` ties them together", rule.name),
+                "narrow it only by probability, first, family, address or action",
+            );
+        }
+    }
+    (!plan.rules.iter().any(is_rare)).then(|| {
+        plan.client
+            .origin
+            .problem("--boost has no rare fault to boost")
+            .help("give a fault a small `probability`")
+    })
+}
+
+fn is_rare(rule: &Rule) -> bool {
+    rule.trigger.probability > 0.0 && rule.trigger.probability < HIGHEST
+}
+
+/// Each variant becomes a boosted one and a plain one. A short pilot run counts the rules' opportunities first.
+pub async fn boosted(run: Run, interrupt: &Interrupt) -> Result<Run> {
+    let mut pilot = run.scenario.clone();
+    for variant in &mut pilot.variants {
+        *variant = variant.with(&json!({"load": {"operations": PILOT_OPERATIONS}}))?;
+    }
+    let pilot = Run::new(&run.testbed, pilot, Seeds::one(run.seeds.first));
+    let report = pilot.execute(Recording::default(), interrupt, |_| {}).await?.untroubled()?.report;
+    let (mut variants, mut boosts) = (Vec::new(), BTreeMap::new());
+    for (variant, seen) in run.scenario.variants.iter().zip(&report.variants) {
+        let each = seen.faults.iter().map(|fault| fault.opportunities as f64 / seen.operations.max(1) as f64);
+        let chosen = probabilities(&variant.plan.rules, each);
+        variants.extend(pair(variant, &chosen)?);
+        boosts.insert(variant.name.clone(), chosen);
+    }
+    Ok(Run { boosts, ..Run::new(&run.testbed, Scenario { variants, ..run.scenario }, run.seeds) })
+}
+
+/// About one fault in each operation, shared evenly among the rare rules. `opportunities` has each rule's mean
+/// number in an operation.
+fn probabilities(rules: &[Rule], opportunities: impl IntoIterator<Item = f64>) -> Vec<Boost> {
+    let rare: Vec<_> = rules.iter().zip(opportunities).filter(|(rule, _)| is_rare(rule)).collect();
+    let boost = |&(rule, opportunities): &(&Rule, f64)| Boost {
+        rule: rule.name.clone(),
+        real: rule.trigger.probability,
+        boosted: (1.0 / (opportunities.max(1.0) * rare.len() as f64))
+            .clamp(rule.trigger.probability, HIGHEST),
+    };
+    rare.iter().map(boost).collect()
+}
+
+/// The boosted variant, which keeps the rate gate, and the plain one as a check on it, which keeps the other limits.
+fn pair(variant: &Variant, boosts: &[Boost]) -> Result<[Variant; 2]> {
+    let patches: serde_json::Map<_, _> =
+        boosts.iter().map(|boost| (boost.rule.clone(), json!({"probability": boost.boosted}))).collect();
+    let mut patch = json!({"faults": patches});
+    // Only then can each draw of a back end be weighed for the operation that met it.
+    if variant.plan.groups.iter().any(|group| !group.is_target) {
+        patch["load"] = json!({"concurrency": 1});
+    }
+    let mut pair = [
+        variant.with(&patch)?,
+        Variant { name: format!("{} (unboosted)", variant.name), expect: None, ..variant.clone() },
+    ];
+    for (variant, keeps_rate) in pair.iter_mut().zip([true, false]) {
+        variant
+            .plan
+            .gate
+            .limits
+            .retain(|limit| matches!(limit, Limit::Rate { class: None, .. }) == keeps_rate);
+        variant.plan.gate.stop_early = false;
+    }
+    Ok(pair)
+}

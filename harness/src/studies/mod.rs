@@ -1,0 +1,12 @@
+//! What takes many runs, or starts from a saved one. A study returns a typed result, which its command prints.
+
+pub mod audit;
+pub mod boost;
+pub mod compare;
+pub mod hunt;
+pub mod params;
+mod placements;
+pub mod replay;
+pub mod saved;
+pub mod shrink;
+pub mod sweep;

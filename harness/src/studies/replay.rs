@@ -1,0 +1,142 @@
+//! Repeats a saved run, or one failed operation of it, with the same draws.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, bail};
+use flakeline_reports::history::{Event, Header, Operation, Reader};
+use flakeline_scenarios::plan::Plan;
+use serde_json::json;
+
+use super::placements::placements;
+use super::saved::{Pick, SavedOperation, choose_variant, rerun};
+use crate::controller::out::OutDir;
+use crate::controller::{Interrupt, Recording, Run, RunResult};
+use crate::exit::bad_input;
+
+pub struct Request<'a> {
+    pub pick: Pick<'a>,
+    /// Another client to meet the same faults, unless it is empty.
+    pub command: &'a [String],
+    pub out: Option<&'a OutDir>,
+    pub captures_packets: bool,
+}
+
+pub struct OperationReplay {
+    pub before: Operation<'static>,
+    pub again: Operation<'static>,
+    pub seed: u64,
+    /// In how many places its faults on back ends may have fired.
+    pub placements: usize,
+}
+
+pub struct RunReplay {
+    pub result: RunResult,
+    /// The failures that came again in the same class, those that did not, and those that are new.
+    pub same: usize,
+    pub gone: usize,
+    pub new: usize,
+    /// Operations overlap on a back end, whose faults may then hit others than before.
+    pub may_differ: bool,
+}
+
+impl Request<'_> {
+    fn recording(&self) -> Recording<'_> {
+        Recording { out: self.out, captures_packets: self.captures_packets, ..Recording::default() }
+    }
+
+    async fn prepare(&self, header: &Header, variants: &[usize]) -> Result<Run> {
+        let swap = |scenario: &serde_json::Value| {
+            let kind = ["worker", "batch"]
+                .into_iter()
+                .find(|kind| scenario["client"].get(kind).is_some())
+                .unwrap_or("exec");
+            // The user typed the new command here, so its paths start here.
+            let here = |word: &String| {
+                std::path::absolute(word)
+                    .ok()
+                    .filter(|path| !word.is_empty() && path.is_file())
+                    .map(|path| path.to_string_lossy().into_owned())
+            };
+            let words: Vec<String> =
+                self.command.iter().map(|word| here(word).unwrap_or(word.clone())).collect();
+            (!words.is_empty()).then(|| json!({"client": {kind: words}}))
+        };
+        let run = rerun(header, variants, swap).await?;
+        run.testbed.check_capture(self.captures_packets)?;
+        Ok(run)
+    }
+}
+
+/// Nothing if it was interrupted before the operation ended.
+pub async fn operation(request: &Request<'_>, op: u64) -> Result<Option<OperationReplay>> {
+    let saved = SavedOperation::find_failed(request.pick, op)?;
+    let whole = request.prepare(&saved.header, &[saved.variant]).await?;
+    let (before, interrupt) = (saved.operation().clone(), Interrupt::listen()?);
+    let placements = placements(&before, &whole.scenario.variants[0].plan)?;
+    let attempt = async |placement, recording| {
+        let recording = Recording { is_traced: true, ..recording };
+        let operations = saved.focused(&whole, false, placement).collect(recording, &interrupt).await?;
+        anyhow::Ok(operations.into_iter().find(|again| again.op == op))
+    };
+    let mut found = &placements[0];
+    for placement in placements.iter().take_while(|_| placements.len() > 1 && !interrupt.has_come()) {
+        if attempt(placement, Recording::default()).await?.is_some_and(|again| again.class == before.class) {
+            found = placement;
+            break;
+        }
+    }
+    match attempt(found, request.recording()).await? {
+        Some(again) => {
+            Ok(Some(OperationReplay { before, again, seed: saved.seed, placements: placements.len() }))
+        }
+        None if interrupt.has_come() => Ok(None),
+        None => bail!("the client ended before it came to operation {op}"),
+    }
+}
+
+pub async fn run(request: &Request<'_>) -> Result<RunReplay> {
+    let (header, mut reader) = Reader::open(request.pick.dir).map_err(bad_input)?;
+    let variants = match request.pick.variant {
+        Some(name) => vec![choose_variant(&header, name)?],
+        None => (0..header.variants.len()).collect(),
+    };
+    let mut run = request.prepare(&header, &variants).await?;
+    if let Some(seed) = request.pick.seed {
+        (run.seeds.first, run.seeds.count) = (seed, 1);
+    }
+    let (mut before, mut after) = (Failures::default(), Failures::default());
+    let noted = reader.for_each(|event, _| {
+        before.note(event, &run);
+        Ok(())
+    });
+    noted.map_err(bad_input)?;
+    let recording = Recording { shows_progress: true, ..request.recording() };
+    let result = run.execute(recording, &Interrupt::listen()?, |event| after.note(event, &run)).await?;
+    let same = before.all.intersection(&after.all).count();
+    let overlaps_behind =
+        |plan: &Plan| plan.load.concurrency > 1 && plan.groups.iter().any(|group| !group.is_target);
+    let may_differ = run.scenario.variants.iter().any(|variant| overlaps_behind(&variant.plan));
+    Ok(RunReplay { result, same, gone: before.all.len() - same, new: after.all.len() - same, may_differ })
+}
+
+#[derive(Default)]
+struct Failures {
+    /// The variant and seed being read, if the replay has them.
+    segment: Option<(usize, u64)>,
+    all: HashSet<((usize, u64), u64, Option<String>)>,
+}
+
+impl Failures {
+    fn note(&mut self, event: &Event<'_>, run: &Run) {
+        match (event, self.segment) {
+            (Event::Start(start), _) => {
+                let variant = run.scenario.variants.iter().position(|variant| variant.name == start.variant);
+                self.segment = variant.zip(Some(start.seed).filter(|&seed| run.seeds.contains(seed)));
+            }
+            (Event::Operation(operation), Some(segment)) if !operation.ok => {
+                _ = self.all.insert((segment, operation.op, operation.class.clone()))
+            }
+            _ => {}
+        }
+    }
+}
