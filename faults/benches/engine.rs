@@ -7,7 +7,7 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use flakeline_faults::address::Via;
 use flakeline_faults::dns::{Layout, Resolver, Server};
 use flakeline_faults::engine::{Engine, HostSpec, Keying};
-use flakeline_faults::fault::Fault;
+use flakeline_faults::kinds::Fault;
 use flakeline_faults::rule::{Rule, Trigger};
 use flakeline_faults::syn_filter::packet::Segment;
 use hickory_proto::op::{Message, Query};

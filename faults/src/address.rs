@@ -2,8 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::fault::Family;
-
 const HOSTS_PER_BLOCK: usize = 250;
 pub const MAX_HOSTS: usize = 256 * HOSTS_PER_BLOCK;
 pub const MAX_ADDRESSES: usize = 8;
@@ -15,7 +13,13 @@ pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 /// The source of the clients' IPv6 connections.
 pub const CLIENT_IPV6: Ipv6Addr = Ipv6Addr::new(PREFIX[0], PREFIX[1], 0, 0, 0, 0, 0, 1);
 
-/// One of a host's addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    Ipv4,
+    Ipv6,
+}
+
+/// One of a host's addresses, and one of its ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Via {
     pub family: Family,
@@ -23,10 +27,12 @@ pub struct Via {
     pub slot: u8,
     /// Whether this is the address that a moved record gives.
     pub moved: bool,
+    /// The position in the host's list of ports.
+    pub service: u16,
 }
 
 impl Via {
-    pub const FIRST_IPV4: Self = Self { family: Family::Ipv4, slot: 0, moved: false };
+    pub const FIRST_IPV4: Self = Self { family: Family::Ipv4, slot: 0, moved: false, service: 0 };
 
     pub fn of_host(self, host: usize) -> IpAddr {
         let block = 1 + self.slot + if self.moved { MOVED } else { 0 };
@@ -39,7 +45,7 @@ impl Via {
     }
 }
 
-/// The inverse of [`Via::of_host`]. The fleet may have no such host or address.
+/// The inverse of [`Via::of_host`], with the first port. The fleet may have no such host or address.
 pub(crate) fn decode(address: IpAddr) -> Option<(usize, Via)> {
     let (family, block, host) = match address.to_canonical() {
         IpAddr::V4(v4) => match v4.octets() {
@@ -57,7 +63,7 @@ pub(crate) fn decode(address: IpAddr) -> Option<(usize, Via)> {
     };
     let moved = block > MOVED;
     let slot = block.checked_sub(1 + if moved { MOVED } else { 0 })?;
-    Some((host, Via { family, slot, moved }))
+    Some((host, Via { family, slot, moved, service: 0 }))
 }
 
 #[cfg(test)]
@@ -69,7 +75,7 @@ mod tests {
         for host in [0, 1, 249, 250, 9_999, MAX_HOSTS - 1] {
             for family in [Family::Ipv4, Family::Ipv6] {
                 for (slot, moved) in [(0, false), (7, false), (0, true), (7, true)] {
-                    let via = Via { family, slot, moved };
+                    let via = Via { family, slot, moved, service: 0 };
                     assert_eq!(decode(via.of_host(host)), Some((host, via)));
                 }
             }

@@ -30,11 +30,11 @@ pub mod draw;
 #[doc(hidden)]
 pub mod engine;
 #[doc(hidden)]
-pub mod fault;
-#[doc(hidden)]
 pub mod forward;
 #[doc(hidden)]
 pub mod keys;
+#[doc(hidden)]
+pub mod kinds;
 #[doc(hidden)]
 pub mod listen;
 #[doc(hidden)]

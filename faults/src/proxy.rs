@@ -4,8 +4,8 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use crate::fault::{Cut, Direction, Expiry, Fault, Shape, Stage};
 use crate::forward::{self, Forwarder};
+use crate::kinds::{Cut, Direction, Expiry, Fault, Shape, Stage};
 use crate::rule;
 
 /// Longer durations would overflow the clock.

@@ -3,8 +3,8 @@
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use crate::address::Via;
-use crate::fault::{Family, Fault};
+use crate::address::{Family, Via};
+use crate::kinds::Fault;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::fault::{Cut, Expiry, Fault, Protocol, Reply, Shape};
+use crate::kinds::{Cut, Expiry, Fault, Protocol, Reply, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Symptom {

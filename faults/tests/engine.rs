@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flakeline_faults::address::Via;
+use flakeline_faults::address::{Family, Via};
 use flakeline_faults::engine::{Answer, Engine, Host, HostSpec, Keying};
-use flakeline_faults::fault::{Family, Fault};
+use flakeline_faults::kinds::Fault;
 use flakeline_faults::rule::{Burst, Follows, Hosts, Rate, Rule, Trigger, Window};
 use tokio::time::sleep;
 
@@ -90,7 +90,7 @@ fn a_family_rule_gives_the_other_family_no_opportunity() {
     let host = one_host(Trigger { family: Some(Family::Ipv6), ..Trigger::default() });
     assert!(!is_refused(&host));
     assert_eq!(host.engine().opportunities().next().unwrap().1, 0);
-    assert_eq!(host.connect(Via { family: Family::Ipv6, slot: 1, moved: false }).answer, Answer::Refuse);
+    assert_eq!(host.connect(Via { family: Family::Ipv6, slot: 1, ..Via::FIRST_IPV4 }).answer, Answer::Refuse);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flakeline_faults::address::Via;
 use flakeline_faults::engine::{Engine, Host, HostSpec, Keying};
-use flakeline_faults::fault::{Cut, Direction, Expiry, Fault, Shape, Stage};
+use flakeline_faults::kinds::{Cut, Direction, Expiry, Fault, Shape, Stage};
 use flakeline_faults::relay::{Framing, Peer, relay};
 use flakeline_faults::rule::Rule;
 use proptest::prelude::*;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flakeline_faults::fault::{Cut, Fault, Stage};
+use flakeline_faults::kinds::{Cut, Fault, Stage};
 use flakeline_reports::gate::{Limit, Unit, Verdict};
 use flakeline_scenarios::diagnostic::{Diagnostic, Origin, Severity};
 use flakeline_scenarios::document::{Document, Overrides, Scenario};

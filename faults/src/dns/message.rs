@@ -7,7 +7,8 @@ use hickory_proto::op::{Edns, Message, MessageType, OpCode, ResponseCode};
 use hickory_proto::rr::rdata::SOA;
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 
-use crate::fault::{Family, Reply};
+use crate::address::Family;
+use crate::kinds::Reply;
 
 /// The size of datagram that the server says it can take, and the one that Go's resolver states.
 const PAYLOAD: u16 = 1232;

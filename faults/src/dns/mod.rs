@@ -15,9 +15,9 @@ use tokio::time::Instant;
 use self::lookup::{Lookups, Outcome, Question};
 use self::message::Query;
 pub use self::resolver::Resolver;
-use crate::address::{self, CLIENT_IPV6, RESOLVER};
-use crate::engine::{Chance, Engine, Event, Host, RuleId, Step};
-use crate::fault::{Family, Fault, Point, Reply};
+use crate::address::{self, CLIENT_IPV6, Family, RESOLVER};
+use crate::engine::{Engine, Event, Host, Opportunity, RuleId, Step};
+use crate::kinds::{Fault, Point, Reply};
 use crate::rule::Rule;
 use crate::sys::diag::{self, Holders};
 
@@ -44,7 +44,8 @@ pub struct Server {
     resolver: Resolver,
     /// The engine's clock stands still until the load begins.
     started: Instant,
-    lookups: Vec<Mutex<(Era, Lookups)>>,
+    /// By host. It grows to the highest index that is looked up.
+    lookups: boxcar::Vec<Mutex<(Era, Lookups)>>,
     strays: Mutex<Lookups>,
     holders: Mutex<Holders>,
 }
@@ -57,7 +58,7 @@ pub struct Response {
 impl Server {
     pub fn new(engine: Arc<Engine>, layout: Layout, resolver: Resolver) -> Arc<Self> {
         Arc::new(Self {
-            lookups: engine.hosts().map(|_| Mutex::default()).collect(),
+            lookups: boxcar::Vec::new(),
             engine,
             layout,
             resolver,
@@ -116,6 +117,9 @@ impl Server {
             _ => false,
         };
         let question = Question { process: self.sender(host, query, client), ..question(query, client) };
+        while self.lookups.get(host.index()).is_none() {
+            self.lookups.push(Mutex::default());
+        }
         let (era, lookups) = &mut *self.lookups[host.index()].lock();
         let current = (host.scope(), host.generation());
         if std::mem::replace(era, current) != current {
@@ -123,9 +127,9 @@ impl Server {
         }
         let lookup = lookups.join(question, &self.resolver, self.started.elapsed(), || {
             host.note_lookup();
-            host.decide(Chance::at(Point::Lookup, None), |_| true)
+            host.decide(Opportunity::at(Point::Lookup, None), |_| true)
         });
-        let per_query = host.decide(Chance::at(Point::Query, None), concerns);
+        let per_query = host.decide(Opportunity::at(Point::Query, None), concerns);
         let mut per_query: Vec<(RuleId, bool)> = per_query.into_iter().map(|rule| (rule, false)).collect();
         let mut rules: Vec<_> = lookup.rules.iter_mut().chain(&mut per_query).collect();
         rules.sort();

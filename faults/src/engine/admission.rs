@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::State;
-use super::{Audience, Chance, Engine, Event, Host, Keying, Place, RuleId, Step};
+use super::{Audience, Engine, Event, Host, Keying, Opportunity, Place, RuleId, Step};
 use crate::address::Via;
-use crate::fault::{Fault, Point};
+use crate::kinds::{Fault, Point};
 use crate::relay::Order;
 use crate::symptom::Symptom;
 
@@ -47,9 +47,9 @@ impl Host {
         if self.engine.keying == Keying::Host {
             self.draw_outage();
         }
-        let selected = self.decide(Chance::at(Point::Connect, Some(via)), |_| true);
+        let selected = self.decide(Opportunity::at(Point::Connect, Some(via)), |_| true);
         let mut admission = Admission { delay: Duration::ZERO, answer: Answer::Admit };
-        let down = self.outage(via, &mut self.slot().state.lock());
+        let down = self.outage(via, &mut self.entry().state.lock());
         for rule in down.into_iter().chain(selected) {
             let is_open = admission.answer == Answer::Admit;
             match *self.fault(rule) {
@@ -61,7 +61,7 @@ impl Host {
             }
             self.fire_during_outage(rule);
         }
-        let mut state = self.slot().state.lock();
+        let mut state = self.entry().state.lock();
         let is_immediate = admission.answer == Answer::Admit && admission.delay.is_zero();
         if is_immediate {
             // Counted now, or a burst of SYNs would all pass `when_open_over` before the first is accepted.
@@ -83,7 +83,7 @@ impl Host {
     /// Takes back an attempt that [`Host::connect`] admitted at once, and that will never be accepted.
     pub(crate) fn abandoned(&self) {
         let host = self.latest();
-        let mut state = host.slot().state.lock();
+        let mut state = host.entry().state.lock();
         if let Some(rest) = state.admitted.checked_sub(1) {
             state.admitted = rest;
             host.engine.open.fetch_sub(1, Relaxed);
@@ -91,21 +91,21 @@ impl Host {
     }
 
     pub fn fit_door(&self, door: impl Door + 'static) {
-        self.slot().door.get_or_init(|| Arc::new(door));
+        self.entry().door.get_or_init(|| Arc::new(door));
     }
 
     pub(super) fn admit_operation(&self) {
         if !self.engine.guards_connects() {
             return;
         }
-        let has_door = self.slot().door.get().is_some();
+        let has_door = self.entry().door.get().is_some();
         if self.engine.keying == Keying::Operation || has_door {
             self.draw_outage();
         }
         if has_door {
             // The attempts cannot be seen, so the draw for the first one stands for the whole operation.
-            let selected = self.decide(Chance::at(Point::Connect, None), |_| true);
-            let mut state = self.slot().state.lock();
+            let selected = self.decide(Opportunity::at(Point::Connect, None), |_| true);
+            let mut state = self.entry().state.lock();
             state.refusal = selected.first().copied();
             let shut_by = self.door_shut_by(&mut state).filter(|_| state.door_shut);
             drop(state);
@@ -118,7 +118,7 @@ impl Host {
         if !self.engine.guards_connects() {
             return;
         }
-        let mut state = self.slot().state.lock();
+        let mut state = self.entry().state.lock();
         state.refusal = None;
         state.outage.take_if(|outage| outage.until.is_none());
         drop(state);
@@ -126,9 +126,9 @@ impl Host {
     }
 
     fn draw_outage(&self) {
-        let selected = self.decide(Chance::at(Point::Outage, None), |_| true);
+        let selected = self.decide(Opportunity::at(Point::Outage, None), |_| true);
         let now = self.engine.now();
-        let mut state = self.slot().state.lock();
+        let mut state = self.entry().state.lock();
         state.outage.take_if(|outage| outage.until.is_none_or(|until| until <= now));
         let drawn = selected.into_iter().find(|&rule| !self.engine.rule(rule).trigger.is_certain());
         if let (None, Some(rule)) = (state.outage, drawn)
@@ -178,10 +178,10 @@ impl Host {
 
     /// Brings the door and the open connections in line with the rules that are in force now.
     pub(super) fn enforce(&self) {
-        let mut state = self.slot().state.lock();
+        let mut state = self.entry().state.lock();
         let (mut refusing, mut resetting) = (None, Vec::new());
         let mut door_error = None;
-        if let Some(door) = self.slot().door.get() {
+        if let Some(door) = self.entry().door.get() {
             let shut_by = self.door_shut_by(&mut state);
             if shut_by.is_some() != state.door_shut {
                 state.door_shut = shut_by.is_some();
@@ -217,10 +217,10 @@ impl Host {
 impl Engine {
     /// Applies outages as they begin and end. Returns at once if no rule needs that, and otherwise when the rules change.
     pub async fn keep_time(self: Arc<Self>) {
-        let has_doors = self.hosts.iter().any(|slot| slot.door.get().is_some());
-        let is_needed = self.rules.iter().any(|loaded| match loaded.rule.fault {
-            Fault::Down { lasts } => loaded.rule.trigger.is_timed() || (has_doors && lasts.is_some()),
-            Fault::Refuse => has_doors && loaded.rule.trigger.is_timed(),
+        let has_doors = self.hosts.iter().any(|entry| entry.door.get().is_some());
+        let is_needed = self.rules.iter().any(|active| match active.rule.fault {
+            Fault::Down { lasts } => active.rule.trigger.is_timed() || (has_doors && lasts.is_some()),
+            Fault::Refuse => has_doors && active.rule.trigger.is_timed(),
             _ => false,
         });
         if is_needed {

@@ -55,6 +55,13 @@ impl Backends {
         self.in_flight.lock().push(InFlight { op, host, draws: Vec::new() });
     }
 
+    /// Takes in an operation that may have begun before there was a back end.
+    pub fn adopt(&self, op: u64, host: usize) {
+        if !self.served().contains(&(op, host)) {
+            self.begin(op, host);
+        }
+    }
+
     pub fn end(&self, op: u64, host: usize) -> Vec<BackendDraws> {
         let mut in_flight = self.in_flight.lock();
         let position = in_flight.iter().position(|other| (other.op, other.host) == (op, host));

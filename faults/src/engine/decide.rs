@@ -4,15 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::State;
-use super::{Host, Loaded, RuleId};
+use super::{ActiveRule, Host, RuleId};
 use crate::address::Via;
 use crate::draw::Key;
-use crate::fault::Point;
+use crate::kinds::Point;
 use crate::rule::{Burst, Rule};
 
 /// An opportunity for the rules of one point.
 #[derive(Clone, Copy)]
-pub(crate) struct Chance<'a> {
+pub(crate) struct Opportunity<'a> {
     pub point: Point,
     /// Unset where no address is involved.
     pub via: Option<Via>,
@@ -21,7 +21,7 @@ pub(crate) struct Chance<'a> {
     pub connection: Option<u64>,
 }
 
-impl Chance<'_> {
+impl Opportunity<'_> {
     pub fn at(point: Point, via: Option<Via>) -> Self {
         Self { point, via, action: None, connection: None }
     }
@@ -31,47 +31,57 @@ impl Host {
     /// The rules that select this opportunity, in the order given, among those that `applies` accepts.
     ///
     /// Every rule is drawn even after one is selected, so that no rule's counts depend on another rule.
-    pub(crate) fn decide(&self, chance: Chance<'_>, applies: impl Fn(&Rule) -> bool) -> Vec<RuleId> {
+    pub(crate) fn decide(
+        &self,
+        opportunity: Opportunity<'_>,
+        applies: impl Fn(&Rule) -> bool,
+    ) -> Vec<RuleId> {
         let mut selected = Vec::new();
-        let candidates = &self.engine.by_point[chance.point as usize];
-        if self.engine.has_boots && chance.point != Point::Outage {
-            self.slot().state.lock().booted_at.get_or_insert_with(|| self.engine.now());
+        let candidates = &self.engine.by_point[opportunity.point as usize];
+        if self.engine.has_boots && opportunity.point != Point::Outage {
+            self.entry().state.lock().booted_at.get_or_insert_with(|| self.engine.now());
         }
         if candidates.is_empty() {
             return selected;
         }
         let now = if self.engine.needs_clock { self.engine.now() } else { Duration::ZERO };
-        let mut state = self.slot().state.lock();
+        let mut state = self.entry().state.lock();
         for &id in candidates {
-            let loaded = &self.engine.rules[id];
-            let trigger = &loaded.rule.trigger;
-            let is_opportunity = applies(&loaded.rule)
-                && (loaded.is_plain
+            let active = &self.engine.rules[id];
+            let trigger = &active.rule.trigger;
+            let is_opportunity = applies(&active.rule)
+                && (active.is_plain
                     || self.is_covered_by(id)
-                        && chance.via.is_none_or(|via| trigger.covers(via))
+                        && opportunity.via.is_none_or(|via| trigger.covers(via))
                         && trigger.action.as_ref().is_none_or(|wanted| {
-                            chance.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
+                            opportunity.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
                         })
                         && trigger.window.as_ref().is_none_or(|window| window.contains(now)));
-            if is_opportunity && self.selects_here(id, chance, &mut state, now) {
+            if is_opportunity && self.selects_here(id, opportunity, &mut state, now) {
                 selected.push(id);
-                let opportunity = state.memories[id].in_operation - 1;
-                state.operations.note_draw(id, opportunity);
+                let nth = state.rule_states[id].in_operation - 1;
+                state.operations.note_draw(id, nth);
             }
         }
         selected
     }
 
-    fn selects_here(&self, id: RuleId, chance: Chance<'_>, state: &mut State, now: Duration) -> bool {
-        let Some(backends) = self.engine.backends.as_ref().filter(|_| self.spec().is_backend) else {
-            return self.selects(id, chance, None, state, now);
+    fn selects_here(
+        &self,
+        id: RuleId,
+        opportunity: Opportunity<'_>,
+        state: &mut State,
+        now: Duration,
+    ) -> bool {
+        let Some(backends) = self.engine.backends().filter(|_| self.spec().is_backend) else {
+            return self.selects(id, opportunity, None, state, now);
         };
-        let loaded = &self.engine.rules[id];
+        let active = &self.engine.rules[id];
         backends.draw(self.index, id, |place| {
-            let pin = place.filter(|_| loaded.is_for_backends).map(|place| (place.op, place.opportunity));
-            let is_drawn = self.selects(id, chance, pin, state, now);
+            let pin = place.filter(|_| active.is_for_backends).map(|place| (place.op, place.opportunity));
+            let is_drawn = self.selects(id, opportunity, pin, state, now);
             match backends.pins.get() {
-                Some(pins) if !loaded.rule.trigger.is_certain() && loaded.rule.trigger.pinned.is_none() => {
+                Some(pins) if !active.rule.trigger.is_certain() && active.rule.trigger.pinned.is_none() => {
                     place.is_some_and(|place| pins.contains(&place))
                 }
                 _ => is_drawn,
@@ -83,51 +93,51 @@ impl Host {
     fn selects(
         &self,
         id: RuleId,
-        chance: Chance<'_>,
+        opportunity: Opportunity<'_>,
         pin: Option<(u64, u64)>,
         state: &mut State,
         now: Duration,
     ) -> bool {
-        let loaded = &self.engine.rules[id];
-        let trigger = &loaded.rule.trigger;
-        let memory = &mut state.memories[id];
-        let (index, total) = (memory.in_operation, memory.total);
-        memory.in_operation += 1;
-        memory.total += 1;
+        let active = &self.engine.rules[id];
+        let trigger = &active.rule.trigger;
+        let rule_state = &mut state.rule_states[id];
+        let (index, total) = (rule_state.in_operation, rule_state.total);
+        rule_state.in_operation += 1;
+        rule_state.total += 1;
         let (op, round) = state.scope.unwrap_or((u64::MAX, total));
-        let place = chance.connection.filter(|_| state.scope.is_none()).unwrap_or(index);
-        let is_drawn = self.key(loaded).at(op).at(place).unit() < trigger.probability;
-        if loaded.is_plain {
+        let place = opportunity.connection.filter(|_| state.scope.is_none()).unwrap_or(index);
+        let is_drawn = self.key(active).at(op).at(place).unit() < trigger.probability;
+        if active.is_plain {
             return is_drawn;
         }
-        self.is_loaded(id, chance.point, state, now)
+        self.is_over_load(id, opportunity.point, state, now)
             && is_drawn
             && trigger.pinned.as_ref().is_none_or(|pinned| pinned.contains(&pin.unwrap_or((op, index))))
             && trigger.first.is_none_or(|first| index < first)
             && trigger.every.is_none_or(|every| (total + 1).is_multiple_of(every))
-            && self.is_following(loaded, state, now)
-            && self.booting_until(loaded, state).is_none_or(|until| now < until)
+            && self.is_following(active, state, now)
+            && self.booting_until(active, state).is_none_or(|until| now < until)
             && self.is_bursting(id, state, round, now)
     }
 
     pub(super) fn is_covered_by(&self, id: RuleId) -> bool {
-        self.engine.rules[id].covers.as_ref().is_none_or(|covers| covers[self.index])
+        self.entry().covered_by[id]
     }
 
     /// Whether the conditions that depend only on the clock hold.
     pub(super) fn holds(&self, id: RuleId, state: &mut State, now: Duration) -> bool {
-        let loaded = &self.engine.rules[id];
-        let trigger = &loaded.rule.trigger;
+        let active = &self.engine.rules[id];
+        let trigger = &active.rule.trigger;
         trigger.window.as_ref().is_none_or(|window| window.contains(now))
-            && self.is_following(loaded, state, now)
-            && self.booting_until(loaded, state).is_none_or(|until| now < until)
+            && self.is_following(active, state, now)
+            && self.booting_until(active, state).is_none_or(|until| now < until)
             && (!matches!(trigger.burst, Some(Burst::Time { .. })) || self.is_bursting(id, state, 0, now))
     }
 
     /// Whether a black hole that fired earlier is still among the rules, and within its time.
     pub(crate) fn still_holds(&self, id: RuleId) -> bool {
-        self.engine.rules.get(id).is_some_and(|loaded| loaded.rule.fault == crate::fault::Fault::Blackhole)
-            && self.holds(id, &mut self.slot().state.lock(), self.engine.now())
+        self.engine.rules.get(id).is_some_and(|active| active.rule.fault == crate::kinds::Fault::Blackhole)
+            && self.holds(id, &mut self.entry().state.lock(), self.engine.now())
     }
 
     /// When the clock alone can next change what the rules of `point` decide.
@@ -138,16 +148,16 @@ impl Host {
         let candidates = &self.engine.by_point[point as usize];
         let timed = candidates.iter().filter(|&&id| self.engine.rule(id).trigger.is_timed());
         let edge_of = |&id: &RuleId| {
-            let loaded = &self.engine.rules[id];
-            let (trigger, now) = (&loaded.rule.trigger, self.engine.now());
-            let mut state = self.slot().state.lock();
+            let active = &self.engine.rules[id];
+            let (trigger, now) = (&active.rule.trigger, self.engine.now());
+            let mut state = self.entry().state.lock();
             let window = trigger.window.as_ref().map(|window| window.next_edge(now));
-            let follows = following_until(loaded, &mut state).filter(|&until| until > now);
+            let follows = following_until(active, &mut state).filter(|&until| until > now);
             let burst = matches!(trigger.burst, Some(Burst::Time { .. })).then(|| {
                 self.is_bursting(id, &mut state, 0, now);
-                state.memories[id].rare().burst.next_change()
+                state.rule_states[id].rare().burst.next_change()
             });
-            [window, follows, burst, self.booting_until(loaded, &state).filter(|&until| until > now)]
+            [window, follows, burst, self.booting_until(active, &state).filter(|&until| until > now)]
                 .into_iter()
                 .flatten()
                 .min()
@@ -157,38 +167,38 @@ impl Host {
 
     /// A key for further draws that belong to `rule` on this host, such as jitter.
     pub(crate) fn side_key(&self, rule: RuleId) -> Key {
-        let total = self.slot().state.lock().memories[rule].total;
+        let total = self.entry().state.lock().rule_states[rule].total;
         self.key(&self.engine.rules[rule]).at(u64::MAX - 2).at(total)
     }
 
-    fn key(&self, loaded: &Loaded) -> Key {
-        loaded.key.at(self.slot().digest)
+    fn key(&self, active: &ActiveRule) -> Key {
+        active.key.at(self.entry().digest)
     }
 
-    fn is_following(&self, loaded: &Loaded, state: &mut State, now: Duration) -> bool {
-        loaded.rule.trigger.follows.is_none()
-            || following_until(loaded, state).is_some_and(|until| now < until)
+    fn is_following(&self, active: &ActiveRule, state: &mut State, now: Duration) -> bool {
+        active.rule.trigger.follows.is_none()
+            || following_until(active, state).is_some_and(|until| now < until)
     }
 
     /// Nothing for a rule that does not depend on booting. A host that nobody has contacted has yet to boot.
-    fn booting_until(&self, loaded: &Loaded, state: &State) -> Option<Duration> {
-        let takes = self.key(loaded).at(u64::MAX - 3).among(loaded.rule.trigger.booting.as_ref()?);
+    fn booting_until(&self, active: &ActiveRule, state: &State) -> Option<Duration> {
+        let takes = self.key(active).at(u64::MAX - 3).among(active.rule.trigger.booting.as_ref()?);
         Some(state.booted_at.map_or(Duration::MAX, |start| start + takes))
     }
 
     fn is_bursting(&self, id: RuleId, state: &mut State, round: u64, now: Duration) -> bool {
-        let loaded = &self.engine.rules[id];
-        loaded.rule.trigger.burst.is_none_or(|burst| {
-            state.memories[id].rare().burst.is_bad(burst, self.key(loaded).at(u64::MAX - 1), round, now)
+        let active = &self.engine.rules[id];
+        active.rule.trigger.burst.is_none_or(|burst| {
+            state.rule_states[id].rare().burst.is_bad(burst, self.key(active).at(u64::MAX - 1), round, now)
         })
     }
 
-    fn is_loaded(&self, id: RuleId, point: Point, state: &mut State, now: Duration) -> bool {
-        let loaded = &self.engine.rules[id];
-        let trigger = &loaded.rule.trigger;
+    fn is_over_load(&self, id: RuleId, point: Point, state: &mut State, now: Duration) -> bool {
+        let active = &self.engine.rules[id];
+        let trigger = &active.rule.trigger;
         let rate_is_over = trigger.rate_over.is_none_or(|rate| match trigger.fleet_wide {
-            true => loaded.fleet_rate.lock().is_over(rate, now),
-            false => state.memories[id].rare().rate.is_over(rate, now),
+            true => active.fleet_rate.lock().is_over(rate, now),
+            false => state.rule_states[id].rare().rate.is_over(rate, now),
         });
         rate_is_over
             && trigger.open_over.is_none_or(|limit| {
@@ -201,7 +211,7 @@ impl Host {
     }
 }
 
-fn following_until(loaded: &Loaded, state: &mut State) -> Option<Duration> {
-    let within = loaded.rule.trigger.follows.as_ref()?.within;
-    Some(state.memories[loaded.leader?].rare().fired_at?.saturating_add(within))
+fn following_until(active: &ActiveRule, state: &mut State) -> Option<Duration> {
+    let within = active.rule.trigger.follows.as_ref()?.within;
+    Some(state.rule_states[active.leader?].rare().fired_at?.saturating_add(within))
 }

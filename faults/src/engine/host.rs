@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::admission::{Door, Outage};
-use super::memory::Memory;
 use super::operations::Operations;
+use super::rule_state::RuleState;
 use super::{Engine, HostSpec, Keying, RuleId, Step};
 use crate::address::Via;
 use crate::draw::digest;
-use crate::fault::Fault;
+use crate::kinds::Fault;
 use crate::relay::Mailbox;
 
 /// A cheap handle on one host of an engine.
@@ -21,9 +21,11 @@ pub struct Host {
     pub(super) index: usize,
 }
 
-pub(super) struct Slot {
+pub(super) struct HostEntry {
     pub spec: HostSpec,
     pub digest: u64,
+    /// By rule.
+    pub covered_by: Vec<bool>,
     pub door: OnceLock<Arc<dyn Door>>,
     /// Changes whenever the rules that shape open connections must be drawn again.
     pub serial: AtomicU64,
@@ -32,7 +34,7 @@ pub(super) struct Slot {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub memories: Vec<Memory>,
+    pub rule_states: Vec<RuleState>,
     /// The latest operation and how many the host had before it. Unset under [`Keying::Host`].
     pub scope: Option<(u64, u64)>,
     pub operations: Operations,
@@ -48,15 +50,16 @@ pub(super) struct State {
     pub booted_at: Option<std::time::Duration>,
 }
 
-impl Slot {
-    pub fn new(spec: HostSpec, rules: usize) -> Self {
-        let memories = std::iter::repeat_with(Memory::default).take(rules).collect();
+impl HostEntry {
+    pub fn new(spec: HostSpec, covered_by: Vec<bool>) -> Self {
+        let rule_states = std::iter::repeat_with(RuleState::default).take(covered_by.len()).collect();
         Self {
             digest: digest(&spec.name),
             spec,
+            covered_by,
             door: OnceLock::new(),
             serial: AtomicU64::new(0),
-            state: Mutex::new(State { memories, ..State::default() }),
+            state: Mutex::new(State { rule_states, ..State::default() }),
         }
     }
 }
@@ -64,8 +67,8 @@ impl Slot {
 impl State {
     /// `earlier` gives each rule's position among the rules of `old`, if it had one.
     pub fn take_over(&mut self, old: &mut Self, earlier: &[Option<RuleId>]) {
-        for (memory, rule) in self.memories.iter_mut().zip(earlier) {
-            *memory = rule.map(|rule| std::mem::take(&mut old.memories[rule])).unwrap_or_default();
+        for (rule_state, rule) in self.rule_states.iter_mut().zip(earlier) {
+            *rule_state = rule.map(|rule| std::mem::take(&mut old.rule_states[rule])).unwrap_or_default();
         }
         self.links = std::mem::take(&mut old.links);
         (self.admitted, self.accepted, self.door_shut, self.booted_at) =
@@ -83,10 +86,10 @@ impl Host {
     }
 
     pub fn spec(&self) -> &HostSpec {
-        &self.slot().spec
+        &self.entry().spec
     }
 
-    pub(super) fn slot(&self) -> &Slot {
+    pub(super) fn entry(&self) -> &HostEntry {
         &self.engine.hosts[self.index]
     }
 
@@ -95,29 +98,29 @@ impl Host {
     }
 
     pub(crate) fn serial(&self) -> u64 {
-        self.slot().serial.load(Relaxed)
+        self.entry().serial.load(Relaxed)
     }
 
     /// The operation that the host's draws are keyed by.
     pub(crate) fn scope(&self) -> Option<u64> {
-        self.slot().state.lock().scope.map(|(op, _)| op)
+        self.entry().state.lock().scope.map(|(op, _)| op)
     }
 
     /// False between operations, where those are visible.
     pub(crate) fn expects_requests(&self) -> bool {
         self.engine.keying == Keying::Host
             || self.spec().is_backend
-            || self.slot().state.lock().operations.is_busy()
+            || self.entry().state.lock().operations.is_busy()
     }
 
     /// How many opportunities `rule` has had in the current operation.
     pub fn opportunities_in_operation(&self, rule: RuleId) -> u64 {
-        self.slot().state.lock().memories[rule].in_operation
+        self.entry().state.lock().rule_states[rule].in_operation
     }
 
     /// Gives the connection's number among the host's.
     pub(crate) fn opened(&self, via: Via, mailbox: &Arc<Mailbox>) -> u64 {
-        let mut state = self.slot().state.lock();
+        let mut state = self.entry().state.lock();
         if self.engine.is_superseded() && self.latest().generation() != self.generation() {
             drop(state);
             return self.latest().opened(via, mailbox);
@@ -139,7 +142,7 @@ impl Host {
     }
 
     pub(crate) fn closed(&self, mailbox: &Arc<Mailbox>) {
-        let mut state = self.slot().state.lock();
+        let mut state = self.entry().state.lock();
         if let Some(position) = state.links.iter().position(|(_, other)| Arc::ptr_eq(other, mailbox)) {
             state.links.swap_remove(position);
             self.engine.open.fetch_sub(1, Relaxed);

@@ -4,12 +4,12 @@ mod admission;
 mod backends;
 mod decide;
 mod host;
-mod memory;
 mod operations;
 mod reload;
+mod rule_state;
+mod table;
 mod trace;
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -22,47 +22,20 @@ use tokio::time::Instant;
 pub use self::admission::{Admission, Answer, Door};
 use self::backends::Backends;
 pub use self::backends::{BackendDraws, BackendPin};
-pub(crate) use self::decide::Chance;
+pub(crate) use self::decide::Opportunity;
 pub use self::host::Host;
-use self::host::Slot;
-use self::memory::RateLog;
 pub(crate) use self::operations::{Audience, Lingering, Origin};
+use self::rule_state::RateLog;
+pub use self::table::HostSpec;
+use self::table::HostTable;
 pub(crate) use self::trace::Hold;
 pub use self::trace::{Cause, Delay, Hit, Place, Step, Trace};
-use crate::address::{self, Via};
 use crate::draw::Key;
-use crate::fault::{Family, Point};
-use crate::rule::{Hosts, Rule, Trigger, glob_matches};
+use crate::kinds::Point;
+use crate::rule::{Hosts, Rule, Trigger};
 
 /// A rule's position in the list that the engine was given.
 pub type RuleId = usize;
-
-#[derive(Clone, Debug)]
-pub struct HostSpec {
-    pub name: String,
-    pub port: u16,
-    pub addresses: Vec<Family>,
-    pub ttl: Duration,
-    /// It gets no operations of its own, so its faults belong to whichever are in flight on other hosts.
-    pub is_backend: bool,
-}
-
-impl HostSpec {
-    /// A host with one IPv4 address.
-    pub fn new(name: impl Into<String>, port: u16) -> Self {
-        Self {
-            name: name.into(),
-            port,
-            addresses: vec![Family::Ipv4],
-            ttl: Duration::from_secs(30),
-            is_backend: false,
-        }
-    }
-
-    pub fn vias(&self, moved: bool) -> impl Iterator<Item = Via> {
-        self.addresses.iter().zip(0..).map(move |(&family, slot)| Via { family, slot, moved })
-    }
-}
 
 /// What an opportunity's draw is keyed by, besides the seed, the rule and the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,10 +79,9 @@ pub enum Event<'a> {
 type Observer = Arc<dyn Fn(Duration, Event<'_>) + Send + Sync>;
 
 pub struct Engine {
-    rules: Vec<Loaded>,
+    rules: Vec<ActiveRule>,
     by_point: [Vec<RuleId>; Point::COUNT],
-    hosts: Vec<Slot>,
-    by_name: HashMap<String, usize>,
+    hosts: HostTable,
     keying: Keying,
     has_actions: bool,
     has_boots: bool,
@@ -119,8 +91,8 @@ pub struct Engine {
     epoch: OnceLock<(Instant, Duration)>,
     /// Whether any operation has begun.
     has_operations: AtomicBool,
-    /// Set if any host is one.
-    backends: Option<Backends>,
+    backends: Backends,
+    has_backends: AtomicBool,
     hits: AtomicU64,
     /// Requests that a rule is holding up on their way to a simulated host.
     held_requests: Arc<()>,
@@ -133,12 +105,10 @@ pub struct Engine {
     latest: Arc<Mutex<Weak<Self>>>,
 }
 
-struct Loaded {
+struct ActiveRule {
     rule: Rule,
     key: Key,
-    /// By host; `None` covers them all.
-    covers: Option<Vec<bool>>,
-    /// Its patterns match only back ends, so its pins count their opportunities.
+    /// Of the initial hosts its patterns match only back ends, so its pins count their opportunities.
     is_for_backends: bool,
     leader: Option<RuleId>,
     is_followed: bool,
@@ -169,18 +139,14 @@ impl Engine {
             rules.iter().position(|other| other.name == follows.rule)
         };
         let leaders: Vec<_> = rules.iter().map(leader_of).collect();
-        let mut loaded = Vec::new();
+        let mut active = Vec::new();
         for (id, rule) in rules.into_iter().enumerate() {
             by_point[rule.fault.point() as usize].push(id);
             let key = Key::new(seed).named(&rule.name);
-            let covers = covered_hosts(&rule.trigger.hosts, key, &hosts);
-            let only_backends = |covers: &Vec<bool>| {
-                hosts.iter().zip(covers).all(|(host, &covers)| host.is_backend || !covers)
-            };
-            loaded.push(Loaded {
+            let is_covered = |host: &&HostSpec| rule.trigger.names_any(std::slice::from_ref(&host.name));
+            active.push(ActiveRule {
                 is_for_backends: matches!(rule.trigger.hosts, Hosts::Globs(_))
-                    && covers.as_ref().is_some_and(only_backends),
-                covers,
+                    && hosts.iter().filter(is_covered).all(|host| host.is_backend),
                 is_plain: rule.trigger
                     == Trigger { probability: rule.trigger.probability, ..Trigger::default() },
                 key,
@@ -193,15 +159,15 @@ impl Engine {
             });
         }
         Self {
-            backends: hosts.iter().any(|host| host.is_backend).then(Backends::default),
-            by_name: hosts.iter().enumerate().map(|(index, host)| (host.name.clone(), index)).collect(),
-            hosts: hosts.into_iter().map(|spec| Slot::new(spec, loaded.len())).collect(),
-            has_actions: loaded.iter().any(|loaded| loaded.rule.trigger.action.is_some()),
-            has_boots: loaded.iter().any(|loaded| loaded.rule.trigger.booting.is_some()),
-            needs_clock: loaded
+            backends: Backends::default(),
+            has_backends: AtomicBool::new(hosts.iter().any(|host| host.is_backend)),
+            hosts: HostTable::new(hosts, &active),
+            has_actions: active.iter().any(|active| active.rule.trigger.action.is_some()),
+            has_boots: active.iter().any(|active| active.rule.trigger.booting.is_some()),
+            needs_clock: active
                 .iter()
-                .any(|loaded| loaded.rule.trigger.is_timed() || loaded.rule.trigger.rate_over.is_some()),
-            rules: loaded,
+                .any(|active| active.rule.trigger.is_timed() || active.rule.trigger.rate_over.is_some()),
+            rules: active,
             by_point,
             keying,
             epoch: OnceLock::new(),
@@ -231,27 +197,6 @@ impl Engine {
         self.epoch.get().map_or(Duration::ZERO, |(started, time)| started.elapsed() + *time)
     }
 
-    pub fn host(self: &Arc<Self>, index: usize) -> Host {
-        Host { engine: self.latest(), index }
-    }
-
-    pub fn hosts(self: &Arc<Self>) -> impl ExactSizeIterator<Item = Host> {
-        (0..self.hosts.len()).map(|index| self.host(index))
-    }
-
-    pub fn host_named(self: &Arc<Self>, name: &str) -> Option<Host> {
-        self.by_name.get(name).map(|&index| self.host(index))
-    }
-
-    /// The host that listens at a sandbox address.
-    pub fn locate(self: &Arc<Self>, target: SocketAddr) -> Option<(Host, Via)> {
-        let (index, via) = address::decode(target.ip())?;
-        let spec = &self.hosts.get(index)?.spec;
-        let listens =
-            spec.port == target.port() && spec.addresses.get(usize::from(via.slot)) == Some(&via.family);
-        listens.then(|| (self.host(index), via))
-    }
-
     pub fn rule(&self, id: RuleId) -> &Rule {
         &self.rules[id].rule
     }
@@ -259,20 +204,20 @@ impl Engine {
     /// How many opportunities each rule has had so far.
     pub fn opportunities(&self) -> impl Iterator<Item = (&Rule, u64)> {
         let mut totals = vec![0; self.rules.len()];
-        for slot in &self.hosts {
+        for entry in self.hosts.iter() {
             totals
                 .iter_mut()
-                .zip(&slot.state.lock().memories)
-                .for_each(|(total, memory)| *total += memory.total);
+                .zip(&entry.state.lock().rule_states)
+                .for_each(|(total, rule_state)| *total += rule_state.total);
         }
         self.rules
             .iter()
             .zip(totals)
-            .map(|(loaded, total)| (&loaded.rule, total.max(loaded.acted_undrawn.load(Relaxed).into())))
+            .map(|(active, total)| (&active.rule, total.max(active.acted_undrawn.load(Relaxed).into())))
     }
 
     pub fn fired(&self) -> impl Iterator<Item = (&Rule, u64)> {
-        self.rules.iter().map(|loaded| (&loaded.rule, loaded.fired.load(Relaxed)))
+        self.rules.iter().map(|active| (&active.rule, active.fired.load(Relaxed)))
     }
 
     /// Whether any rule acts before a connection is accepted.
@@ -290,7 +235,12 @@ impl Engine {
 
     /// For a replay: on back ends, the rules that are drawn fire at these opportunities and at no other.
     pub fn pin_backends(&self, pins: Vec<BackendPin>) {
-        self.backends.as_ref().map(|backends| backends.pins.set(pins));
+        self.backends.pins.get_or_init(|| pins);
+    }
+
+    /// Nothing while no host is one, which spares the operations their bookkeeping.
+    fn backends(&self) -> Option<&Backends> {
+        self.has_backends.load(Relaxed).then_some(&self.backends)
     }
 
     fn next_hit(&self) -> u64 {
@@ -309,23 +259,5 @@ impl Engine {
 
     pub fn report(&self, event: Event<'_>) {
         (self.observer)(self.now(), event);
-    }
-}
-
-fn covered_hosts(selector: &Hosts, key: Key, hosts: &[HostSpec]) -> Option<Vec<bool>> {
-    match selector {
-        Hosts::All => None,
-        Hosts::Globs(globs) => {
-            Some(hosts.iter().map(|host| globs.iter().any(|glob| glob_matches(glob, &host.name))).collect())
-        }
-        Hosts::Share(share) => {
-            let key = key.named("hosts");
-            let mut order: Vec<usize> = (0..hosts.len()).collect();
-            order.sort_by_cached_key(|&index| key.named(&hosts[index].name));
-            let wanted = ((share * hosts.len() as f64).round() as usize).max(1);
-            let mut covers = vec![false; hosts.len()];
-            order.into_iter().take(wanted).for_each(|index| covers[index] = true);
-            Some(covers)
-        }
     }
 }

@@ -59,6 +59,10 @@ impl Operations {
         !self.in_flight.is_empty()
     }
 
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.in_flight.iter().map(|operation| operation.op)
+    }
+
     fn traces(&mut self, audience: Audience) -> impl Iterator<Item = &mut Trace> {
         self.in_flight.iter_mut().filter(move |op| op.position < audience.0).map(|op| &mut op.trace)
     }
@@ -117,9 +121,10 @@ impl Host {
     /// Announces operation `op`, before which the host had `round` others.
     pub fn begin(&self, op: u64, round: u64) {
         self.engine.has_operations.store(true, Relaxed);
-        self.engine.backends.iter().for_each(|backends| backends.begin(op, self.index));
         {
-            let state = &mut *self.slot().state.lock();
+            let state = &mut *self.entry().state.lock();
+            // Under the host's lock, so that the first back end cannot be added between this and the operation's entry.
+            self.engine.backends().inspect(|backends| backends.begin(op, self.index));
             let operations = &mut state.operations;
             let mut trace = std::mem::take(&mut operations.between);
             trace.reused =
@@ -131,8 +136,8 @@ impl Host {
             (operations.begun, operations.latest) = (operations.begun + 1, Some(op));
             if self.engine.keying == Keying::Operation {
                 state.scope = Some((op, round));
-                state.memories.iter_mut().for_each(|memory| memory.in_operation = 0);
-                self.slot().serial.fetch_add(1, Relaxed);
+                state.rule_states.iter_mut().for_each(|rule_state| rule_state.in_operation = 0);
+                self.entry().serial.fetch_add(1, Relaxed);
             }
         }
         self.admit_operation();
@@ -158,20 +163,20 @@ impl Host {
 
     /// The operations that have begun and not ended.
     pub fn in_flight(&self) -> Vec<(u64, Trace)> {
-        let state = self.slot().state.lock();
+        let state = self.entry().state.lock();
         state.operations.in_flight.iter().map(|operation| (operation.op, operation.trace.clone())).collect()
     }
 
     pub fn end(&self, op: u64) -> Trace {
         let mut trace = {
-            let in_flight = &mut self.slot().state.lock().operations.in_flight;
+            let in_flight = &mut self.entry().state.lock().operations.in_flight;
             let position = in_flight.iter().position(|other| other.op == op);
             position.map(|position| in_flight.swap_remove(position).trace).unwrap_or_default()
         };
         if !trace.delays.is_empty() {
             trace.stop_waiting(self.engine.now());
         }
-        if let Some(backends) = &self.engine.backends {
+        if let Some(backends) = self.engine.backends() {
             trace.backend_draws = backends.end(op, self.index);
         }
         self.release_operation();
@@ -180,7 +185,7 @@ impl Host {
 
     /// Whether any of the client's traffic has reached the host or its name.
     pub fn was_contacted(&self) -> bool {
-        self.slot().state.lock().operations.was_contacted
+        self.entry().state.lock().operations.was_contacted
     }
 
     /// Records that `rule` takes effect. Callers do this first and act afterwards, so that the operation
@@ -196,25 +201,25 @@ impl Host {
     }
 
     pub(super) fn fire_as(&self, rule: RuleId, symptom: Option<Symptom>, place: Place, audience: Audience) {
-        let loaded = &self.engine.rules[rule];
-        loaded.fired.fetch_add(1, Relaxed);
+        let active = &self.engine.rules[rule];
+        active.fired.fetch_add(1, Relaxed);
         let op = self
             .record(Hit { id: self.engine.next_hit(), cause: Cause::Rule(rule), symptom, place }, audience);
-        if let Some(pause) = loaded.rule.fault.pause() {
+        if let Some(pause) = active.rule.fault.pause() {
             self.hold(Hold::once(rule, pause), audience);
         }
-        if loaded.is_followed {
-            self.slot().state.lock().memories[rule].rare().fired_at = Some(self.engine.now());
-            self.slot().serial.fetch_add(1, Relaxed);
+        if active.is_followed {
+            self.entry().state.lock().rule_states[rule].rare().fired_at = Some(self.engine.now());
+            self.entry().serial.fetch_add(1, Relaxed);
         }
-        tracing::debug!(rule = loaded.rule.name, host = self.spec().name, op, "fault fired");
+        tracing::debug!(rule = active.rule.name, host = self.spec().name, op, "fault fired");
         self.engine.report(Event::Fired {
-            rule: &loaded.rule.name,
+            rule: &active.rule.name,
             host: &self.spec().name,
             host_index: self.index,
             op,
         });
-        if loaded.is_followed {
+        if active.is_followed {
             self.enforce();
         }
     }
@@ -240,7 +245,7 @@ impl Host {
             });
             return None;
         }
-        let operations = &mut self.slot().state.lock().operations;
+        let operations = &mut self.entry().state.lock().operations;
         operations.record(now, hit, audience);
         match &operations.in_flight[..] {
             [only] if only.position < audience.0 => Some(only.op),
@@ -253,14 +258,14 @@ impl Host {
         if self.spec().is_backend {
             return self.for_served(|trace, sharers| trace.hold(now, hold, sharers));
         }
-        let operations = &mut self.slot().state.lock().operations;
+        let operations = &mut self.entry().state.lock().operations;
         let sharers = operations.in_flight.len();
         operations.traces(audience).for_each(|trace| trace.hold(now, hold, sharers));
     }
 
     /// Visits each operation that a back end may be working for, with their number.
     fn for_served(&self, visit: impl Fn(&mut Trace, usize)) {
-        let served = self.engine.backends.as_ref().map(|backends| backends.served()).unwrap_or_default();
+        let served = self.engine.backends().map(|backends| backends.served()).unwrap_or_default();
         for &(op, host) in &served {
             let in_flight = &mut self.engine.hosts[host].state.lock().operations.in_flight;
             in_flight
@@ -273,7 +278,7 @@ impl Host {
     /// Whether a fault has done more than slow operation `op`, on the host that it went to. Only a fleet with back
     /// ends keeps track of that.
     pub fn has_harmed(&self, op: u64) -> bool {
-        let served = self.engine.backends.as_ref().map(|backends| backends.served()).unwrap_or_default();
+        let served = self.engine.backends().map(|backends| backends.served()).unwrap_or_default();
         served.into_iter().filter(|&(other, _)| other == op).any(|(_, host)| {
             let state = self.engine.hosts[host].state.lock();
             let mut traces = state.operations.in_flight.iter().filter(|other| other.op == op);
@@ -289,7 +294,7 @@ impl Host {
     pub(crate) fn tell_for(&self, step: Step, audience: Audience) {
         if self.has_operations() {
             let now = self.engine.now();
-            self.slot().state.lock().operations.traces(audience).for_each(|trace| trace.add(now, step));
+            self.entry().state.lock().operations.traces(audience).for_each(|trace| trace.add(now, step));
         }
     }
 
@@ -302,7 +307,7 @@ impl Host {
         if !self.has_operations() {
             return Origin::default();
         }
-        let (at, operations) = (self.engine.now(), &mut self.slot().state.lock().operations);
+        let (at, operations) = (self.engine.now(), &mut self.entry().state.lock().operations);
         operations.tell(at, Step::Sent(bytes));
         operations.note_contact();
         let op = match &operations.in_flight[..] {
@@ -319,7 +324,7 @@ impl Host {
     }
 
     pub(crate) fn note_lookup(&self) {
-        let operations = &mut self.slot().state.lock().operations;
+        let operations = &mut self.entry().state.lock().operations;
         operations.count(|trace| &mut trace.lookups);
         operations.aftermath.retain(|hit| hit.symptom != Some(Symptom::LookupFailed));
     }
@@ -327,7 +332,7 @@ impl Host {
     /// Puts `rule` into the trace of every operation that begins while the guard lives.
     pub(crate) fn linger(&self, rule: RuleId) -> Lingering {
         let until = self.fault(rule).pause().map_or(Duration::MAX, |pause| self.engine.now() + pause);
-        self.slot().state.lock().operations.lingering.push((rule, until));
+        self.entry().state.lock().operations.lingering.push((rule, until));
         Lingering { host: self.clone(), entry: (rule, until) }
     }
 }
@@ -339,7 +344,7 @@ pub(crate) struct Lingering {
 
 impl Drop for Lingering {
     fn drop(&mut self) {
-        let lingering = &mut self.host.slot().state.lock().operations.lingering;
+        let lingering = &mut self.host.entry().state.lock().operations.lingering;
         if let Some(position) = lingering.iter().position(|&entry| entry == self.entry) {
             lingering.swap_remove(position);
         }

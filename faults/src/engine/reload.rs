@@ -25,7 +25,8 @@ impl Engine {
     /// A rule that keeps its name keeps its counts. Open connections follow the new rules at their next turn, so
     /// this waits for no traffic.
     pub fn reload(self: &Arc<Self>, rules: Vec<Rule>) -> Arc<Self> {
-        let specs = self.hosts.iter().map(|slot| slot.spec.clone()).collect();
+        let no_new_hosts = self.hosts.by_name.read();
+        let specs = self.hosts.initial.iter().map(|entry| entry.spec.clone()).collect();
         let next = Self::build(self.seed, rules, specs, self.keying, Arc::clone(&self.observer));
         let next = Arc::new(Self {
             latest: Arc::clone(&self.latest),
@@ -33,6 +34,9 @@ impl Engine {
             epoch: self.epoch.clone(),
             ..next
         });
+        for late in self.hosts.iter().skip(self.hosts.initial.len()) {
+            next.add_host(late.spec.clone());
+        }
         let earlier: Vec<_> = next
             .rules
             .iter()
@@ -42,18 +46,18 @@ impl Engine {
             new.fired.store(old.map_or(0, |old| self.rules[old].fired.load(Relaxed)), Relaxed);
         }
         // All are held at once, so that no connection can open on a host between its handover and the announcement.
-        let mut states: Vec<_> = self.hosts.iter().map(|slot| slot.state.lock()).collect();
-        for ((old, slot), new) in states.iter_mut().zip(&self.hosts).zip(&next.hosts) {
+        let mut states: Vec<_> = self.hosts.iter().map(|entry| entry.state.lock()).collect();
+        for ((old, entry), new) in states.iter_mut().zip(self.hosts.iter()).zip(next.hosts.iter()) {
             let mut state = new.state.lock();
             State::take_over(&mut state, old, &earlier);
-            slot.door.get().map(|door| new.door.set(Arc::clone(door)));
+            entry.door.get().map(|door| new.door.set(Arc::clone(door)));
         }
         next.open.store(self.open.load(Relaxed), Relaxed);
         *self.latest.lock() = Arc::downgrade(&next);
         self.is_superseded.store(true, Release);
-        drop(states);
+        drop((states, no_new_hosts));
         for host in next.hosts() {
-            host.slot().state.lock().links.iter().for_each(|(_, mailbox)| mailbox.wake());
+            host.entry().state.lock().links.iter().for_each(|(_, mailbox)| mailbox.wake());
             host.enforce();
         }
         next

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Answer, BackendDraws, RuleId};
-use crate::address::Via;
-use crate::fault::{Family, Reply};
+use crate::address::{Family, Via};
+use crate::kinds::Reply;
 use crate::symptom::Symptom;
 
 /// A long operation keeps its first steps, its latest, and one hit of each kind from between them.

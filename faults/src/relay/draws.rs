@@ -10,8 +10,8 @@ use super::ending::Ending;
 use super::flow::Stall;
 use super::idle::Idle;
 use super::{DOWN, Framing, Relay, UP};
-use crate::engine::{Chance, Event, RuleId};
-use crate::fault::{Cut, Direction, Expiry, Fault, Point, Shape};
+use crate::engine::{Event, Opportunity, RuleId};
+use crate::kinds::{Cut, Direction, Expiry, Fault, Point, Shape};
 use crate::rule::Rule;
 use crate::sys::{diag, filter};
 
@@ -37,9 +37,9 @@ pub(super) struct Turns {
 impl Relay {
     fn decide(&self, point: Point) -> Vec<RuleId> {
         self.host.decide(
-            Chance {
+            Opportunity {
                 connection: (point == Point::Use).then_some(self.turns.number),
-                ..Chance::at(point, Some(self.via))
+                ..Opportunity::at(point, Some(self.via))
             },
             |_| true,
         )
@@ -113,7 +113,7 @@ impl Relay {
             self.framing == Framing::Turns || !matches!(fault, Fault::Cut { after_bytes: 0, .. })
         };
         let selected =
-            self.host.decide(Chance::at(Point::Request, Some(self.via)), |rule| is_ours(&rule.fault));
+            self.host.decide(Opportunity::at(Point::Request, Some(self.via)), |rule| is_ours(&rule.fault));
         selected.into_iter().for_each(|rule| self.arm(rule, UP));
         Ok(())
     }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::peer::Peer;
 use crate::engine::RuleId;
-use crate::fault::Expiry;
+use crate::kinds::Expiry;
 use crate::sys::{diag, tcp};
 
 /// Packets that follow this closely, such as a delayed ACK, belong to the activity before them.

@@ -12,8 +12,8 @@ use tokio::time::sleep;
 
 use super::receipt::{Delivery, Receipt, Receipts};
 use crate::address::Via;
-use crate::engine::{Audience, Chance, Host, Lingering, RuleId, Step};
-use crate::fault::{Cut, Fault, Point, Protocol};
+use crate::engine::{Audience, Host, Lingering, Opportunity, RuleId, Step};
+use crate::kinds::{Cut, Fault, Point, Protocol};
 
 pub(crate) enum Order {
     /// Reset the connection. The rule behind it has fired already.
@@ -102,6 +102,11 @@ impl Link {
         &self.host
     }
 
+    /// The port that the client dialled.
+    pub fn port(&self) -> u16 {
+        self.host.spec().port(self.via)
+    }
+
     /// Announces a request before the host acts on it. Nothing comes back if a fault kept it from arriving, but
     /// `keep` gets its receipt in any case.
     pub async fn request(&self, action: Option<&str>, keep: impl FnOnce(&Receipt)) -> Option<Exchange> {
@@ -187,9 +192,9 @@ impl Exchange {
     }
 
     fn decide(&self, host: &Host, point: Point, applies: impl Fn(&Fault) -> bool) -> Vec<RuleId> {
-        let chance =
-            Chance { point, via: Some(self.link.via), action: self.action.as_deref(), connection: None };
-        host.decide(chance, |rule| applies(&rule.fault))
+        let opportunity =
+            Opportunity { point, via: Some(self.link.via), action: self.action.as_deref(), connection: None };
+        host.decide(opportunity, |rule| applies(&rule.fault))
     }
 }
 

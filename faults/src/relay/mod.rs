@@ -44,7 +44,7 @@ pub use self::receipt::{Delivery, Receipt};
 use self::witness::Witness;
 use crate::address::Via;
 use crate::engine::{Event, Host, Lingering};
-use crate::fault::{Expiry, Point};
+use crate::kinds::{Expiry, Point};
 use crate::sys::diag;
 
 const UP: usize = 0;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::draw::Key;
-use crate::fault::Shape;
+use crate::kinds::Shape;
 
 /// A throttled stream moves in pieces worth this many seconds.
 pub(super) const PIECE_SECONDS: f64 = 0.01;

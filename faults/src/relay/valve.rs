@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::fault::Valve;
+use crate::kinds::Valve;
 
 #[derive(Default)]
 pub(super) struct Valves {

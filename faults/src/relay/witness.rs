@@ -7,7 +7,7 @@ use super::flow::Stall;
 use super::pace::PIECE_SECONDS;
 use super::{DOWN, Framing, Relay, UP};
 use crate::engine::{Hold, RuleId, Step};
-use crate::fault::{Direction, Fault, Shape};
+use crate::kinds::{Direction, Fault, Shape};
 
 /// A client that ends its side sooner than this after its request has half-closed, and still waits for the answer.
 const LEAST_PATIENCE: Duration = Duration::from_millis(20);

@@ -22,8 +22,8 @@ use tokio::time::{Instant, sleep_until};
 
 use self::packet::Segment;
 pub use self::unaccepted::Unaccepted;
+use crate::address::Family;
 use crate::engine::{Admission, Answer, Engine, Event, Host};
-use crate::fault::Family;
 use crate::sys::filter;
 use crate::sys::overflow::Overflows;
 pub use crate::sys::ready::watch;

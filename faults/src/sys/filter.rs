@@ -6,7 +6,7 @@ use libc::{
 };
 use socket2::SockFilter;
 
-use crate::fault::Family;
+use crate::address::Family;
 
 /// The mark on the packets that the SYN filter sends.
 pub const MARK: u32 = 0xf1a;

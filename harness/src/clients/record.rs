@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use flakeline_faults::engine::{Cause, RuleId, Trace};
-use flakeline_faults::fault::Fault;
+use flakeline_faults::kinds::Fault;
 use flakeline_reports::class::Class;
 use flakeline_reports::history::{Event, Operation, millis};
 use flakeline_reports::stats::importance::log_weight;

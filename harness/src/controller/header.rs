@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use flakeline_faults::fault::{Expiry, Fault};
+use flakeline_faults::kinds::{Expiry, Fault};
 use flakeline_faults::rule::Rule;
 use flakeline_reports::history::{FaultHeader, FaultWindow, Header, VERSION, VariantHeader, millis};
 use flakeline_scenarios::document::Variant;

@@ -5,10 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use flakeline_faults::address::{RESOLVER, Via};
+use flakeline_faults::address::{Family, RESOLVER, Via};
 use flakeline_faults::dns::{self, Layout};
 use flakeline_faults::engine::{Door, Event};
-use flakeline_faults::fault::Family;
 use flakeline_faults::listen::{self, Port};
 use flakeline_faults::syn_filter::{self, SynFilter, Unaccepted};
 use socket2::{Domain, Socket, Type};

@@ -144,7 +144,7 @@ impl Fleet {
     pub fn address(&self, host: usize) -> IpAddr {
         let family = self.setting.plan.groups[self.groups[host]].addresses[0];
         if self.setting.is_sandboxed() {
-            Via { family, slot: 0, moved: false }.of_host(host)
+            Via { family, ..Via::FIRST_IPV4 }.of_host(host)
         } else {
             Ipv4Addr::LOCALHOST.into()
         }

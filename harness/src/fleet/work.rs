@@ -1,7 +1,7 @@
 //! Commands on `ssh` and `winrm` hosts. Nothing is executed: the host's script, or a fault, gives the result.
 
 use flakeline_faults::engine::Host;
-use flakeline_faults::fault::Protocol;
+use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Exchange;
 use flakeline_scenarios::plan::shell::Script;
 use serde_json::{Map, Value, json};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flakeline_faults::address::Via;
 use flakeline_faults::engine::{Answer, Cause, Engine, Event, Host, HostSpec, Keying};
-use flakeline_faults::fault::{Cut, Direction, Expiry, Fault, Shape, Stage};
+use flakeline_faults::kinds::{Cut, Direction, Expiry, Fault, Shape, Stage};
 use flakeline_faults::relay::{Framing, Peer, relay};
 use flakeline_faults::rule::{Rule, Trigger};
 use flakeline_reports::class::Class;

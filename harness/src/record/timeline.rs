@@ -1,7 +1,8 @@
 //! Puts an operation's steps into words for the history.
 
+use flakeline_faults::address::Family;
 use flakeline_faults::engine::{Answer, Cause, Hit, Place, Step, Trace};
-use flakeline_faults::fault::{Family, Reply};
+use flakeline_faults::kinds::Reply;
 use flakeline_reports::history::{self, millis};
 use flakeline_reports::text::counted;
 

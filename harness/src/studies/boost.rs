@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use flakeline_faults::fault::{Fault, Reply};
+use flakeline_faults::kinds::{Fault, Reply};
 use flakeline_faults::rule::{Rule, Trigger};
 use flakeline_reports::gate::Limit;
 use flakeline_reports::history::Boost;

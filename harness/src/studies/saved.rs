@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use flakeline_faults::engine::Keying;
-use flakeline_faults::fault::Fault;
+use flakeline_faults::kinds::Fault;
 use flakeline_faults::rule::Rule;
 use flakeline_reports::gate::Gate;
 use flakeline_reports::history::{Event, Header, Mode, Operation, Reader, VariantHeader};

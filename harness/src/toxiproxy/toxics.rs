@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flakeline_faults::fault::{Direction, Fault, Shape, Valve};
+use flakeline_faults::kinds::{Direction, Fault, Shape, Valve};
 use flakeline_faults::rule::{Rule, Trigger};
 use serde_json::{Map, Value, json};
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use flakeline_faults::fault::{Cut, Direction, Expiry, Family, Fault, Protocol, Reply, Shape, Stage};
+use flakeline_faults::address::Family;
 use flakeline_faults::keys::{Keys, Slot};
+use flakeline_faults::kinds::{Cut, Direction, Expiry, Fault, Protocol, Reply, Shape, Stage};
 use flakeline_faults::rule::Rule;
 
 use super::hosts::Group;

@@ -1,6 +1,6 @@
 //! `[gate]`.
 
-use flakeline_faults::fault::{Fault, Reply};
+use flakeline_faults::kinds::{Fault, Reply};
 use flakeline_faults::rule::{Hosts, Rule};
 use flakeline_reports::gate::{Count, Gate, Limit, Traffic, Unit};
 use flakeline_reports::history::millis;

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use flakeline_faults::address::{MAX_ADDRESSES, MAX_HOSTS};
+use flakeline_faults::address::{Family, MAX_ADDRESSES, MAX_HOSTS};
 use flakeline_faults::engine::HostSpec;
-use flakeline_faults::fault::Family;
 use regex::Regex;
 
 use super::Command;
@@ -88,7 +87,7 @@ impl Group {
     pub fn spec(&self, name: &str) -> HostSpec {
         HostSpec {
             name: name.to_owned(),
-            port: self.port,
+            ports: vec![self.port],
             addresses: self.addresses.clone(),
             ttl: self.ttl,
             is_backend: !self.is_target,

@@ -1,7 +1,8 @@
 //! What a plan cannot have without the sandbox. A fault that cannot be produced truly is refused, not imitated.
 
+use flakeline_faults::address::Family;
 use flakeline_faults::engine::Keying;
-use flakeline_faults::fault::{Family, Fault, Reply};
+use flakeline_faults::kinds::{Fault, Reply};
 use flakeline_faults::rule::Rule;
 use flakeline_reports::gate::{Count, Limit, Traffic};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flakeline_faults::address::MAX_ADDRESSES;
-use flakeline_faults::fault::{Fault, Protocol, Stage};
+use flakeline_faults::kinds::{Fault, Protocol, Stage};
 use flakeline_faults::rule::{Address, Burst, Follows, Hosts, Trigger, Window, glob_matches};
 
 use super::hosts::{FAMILIES, Group, Server};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
-use flakeline_faults::fault::Protocol;
+use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Link;
 use flakeline_reports::text::one_line;
 use flakeline_scenarios::plan::hosts::Http;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use flakeline_faults::fault::Protocol;
+use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Link;
 use flakeline_scenarios::plan::shell::Winrm;
 use http_body_util::Full;

@@ -5,8 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use flakeline_faults::address::{CLIENT_IPV6, RESOLVER};
-use flakeline_faults::fault::Family;
+use flakeline_faults::address::{CLIENT_IPV6, Family, RESOLVER};
 use rtnetlink::packet_route::route::{RouteScope, RouteType};
 use rtnetlink::{LinkUnspec, RouteMessageBuilder};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flakeline_faults::address::Via;
 use flakeline_faults::engine::{Answer, Engine, HostSpec, Keying};
-use flakeline_faults::fault::Fault;
+use flakeline_faults::kinds::Fault;
 use flakeline_faults::rule::Rule;
 
 use super::*;

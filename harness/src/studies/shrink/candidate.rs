@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flakeline_faults::fault::{Fault, Stage};
+use flakeline_faults::kinds::{Fault, Stage};
 use flakeline_reports::history::Operation;
 use flakeline_scenarios::document::Variant;
 use flakeline_scenarios::plan::TRIGGER_KEYS;

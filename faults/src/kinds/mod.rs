@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::address::Family;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
     Refuse,
@@ -115,12 +117,6 @@ pub enum Reply {
     Drop,
     Truncate,
     Moved,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Family {
-    Ipv4,
-    Ipv6,
 }
 
 /// Faults that only a simulated host can produce. The engine decides them and the host acts.

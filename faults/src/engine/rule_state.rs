@@ -7,11 +7,11 @@ use crate::draw::Key;
 use crate::rule::{Burst, Rate};
 
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct RuleState {
     /// Opportunities since the operation began.
     pub in_operation: u64,
     pub total: u64,
-    /// Boxed because most rules never need it, and there is a `Memory` for each rule on each host.
+    /// Boxed because most rules never need it, and there is a `RuleState` for each rule on each host.
     rare: Option<Box<Rare>>,
 }
 
@@ -22,7 +22,7 @@ pub(super) struct Rare {
     pub rate: RateLog,
 }
 
-impl Memory {
+impl RuleState {
     pub fn rare(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
     }

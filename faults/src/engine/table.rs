@@ -1,0 +1,170 @@
+//! The engine's hosts. The table only grows, so a host's index holds for the whole run.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::ops::Index;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+
+use super::host::HostEntry;
+use super::{ActiveRule, Engine, Host};
+use crate::address::{self, Family, MAX_HOSTS, Via};
+use crate::draw::Key;
+use crate::rule::{Hosts, glob_matches};
+
+#[derive(Clone, Debug)]
+pub struct HostSpec {
+    pub name: String,
+    /// It listens on each, at every one of its addresses.
+    pub ports: Vec<u16>,
+    pub addresses: Vec<Family>,
+    pub ttl: Duration,
+    /// It gets no operations of its own, so its faults belong to whichever are in flight on other hosts.
+    pub is_backend: bool,
+}
+
+impl HostSpec {
+    /// A host with one IPv4 address and one port.
+    pub fn new(name: impl Into<String>, port: u16) -> Self {
+        Self {
+            name: name.into(),
+            ports: vec![port],
+            addresses: vec![Family::Ipv4],
+            ttl: Duration::from_secs(30),
+            is_backend: false,
+        }
+    }
+
+    /// Each of its addresses, with its first port.
+    pub fn vias(&self, moved: bool) -> impl Iterator<Item = Via> {
+        self.addresses.iter().zip(0..).map(move |(&family, slot)| Via { family, slot, moved, service: 0 })
+    }
+
+    /// The port that was dialled.
+    pub fn port(&self, via: Via) -> u16 {
+        self.ports[usize::from(via.service)]
+    }
+}
+
+pub(super) struct HostTable {
+    /// Apart from `late`, so that reaching one of them costs only a bounds check.
+    pub initial: Vec<HostEntry>,
+    late: boxcar::Vec<HostEntry>,
+    /// Whoever adds a host holds it for writing, so a reader sees a table that stands still.
+    pub by_name: RwLock<HashMap<String, usize>>,
+}
+
+impl HostTable {
+    pub fn new(specs: Vec<HostSpec>, rules: &[ActiveRule]) -> Self {
+        let covered: Vec<_> = rules
+            .iter()
+            .map(|active| covered_hosts(&active.rule.trigger.hosts, active.key, &specs))
+            .collect();
+        let by_name = specs.iter().enumerate().map(|(index, spec)| (spec.name.clone(), index)).collect();
+        let entry = |(index, spec)| HostEntry::new(spec, covered.iter().map(|hosts| hosts[index]).collect());
+        Self {
+            initial: specs.into_iter().enumerate().map(entry).collect(),
+            late: boxcar::Vec::new(),
+            by_name: RwLock::new(by_name),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.initial.len() + self.late.count()
+    }
+
+    fn get(&self, index: usize) -> Option<&HostEntry> {
+        self.initial.get(index).or_else(|| self.late.get(index - self.initial.len()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &HostEntry> {
+        self.initial.iter().chain(self.late.iter().map(|(_, entry)| entry))
+    }
+}
+
+impl Index<usize> for HostTable {
+    type Output = HostEntry;
+
+    #[inline]
+    fn index(&self, index: usize) -> &HostEntry {
+        self.get(index).expect("an index comes from the table")
+    }
+}
+
+impl Engine {
+    pub fn host(self: &Arc<Self>, index: usize) -> Host {
+        Host { engine: self.latest(), index }
+    }
+
+    /// Those that exist when it is called.
+    pub fn hosts(self: &Arc<Self>) -> impl ExactSizeIterator<Item = Host> {
+        (0..self.latest().hosts.len()).map(|index| self.host(index))
+    }
+
+    pub fn host_named(self: &Arc<Self>, name: &str) -> Option<Host> {
+        let engine = self.latest();
+        let index = *engine.hosts.by_name.read().get(name)?;
+        Some(Host { engine, index })
+    }
+
+    /// The host that listens at a sandbox address.
+    pub fn locate(self: &Arc<Self>, target: SocketAddr) -> Option<(Host, Via)> {
+        let (index, via) = address::decode(target.ip())?;
+        let engine = self.latest();
+        let spec = &engine.hosts.get(index)?.spec;
+        let service = spec.ports.iter().position(|&port| port == target.port())?.try_into().ok()?;
+        let has_address = spec.addresses.get(usize::from(via.slot)) == Some(&via.family);
+        has_address.then_some((Host { engine, index }, Via { service, ..via }))
+    }
+
+    /// Adds a host during a run, or gives the one that has its name already. Nothing comes back once there are
+    /// [`MAX_HOSTS`]. The draws of the other hosts stay as they are.
+    pub fn add_host(self: &Arc<Self>, spec: HostSpec) -> Option<Host> {
+        let mut by_name = self.hosts.by_name.write();
+        let latest = self.latest();
+        if !Arc::ptr_eq(self, &latest) {
+            drop(by_name);
+            return latest.add_host(spec);
+        }
+        if let Some(&index) = by_name.get(&spec.name) {
+            return Some(Host { engine: latest, index });
+        }
+        let index = Some(self.hosts.len()).filter(|&index| index < MAX_HOSTS)?;
+        if spec.is_backend && !self.has_backends.swap(true, Relaxed) {
+            for (host, entry) in self.hosts.iter().enumerate() {
+                entry.state.lock().operations.numbers().for_each(|op| self.backends.adopt(op, host));
+            }
+        }
+        let covers = |active: &ActiveRule| covers_alone(&active.rule.trigger.hosts, active.key, &spec.name);
+        let covered_by = self.rules.iter().map(covers).collect();
+        by_name.insert(spec.name.clone(), index);
+        self.hosts.late.push(HostEntry::new(spec, covered_by));
+        Some(Host { engine: latest, index })
+    }
+}
+
+/// Among the initial hosts a share is exact.
+fn covered_hosts(selector: &Hosts, key: Key, hosts: &[HostSpec]) -> Vec<bool> {
+    let Hosts::Share(share) = selector else {
+        return hosts.iter().map(|host| covers_alone(selector, key, &host.name)).collect();
+    };
+    let key = key.named("hosts");
+    let mut order: Vec<usize> = (0..hosts.len()).collect();
+    order.sort_by_cached_key(|&index| key.named(&hosts[index].name));
+    let wanted = ((share * hosts.len() as f64).round() as usize).max(1);
+    let mut covers = vec![false; hosts.len()];
+    order.into_iter().take(wanted).for_each(|index| covers[index] = true);
+    covers
+}
+
+/// For a late host a share is a probability, drawn by its name, so the order in which hosts come does not matter.
+fn covers_alone(selector: &Hosts, key: Key, name: &str) -> bool {
+    match selector {
+        Hosts::All => true,
+        Hosts::Globs(globs) => globs.iter().any(|glob| glob_matches(glob, name)),
+        Hosts::Share(share) => key.named("hosts").named(name).unit() < *share,
+    }
+}
