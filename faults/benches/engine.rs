@@ -7,7 +7,7 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use flakeline_faults::address::Via;
 use flakeline_faults::dns::{Layout, Resolver, Server};
 use flakeline_faults::engine::{Engine, HostSpec, Keying};
-use flakeline_faults::kinds::Fault;
+use flakeline_faults::kinds::{Connect, Fault};
 use flakeline_faults::rule::{Rule, Trigger};
 use flakeline_faults::syn_filter::packet::Segment;
 use hickory_proto::op::{Message, Query};
@@ -16,7 +16,7 @@ use hickory_proto::rr::{Name, RecordType};
 fn engine(rules: usize) -> Arc<Engine> {
     let rule = |n| Rule {
         name: format!("rule-{n}"),
-        fault: Fault::Refuse,
+        fault: Fault::Connect(Connect::Refuse),
         trigger: Trigger { probability: 1e-15, ..Trigger::default() },
     };
     let hosts = (1..=1000).map(|n| HostSpec::new(format!("web-{n}.fleet.test"), 80)).collect();

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use crate::forward::{self, Forwarder};
-use crate::kinds::{Cut, Direction, Expiry, Fault, Shape, Stage};
+use crate::kinds::{Cut, Direction, Down, Expiry, Fault, Idle, Interruption, Point, Shape, Shaping, Stage};
 use crate::rule;
 
 /// Longer durations would overflow the clock.
@@ -49,17 +49,14 @@ impl Proxy {
     pub fn set_rules(&self, rules: impl IntoIterator<Item = Rule>) -> io::Result<()> {
         let rules: Vec<_> = rules.into_iter().map(|rule| rule.0).collect();
         for (position, rule) in rules.iter().enumerate() {
-            let problem = match rule.fault {
-                _ if rules[..position].iter().any(|earlier| earlier.name == rule.name) => {
-                    "shares its name with another; use `named`"
-                }
-                _ if !(0.0..=1.0).contains(&rule.trigger.probability) => {
-                    "needs a probability between 0 and 1"
-                }
-                Fault::Down { .. } if !rule.trigger.is_certain() => {
-                    "closes the port, so it takes no `probability` or `first`"
-                }
-                _ => continue,
+            let problem = if rules[..position].iter().any(|earlier| earlier.name == rule.name) {
+                "shares its name with another; use `named`"
+            } else if !(0.0..=1.0).contains(&rule.trigger.probability) {
+                "needs a probability between 0 and 1"
+            } else if rule.fault.properties().point == Point::Outage && !rule.trigger.is_certain() {
+                "closes the port, so it takes no `probability` or `first`"
+            } else {
+                continue;
             };
             return Err(io::Error::new(
                 io::ErrorKind::InvalidInput,
@@ -85,27 +82,27 @@ impl Proxy {
 pub struct Rule(rule::Rule);
 
 impl Rule {
-    fn cut(how: Cut) -> Self {
-        Self(rule::Rule::new(Fault::Cut { how, at: Stage::Request, after_bytes: 0 }))
+    fn cut(how: Interruption) -> Self {
+        Self(rule::Rule::new(Fault::Cut(Cut { how, at: Stage::Request, after_bytes: 0 })))
     }
 
     fn shape(shape: Shape) -> Self {
-        Self(rule::Rule::new(Fault::Shape { shape, direction: Direction::Both }))
+        Self(rule::Rule::new(Fault::Shaping(Shaping { shape, direction: Direction::Both })))
     }
 
     /// Resets the connection instead of delivering a request.
     pub fn reset() -> Self {
-        Self::cut(Cut::Reset)
+        Self::cut(Interruption::Reset)
     }
 
     /// Closes the connection instead of delivering a request.
     pub fn close() -> Self {
-        Self::cut(Cut::Close)
+        Self::cut(Interruption::Close)
     }
 
     /// Holds a request back, while the connection stays healthy.
     pub fn stall(duration: Duration) -> Self {
-        Self::cut(Cut::Stall(Some(duration.min(LONGEST))))
+        Self::cut(Interruption::Stall(Some(duration.min(LONGEST))))
     }
 
     /// Delays data in each direction.
@@ -120,17 +117,17 @@ impl Rule {
 
     /// Closes a connection that has been idle for `after` just as its next request arrives.
     pub fn idle(after: Duration) -> Self {
-        Self(rule::Rule::new(Fault::Idle { after: after.min(LONGEST), then: Expiry::Race }))
+        Self(rule::Rule::new(Fault::Idle(Idle { after: after.min(LONGEST), then: Expiry::Race })))
     }
 
     /// Resets open connections and refuses new ones.
     pub fn down() -> Self {
-        Self(rule::Rule::new(Fault::Down { lasts: None }))
+        Self(rule::Rule::new(Fault::Down(Down { lasts: None })))
     }
 
     /// Makes a reset, a close or a stall come after the server has acted, and this many bytes into its response.
     pub fn in_response(mut self, bytes: u64) -> Self {
-        if let Fault::Cut { at, after_bytes, .. } = &mut self.0.fault {
+        if let Fault::Cut(Cut { at, after_bytes, .. }) = &mut self.0.fault {
             (*at, *after_bytes) = (Stage::Response, bytes);
         }
         self

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use flakeline_faults::address::{Family, Via};
 use flakeline_faults::engine::{Answer, Engine, Host, HostSpec, Keying};
-use flakeline_faults::kinds::Fault;
+use flakeline_faults::kinds::{Connect, Down, Fault};
 use flakeline_faults::rule::{Burst, Follows, Hosts, Rate, Rule, Trigger, Window};
 use tokio::time::sleep;
 
 const SECOND: Duration = Duration::from_secs(1);
 
 fn refuse(name: &str, trigger: Trigger) -> Rule {
-    Rule { name: name.to_owned(), fault: Fault::Refuse, trigger }
+    Rule { name: name.to_owned(), fault: Fault::Connect(Connect::Refuse), trigger }
 }
 
 fn fleet(seed: u64, hosts: usize, rules: Vec<Rule>) -> Arc<Engine> {
@@ -48,7 +48,7 @@ fn touched(engine: &Arc<Engine>, name: &str, order: impl Iterator<Item = u64>) -
 fn draws_depend_on_the_seed_and_not_on_order_or_other_rules() {
     let rule = || refuse("a", Trigger { probability: 0.01, ..Trigger::default() });
     let other = Rule {
-        fault: Fault::SlowConnect { delay: SECOND },
+        fault: Fault::Connect(Connect::Slow { delay: SECOND }),
         ..refuse("b", Trigger { probability: 0.5, ..Trigger::default() })
     };
     let alone = touched(&fleet(7, 20, vec![rule()]), "a", 0..100_000);
@@ -134,7 +134,7 @@ async fn a_rate_threshold_sheds_only_the_excess() {
 #[tokio::test(start_paused = true)]
 async fn a_follower_acts_for_a_while_after_its_leader() {
     let leader = Rule {
-        fault: Fault::Unreachable,
+        fault: Fault::Connect(Connect::Unreachable),
         ..refuse("leader", Trigger { every: Some(6), ..Trigger::default() })
     };
     let follows = Some(Follows { rule: "leader".into(), within: SECOND * 5 / 2 });
@@ -146,9 +146,12 @@ async fn a_follower_acts_for_a_while_after_its_leader() {
 #[tokio::test(start_paused = true)]
 async fn a_drawn_outage_lasts_for_its_time() {
     let trigger = Trigger { every: Some(100), ..Trigger::default() };
-    let host =
-        fleet(1, 1, vec![Rule { fault: Fault::Down { lasts: Some(SECOND * 3) }, ..refuse("down", trigger) }])
-            .host(0);
+    let host = fleet(
+        1,
+        1,
+        vec![Rule { fault: Fault::Down(Down { lasts: Some(SECOND * 3) }), ..refuse("down", trigger) }],
+    )
+    .host(0);
     for op in 0..100 {
         host.begin(op, op);
         assert_eq!(is_refused(&host), op == 99);

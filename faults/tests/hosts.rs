@@ -6,14 +6,17 @@ use std::sync::Arc;
 use flakeline_faults::address::Via;
 use flakeline_faults::dns::{Layout, Resolver, Server};
 use flakeline_faults::engine::{Answer, Engine, Host, HostSpec, Keying, Place};
-use flakeline_faults::kinds::Fault;
+use flakeline_faults::kinds::{Connect, Fault};
 use flakeline_faults::relay::{Framing, Peer, relay};
 use flakeline_faults::rule::{Hosts, Rule, Trigger};
 use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::{Name, RecordType};
 
 fn refuse(hosts: Hosts) -> Vec<Rule> {
-    vec![Rule { trigger: Trigger { hosts, ..Trigger::default() }, ..Rule::new(Fault::Refuse) }]
+    vec![Rule {
+        trigger: Trigger { hosts, ..Trigger::default() },
+        ..Rule::new(Fault::Connect(Connect::Refuse))
+    }]
 }
 
 fn fleet(hosts: usize, rules: Vec<Rule>) -> Arc<Engine> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flakeline_faults::address::Via;
 use flakeline_faults::engine::{Engine, Host, HostSpec, Keying};
-use flakeline_faults::kinds::{Cut, Direction, Expiry, Fault, Shape, Stage};
+use flakeline_faults::kinds::{Cut, Direction, Expiry, Fault, Idle, Interruption, Shape, Shaping, Stage};
 use flakeline_faults::relay::{Framing, Peer, relay};
 use flakeline_faults::rule::Rule;
 use proptest::prelude::*;
@@ -57,7 +57,7 @@ async fn converse(stream: DuplexStream, chunks: &[Vec<u8>]) -> Vec<u8> {
 }
 
 fn shaped(shape: Shape, direction: Direction) -> Fault {
-    Fault::Shape { shape, direction }
+    Fault::Shaping(Shaping { shape, direction })
 }
 
 fn latency(delay: Duration, direction: Direction) -> Fault {
@@ -80,7 +80,7 @@ fn harmless_fault() -> impl Strategy<Value = Fault> {
     prop_oneof![
         3 => (shape, direction).prop_map(|(shape, direction)| shaped(shape, direction)),
         1 => (stage, 0..9000u64, 1..500u32)
-            .prop_map(|(at, after_bytes, pause)| Fault::Cut { how: Cut::Stall(Some(MS * pause)), at, after_bytes }),
+            .prop_map(|(at, after_bytes, pause)| Fault::Cut(Cut { how: Interruption::Stall(Some(MS * pause)), at, after_bytes })),
     ]
 }
 
@@ -109,12 +109,12 @@ proptest! {
     #[test]
     fn a_cut_delivers_the_bytes_before_it_and_no_more(
         mut faults in prop::collection::vec(harmless_fault(), 0..3),
-        how in prop::sample::select(vec![Cut::Close, Cut::Reset]),
+        how in prop::sample::select(vec![Interruption::Close, Interruption::Reset]),
         at in prop::sample::select(vec![Stage::Request, Stage::Response]),
         after_bytes in 0..20_000usize,
         message in chunks(),
     ) {
-        faults.push(Fault::Cut { how, at, after_bytes: after_bytes as u64 });
+        faults.push(Fault::Cut(Cut { how, at, after_bytes: after_bytes as u64 }));
         let received = on_virtual_time(async {
             let (mut client, mut server) = connect(&faults);
             if at == Stage::Request {
@@ -203,7 +203,7 @@ fn survives_pause(faults: &[Fault], work: Duration, pause: Duration) -> bool {
 #[test]
 fn an_idle_timer_runs_only_between_requests() {
     for then in [Expiry::Close, Expiry::Reset, Expiry::Race] {
-        let faults = [Fault::Idle { after: MS * 1000, then }];
+        let faults = [Fault::Idle(Idle { after: MS * 1000, then })];
         assert!(survives_pause(&faults, MS * 5000, MS * 990), "{then:?}");
         assert!(!survives_pause(&faults, MS * 5000, MS * 1010), "{then:?}");
     }
@@ -211,7 +211,8 @@ fn an_idle_timer_runs_only_between_requests() {
 
 #[test]
 fn latency_moves_the_idle_deadline_by_one_round_trip() {
-    let faults = [Fault::Idle { after: MS * 1000, then: Expiry::Close }, latency(MS * 50, Direction::Both)];
+    let faults =
+        [Fault::Idle(Idle { after: MS * 1000, then: Expiry::Close }), latency(MS * 50, Direction::Both)];
     assert!(survives_pause(&faults, MS, MS * 895));
     assert!(!survives_pause(&faults, MS, MS * 905));
 }

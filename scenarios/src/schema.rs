@@ -25,7 +25,7 @@ pub fn schema() -> Value {
     }
     definitions["fault"]["allOf"] = (fault_kinds())
         .map(|(kind, keys)| {
-            let keys = [&["kind", "name"], keys, &TRIGGER_KEYS].concat();
+            let keys = [&["kind", "name"], &keys[..], &TRIGGER_KEYS].concat();
             when("kind", kind, json!({"propertyNames": {"enum": keys}}))
         })
         .collect();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flakeline_faults::kinds::{Cut, Fault, Stage};
+use flakeline_faults::kinds::{Cut, Fault, Interruption, Stage};
 use flakeline_reports::gate::{Limit, Unit, Verdict};
 use flakeline_scenarios::diagnostic::{Diagnostic, Origin, Severity};
 use flakeline_scenarios::document::{Document, Overrides, Scenario};
@@ -90,7 +90,7 @@ fn variants_override_keys_params_and_named_faults() {
     assert_eq!((other.expect, other.plan.load.operations), (Some(Verdict::Fail), Some(7)));
     assert_eq!(
         other.plan.rules[0].fault,
-        Fault::Cut { how: Cut::Reset, at: Stage::Response, after_bytes: 0 }
+        Fault::Cut(Cut { how: Interruption::Reset, at: Stage::Response, after_bytes: 0 })
     );
     assert_eq!(other.plan.rules[0].trigger.probability, 0.01);
     assert!(built_in.plan.client.is_built_in() && built_in.plan.rules.is_empty());
@@ -256,7 +256,11 @@ fn faults_on_the_command_line_mean_the_same_as_in_a_file() {
     let rules = document.resolve(&Overrides::default()).unwrap().variants.remove(0).plan.rules;
     assert_eq!(
         rules[0].fault,
-        Fault::Cut { how: Cut::Stall(Some(Duration::from_secs(2))), at: Stage::Response, after_bytes: 0 }
+        Fault::Cut(Cut {
+            how: Interruption::Stall(Some(Duration::from_secs(2))),
+            at: Stage::Response,
+            after_bytes: 0
+        })
     );
     assert_eq!(
         (rules[0].trigger.probability, rules[1].name.as_str(), rules[1].trigger.burst.is_some()),

@@ -17,7 +17,7 @@ use self::message::Query;
 pub use self::resolver::Resolver;
 use crate::address::{self, CLIENT_IPV6, Family, RESOLVER};
 use crate::engine::{Engine, Event, Host, Opportunity, RuleId, Step};
-use crate::kinds::{Fault, Point, Reply};
+use crate::kinds::{Dns, Fault, Point, Reply};
 use crate::rule::Rule;
 use crate::sys::diag::{self, Holders};
 
@@ -111,10 +111,11 @@ impl Server {
         client: SocketAddr,
         is_guess: bool,
     ) -> (Reply, Duration) {
-        let concerns = |rule: &Rule| match rule.fault {
-            Fault::Dns { reply: Reply::Truncate, .. } if query.is_over_tcp() => false,
-            Fault::Dns { record, .. } => record.is_none_or(|record| record == family),
-            _ => false,
+        let concerns = |rule: &Rule| {
+            dns_fault(&rule.fault).is_some_and(|fault| {
+                !(fault.reply == Reply::Truncate && query.is_over_tcp())
+                    && fault.record.is_none_or(|record| record == family)
+            })
         };
         let question = Question { process: self.sender(host, query, client), ..question(query, client) };
         while self.lookups.get(host.index()).is_none() {
@@ -138,7 +139,7 @@ impl Server {
             |reply| is_guess && matches!(reply, Reply::Answer | Reply::Moved | Reply::Nxdomain);
         let (mut chosen, mut total_delay, mut is_faulted) = (Reply::Answer, Duration::ZERO, false);
         for (rule, has_fired) in rules.into_iter().filter(|(rule, _)| concerns(host.engine().rule(*rule))) {
-            let Fault::Dns { reply, delay, per_query, .. } = *host.fault(*rule) else { continue };
+            let Some(Dns { reply, delay, per_query, .. }) = dns_fault(host.fault(*rule)) else { continue };
             // One lost reply is a lost datagram, which TCP would send again.
             if reply == Reply::Drop && per_query && query.is_over_tcp() {
                 continue;
@@ -199,6 +200,18 @@ impl Server {
             self.engine.report(Event::StrayLookup { name: self.resolver.wanted(&query.name) });
             Vec::new()
         });
+    }
+}
+
+fn dns_fault(fault: &Fault) -> Option<Dns> {
+    match *fault {
+        Fault::Dns(dns) => Some(dns),
+        Fault::Connect(_)
+        | Fault::Down(_)
+        | Fault::Cut(_)
+        | Fault::Shaping(_)
+        | Fault::Idle(_)
+        | Fault::Protocol(_) => None,
     }
 }
 

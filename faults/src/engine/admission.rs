@@ -7,8 +7,7 @@ use std::time::Duration;
 use super::host::State;
 use super::{Audience, Engine, Event, Host, Keying, Opportunity, Place, RuleId, Step};
 use crate::address::Via;
-use crate::kinds::{Fault, Point};
-use crate::relay::Order;
+use crate::kinds::{Connect, Fault, Needs, Point};
 use crate::symptom::Symptom;
 
 /// How often the rules that follow the clock are applied to open connections and to doors.
@@ -51,14 +50,23 @@ impl Host {
         let mut admission = Admission { delay: Duration::ZERO, answer: Answer::Admit };
         let down = self.outage(via, &mut self.entry().state.lock());
         for rule in down.into_iter().chain(selected) {
-            let is_open = admission.answer == Answer::Admit;
-            match *self.fault(rule) {
-                Fault::SlowConnect { delay } => admission.delay += delay,
-                Fault::Refuse | Fault::Down { .. } if is_open => admission.answer = Answer::Refuse,
-                Fault::Unreachable if is_open => admission.answer = Answer::Unreachable,
-                Fault::Blackhole if is_open => admission.answer = Answer::Silence(rule),
-                _ => continue,
+            let answer = match *self.fault(rule) {
+                Fault::Connect(Connect::Slow { delay }) => {
+                    admission.delay += delay;
+                    None
+                }
+                Fault::Connect(Connect::Refuse) | Fault::Down(_) => Some(Answer::Refuse),
+                Fault::Connect(Connect::Unreachable) => Some(Answer::Unreachable),
+                Fault::Connect(Connect::Blackhole) => Some(Answer::Silence(rule)),
+                Fault::Cut(_) | Fault::Shaping(_) | Fault::Idle(_) | Fault::Dns(_) | Fault::Protocol(_) => {
+                    continue;
+                }
+            };
+            // The first answer wins, and delays add up.
+            if answer.is_some() && admission.answer != Answer::Admit {
+                continue;
             }
+            admission.answer = answer.unwrap_or(admission.answer);
             self.fire_during_outage(rule);
         }
         let mut state = self.entry().state.lock();
@@ -131,9 +139,8 @@ impl Host {
         let mut state = self.entry().state.lock();
         state.outage.take_if(|outage| outage.until.is_none_or(|until| until <= now));
         let drawn = selected.into_iter().find(|&rule| !self.engine.rule(rule).trigger.is_certain());
-        if let (None, Some(rule)) = (state.outage, drawn)
-            && let Fault::Down { lasts } = *self.fault(rule)
-        {
+        if let (None, Some(rule)) = (state.outage, drawn) {
+            let lasts = self.properties(rule).lasts;
             state.outage = Some(Outage { rule, until: lasts.map(|lasts| now.saturating_add(lasts)) });
             drop(state);
             self.enforce();
@@ -206,7 +213,7 @@ impl Host {
             self.engine.rules[rule].acted_undrawn.store(true, Relaxed);
             self.fire_as(rule, Some(Symptom::Reset), Place::Idle, Audience::ALL);
         }
-        doomed.iter().for_each(|mailbox| mailbox.post(Order::Abort));
+        doomed.iter().for_each(|connection| connection.abort());
         if let Some(error) = door_error {
             let what = format!("cannot open or close the listener of {}: {error}", self.spec().name);
             self.engine.report(Event::Trouble { what: &what });
@@ -218,10 +225,10 @@ impl Engine {
     /// Applies outages as they begin and end. Returns at once if no rule needs that, and otherwise when the rules change.
     pub async fn keep_time(self: Arc<Self>) {
         let has_doors = self.hosts.iter().any(|entry| entry.door.get().is_some());
-        let is_needed = self.rules.iter().any(|active| match active.rule.fault {
-            Fault::Down { lasts } => active.rule.trigger.is_timed() || (has_doors && lasts.is_some()),
-            Fault::Refuse => has_doors && active.rule.trigger.is_timed(),
-            _ => false,
+        let is_needed = self.rules.iter().any(|active| {
+            let (fault, is_timed) = (&active.properties, active.rule.trigger.is_timed());
+            let shuts_doors = has_doors && fault.needs == Needs::Refusal;
+            (is_timed && fault.point == Point::Outage) || (shuts_doors && (is_timed || fault.lasts.is_some()))
         });
         if is_needed {
             while !self.is_superseded() {

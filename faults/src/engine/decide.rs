@@ -7,8 +7,9 @@ use super::host::State;
 use super::{ActiveRule, Host, RuleId};
 use crate::address::Via;
 use crate::draw::Key;
-use crate::kinds::Point;
+use crate::kinds::{Point, Properties};
 use crate::rule::{Burst, Rule};
+use crate::symptom::Symptom;
 
 /// An opportunity for the rules of one point.
 #[derive(Clone, Copy)]
@@ -136,7 +137,9 @@ impl Host {
 
     /// Whether a black hole that fired earlier is still among the rules, and within its time.
     pub(crate) fn still_holds(&self, id: RuleId) -> bool {
-        self.engine.rules.get(id).is_some_and(|active| active.rule.fault == crate::kinds::Fault::Blackhole)
+        let is_silent =
+            |fault: &Properties| fault.point == Point::Connect && fault.symptom == Some(Symptom::Silence);
+        self.engine.rules.get(id).is_some_and(|active| is_silent(&active.properties))
             && self.holds(id, &mut self.entry().state.lock(), self.engine.now())
     }
 

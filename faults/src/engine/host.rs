@@ -11,14 +11,21 @@ use super::rule_state::RuleState;
 use super::{Engine, HostSpec, Keying, RuleId, Step};
 use crate::address::Via;
 use crate::draw::digest;
-use crate::kinds::Fault;
-use crate::relay::Mailbox;
+use crate::kinds::{Fault, Properties};
 
 /// A cheap handle on one host of an engine.
 #[derive(Clone)]
 pub struct Host {
     pub(super) engine: Arc<Engine>,
     pub(super) index: usize,
+}
+
+/// What the engine can ask of whoever serves an open connection.
+pub(crate) trait Connection: Send + Sync {
+    /// Resets it. The rule behind that has fired already.
+    fn abort(&self);
+    /// Has it take up the rules of the engine's successor.
+    fn rules_changed(&self);
 }
 
 pub(super) struct HostEntry {
@@ -38,7 +45,7 @@ pub(super) struct State {
     /// The latest operation and how many the host had before it. Unset under [`Keying::Host`].
     pub scope: Option<(u64, u64)>,
     pub operations: Operations,
-    pub links: Vec<(Via, Arc<Mailbox>)>,
+    pub links: Vec<(Via, Arc<dyn Connection>)>,
     /// Connections that the SYN filter let through and that are not accepted yet.
     pub admitted: u64,
     pub outage: Option<Outage>,
@@ -97,6 +104,10 @@ impl Host {
         &self.engine.rule(rule).fault
     }
 
+    pub(crate) fn properties(&self, rule: RuleId) -> &Properties {
+        &self.engine.rules[rule].properties
+    }
+
     pub(crate) fn serial(&self) -> u64 {
         self.entry().serial.load(Relaxed)
     }
@@ -119,17 +130,17 @@ impl Host {
     }
 
     /// Gives the connection's number among the host's.
-    pub(crate) fn opened(&self, via: Via, mailbox: &Arc<Mailbox>) -> u64 {
+    pub(crate) fn opened(&self, via: Via, connection: Arc<dyn Connection>) -> u64 {
         let mut state = self.entry().state.lock();
         if self.engine.is_superseded() && self.latest().generation() != self.generation() {
             drop(state);
-            return self.latest().opened(via, mailbox);
+            return self.latest().opened(via, connection);
         }
         if self.has_operations() {
             state.operations.tell(self.engine.now(), Step::Connected(via));
         }
         state.operations.note_accepted();
-        state.links.push((via, Arc::clone(mailbox)));
+        state.links.push((via, connection));
         match state.admitted.checked_sub(1) {
             Some(rest) => state.admitted = rest,
             None => {
@@ -141,9 +152,11 @@ impl Host {
         state.accepted - 1
     }
 
-    pub(crate) fn closed(&self, mailbox: &Arc<Mailbox>) {
+    pub(crate) fn closed(&self, connection: &dyn Connection) {
         let mut state = self.entry().state.lock();
-        if let Some(position) = state.links.iter().position(|(_, other)| Arc::ptr_eq(other, mailbox)) {
+        if let Some(position) =
+            state.links.iter().position(|(_, other)| std::ptr::addr_eq(&**other, connection))
+        {
             state.links.swap_remove(position);
             self.engine.open.fetch_sub(1, Relaxed);
         }

@@ -3,6 +3,7 @@
 mod admission;
 mod backends;
 mod decide;
+mod event;
 mod host;
 mod operations;
 mod reload;
@@ -10,7 +11,6 @@ mod rule_state;
 mod table;
 mod trace;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{OnceLock, Weak};
@@ -23,6 +23,8 @@ pub use self::admission::{Admission, Answer, Door};
 use self::backends::Backends;
 pub use self::backends::{BackendDraws, BackendPin};
 pub(crate) use self::decide::Opportunity;
+pub use self::event::Event;
+pub(crate) use self::host::Connection;
 pub use self::host::Host;
 pub(crate) use self::operations::{Audience, Lingering, Origin};
 use self::rule_state::RateLog;
@@ -31,7 +33,7 @@ use self::table::HostTable;
 pub(crate) use self::trace::Hold;
 pub use self::trace::{Cause, Delay, Hit, Place, Step, Trace};
 use crate::draw::Key;
-use crate::kinds::Point;
+use crate::kinds::{Point, Properties};
 use crate::rule::{Hosts, Rule, Trigger};
 
 /// A rule's position in the list that the engine was given.
@@ -44,36 +46,6 @@ pub enum Keying {
     Operation,
     /// The host's own count.
     Host,
-}
-
-#[derive(Debug)]
-pub enum Event<'a> {
-    /// Sent before the client can see the effect.
-    Fired {
-        rule: &'a str,
-        host: &'a str,
-        host_index: usize,
-        op: Option<u64>,
-    },
-    StrayLookup {
-        name: &'a str,
-    },
-    StrayConnection {
-        target: SocketAddr,
-    },
-    /// A real server did not take the connection, so the client got a reset that no rule asked for.
-    ServerUnreachable {
-        host: &'a str,
-        error: &'a std::io::Error,
-    },
-    /// Packets came faster than they were read, so the kernel dropped some that no rule chose.
-    Overflow {
-        of: &'a str,
-    },
-    /// The harness could not do its job, so the run's figures cannot be trusted.
-    Trouble {
-        what: &'a str,
-    },
 }
 
 type Observer = Arc<dyn Fn(Duration, Event<'_>) + Send + Sync>;
@@ -107,6 +79,7 @@ pub struct Engine {
 
 struct ActiveRule {
     rule: Rule,
+    properties: Properties,
     key: Key,
     /// Of the initial hosts its patterns match only back ends, so its pins count their opportunities.
     is_for_backends: bool,
@@ -141,7 +114,8 @@ impl Engine {
         let leaders: Vec<_> = rules.iter().map(leader_of).collect();
         let mut active = Vec::new();
         for (id, rule) in rules.into_iter().enumerate() {
-            by_point[rule.fault.point() as usize].push(id);
+            let properties = rule.fault.properties();
+            by_point[properties.point as usize].push(id);
             let key = Key::new(seed).named(&rule.name);
             let is_covered = |host: &&HostSpec| rule.trigger.names_any(std::slice::from_ref(&host.name));
             active.push(ActiveRule {
@@ -150,6 +124,7 @@ impl Engine {
                 is_plain: rule.trigger
                     == Trigger { probability: rule.trigger.probability, ..Trigger::default() },
                 key,
+                properties,
                 rule,
                 leader: leaders[id],
                 is_followed: leaders.contains(&Some(id)),

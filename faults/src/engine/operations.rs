@@ -148,7 +148,7 @@ impl Host {
             trace.add(self.engine.now(), Step::Hit(hit));
         }
         for &(rule, until) in &operations.lingering {
-            let (now, cause, symptom) = (self.engine.now(), Cause::Rule(rule), self.fault(rule).symptom());
+            let (now, cause, symptom) = (self.engine.now(), Cause::Rule(rule), self.properties(rule).symptom);
             if trace.hits().all(|hit| hit.cause != cause) {
                 trace.add(
                     now,
@@ -195,9 +195,9 @@ impl Host {
     }
 
     pub(crate) fn fire_for(&self, rule: RuleId, audience: Audience) {
-        let fault = self.fault(rule);
-        let place = if fault.hits_idle_connections() { Place::Idle } else { Place::Traffic };
-        self.fire_as(rule, fault.symptom(), place, audience);
+        let fault = self.properties(rule);
+        let place = if fault.ends_idle_connections { Place::Idle } else { Place::Traffic };
+        self.fire_as(rule, fault.symptom, place, audience);
     }
 
     pub(super) fn fire_as(&self, rule: RuleId, symptom: Option<Symptom>, place: Place, audience: Audience) {
@@ -205,7 +205,7 @@ impl Host {
         active.fired.fetch_add(1, Relaxed);
         let op = self
             .record(Hit { id: self.engine.next_hit(), cause: Cause::Rule(rule), symptom, place }, audience);
-        if let Some(pause) = active.rule.fault.pause() {
+        if let Some(pause) = active.properties.pause {
             self.hold(Hold::once(rule, pause), audience);
         }
         if active.is_followed {
@@ -331,7 +331,7 @@ impl Host {
 
     /// Puts `rule` into the trace of every operation that begins while the guard lives.
     pub(crate) fn linger(&self, rule: RuleId) -> Lingering {
-        let until = self.fault(rule).pause().map_or(Duration::MAX, |pause| self.engine.now() + pause);
+        let until = self.properties(rule).pause.map_or(Duration::MAX, |pause| self.engine.now() + pause);
         self.entry().state.lock().operations.lingering.push((rule, until));
         Lingering { host: self.clone(), entry: (rule, until) }
     }

@@ -57,7 +57,7 @@ impl Engine {
         self.is_superseded.store(true, Release);
         drop((states, no_new_hosts));
         for host in next.hosts() {
-            host.entry().state.lock().links.iter().for_each(|(_, mailbox)| mailbox.wake());
+            host.entry().state.lock().links.iter().for_each(|(_, connection)| connection.rules_changed());
             host.enforce();
         }
         next

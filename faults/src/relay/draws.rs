@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::ending::Ending;
 use super::flow::Stall;
-use super::idle::Idle;
+use super::idle::IdleTimer;
 use super::{DOWN, Framing, Relay, UP};
 use crate::engine::{Event, Opportunity, RuleId};
-use crate::kinds::{Cut, Direction, Expiry, Fault, Point, Shape};
+use crate::kinds::{Cut, Direction, Fault, Idle, Interruption, Point, Shape, Shaping};
 use crate::rule::Rule;
 use crate::sys::{diag, filter};
 
@@ -25,13 +25,25 @@ pub(super) struct Turns {
     edge: Duration,
     client_spoke: bool,
     client_spoke_last: bool,
-    was_answered: bool,
+    pub was_answered: bool,
     /// Loss in force, by flow.
     loss: [f64; 2],
     /// The connection's number among its host's.
     pub number: u64,
     /// The shaping rules in force.
-    pub shaped_by: Vec<RuleId>,
+    pub shaped_by: Vec<(RuleId, Shaping)>,
+}
+
+pub(super) fn cut_fault(fault: &Fault) -> Option<Cut> {
+    match *fault {
+        Fault::Cut(cut) => Some(cut),
+        Fault::Connect(_)
+        | Fault::Down(_)
+        | Fault::Shaping(_)
+        | Fault::Idle(_)
+        | Fault::Dns(_)
+        | Fault::Protocol(_) => None,
+    }
 }
 
 impl Relay {
@@ -63,7 +75,7 @@ impl Relay {
             return Ok(());
         }
         let names: Vec<&str> =
-            self.turns.shaped_by.iter().map(|&rule| earlier.engine().rule(rule).name.as_str()).collect();
+            self.turns.shaped_by.iter().map(|&(rule, _)| earlier.engine().rule(rule).name.as_str()).collect();
         let paces = self.flows.each_mut().map(|flow| flow.pace.take());
         let discarded =
             self.flows.each_ref().map(|flow| flow.valves.as_ref().is_some_and(|valves| valves.discards));
@@ -109,43 +121,22 @@ impl Relay {
         if !std::mem::replace(&mut self.turns.client_spoke, true) {
             self.decide(Point::Handshake).into_iter().for_each(|rule| self.arm(rule, UP));
         }
-        let is_ours = |fault: &Fault| {
-            self.framing == Framing::Turns || !matches!(fault, Fault::Cut { after_bytes: 0, .. })
-        };
+        let is_ours = |fault: &Fault| self.framing == Framing::Turns || !fault.properties().knows_action;
         let selected =
             self.host.decide(Opportunity::at(Point::Request, Some(self.via)), |rule| is_ours(&rule.fault));
         selected.into_iter().for_each(|rule| self.arm(rule, UP));
         Ok(())
     }
 
-    /// The server's FIN and the client's next request cross on the wire.
-    fn lose_race(&mut self) -> Result<(), Ending> {
-        let Some(idle) = self.idle.as_ref().filter(|idle| idle.then == Expiry::Race) else { return Ok(()) };
-        let has_served = match self.framing {
-            Framing::Turns => self.turns.was_answered,
-            Framing::Announced => self.mailbox.has_served(),
-        };
-        // Only a request can lose the race. Bytes between operations, such as a TLS goodbye, are none.
-        if has_served
-            && self.server_is_idle()
-            && Instant::now() >= idle.deadline()
-            && self.host.expects_requests()
-        {
-            self.fire(idle.rule);
-            return Err(Ending::Close(Some(Instant::now() + self.flows[DOWN].transit())));
-        }
-        Ok(())
-    }
-
     pub(super) fn arm(&mut self, rule: RuleId, side: usize) {
-        if let Fault::Cut { after_bytes, .. } = *self.host.fault(rule) {
+        if let Some(Cut { after_bytes, .. }) = cut_fault(self.host.fault(rule)) {
             self.flows[side].arm(rule, after_bytes);
         }
     }
 
     /// Fires a cut. A stall holds up the flows of `sides`; any other cut ends the connection.
     pub(super) fn cut(&mut self, rule: RuleId, sides: &[usize]) -> Result<(), Ending> {
-        let Fault::Cut { how, .. } = *self.host.fault(rule) else { return Ok(()) };
+        let Some(Cut { how, .. }) = cut_fault(self.host.fault(rule)) else { return Ok(()) };
         self.fire(rule);
         if sides.contains(&DOWN) {
             self.mailbox.receipts.lock().held_up();
@@ -153,12 +144,17 @@ impl Relay {
         self.carry_out(rule, how, sides)
     }
 
-    pub(super) fn carry_out(&mut self, rule: RuleId, how: Cut, sides: &[usize]) -> Result<(), Ending> {
+    pub(super) fn carry_out(
+        &mut self,
+        rule: RuleId,
+        how: Interruption,
+        sides: &[usize],
+    ) -> Result<(), Ending> {
         let pause = match how {
-            Cut::Reset => return Err(Ending::Reset(None)),
-            Cut::Close => return Err(Ending::Close(None)),
-            Cut::Vanish => return Err(Ending::Vanish(rule)),
-            Cut::Stall(pause) => pause,
+            Interruption::Reset => return Err(Ending::Reset(None)),
+            Interruption::Close => return Err(Ending::Close(None)),
+            Interruption::Vanish => return Err(Ending::Vanish(rule)),
+            Interruption::Stall(pause) => pause,
         };
         for &side in sides {
             let stall = &mut self.flows[side].stall;
@@ -183,14 +179,14 @@ impl Relay {
         let mut loss = [0.0; 2];
         for rule in self.decide(Point::Use) {
             match *self.host.fault(rule) {
-                Fault::Idle { after, then } => {
-                    let idle = Idle::new(rule, after, then, earlier.as_deref());
+                Fault::Idle(Idle { after, then }) => {
+                    let idle = IdleTimer::new(rule, after, then, earlier.as_deref());
                     if self.idle.as_ref().is_none_or(|other| idle.deadline() < other.deadline()) {
                         self.idle = Some(Box::new(idle));
                     }
                 }
-                Fault::Shape { shape, direction } => {
-                    self.turns.shaped_by.push(rule);
+                Fault::Shaping(shaping @ Shaping { shape, direction }) => {
+                    self.turns.shaped_by.push((rule, shaping));
                     if !was_in_force(self.host.engine().rule(rule)) {
                         self.fire(rule);
                     }
@@ -203,14 +199,15 @@ impl Relay {
                         match shape {
                             Shape::Valve(valve) => self.flows[side].valves.get_or_insert_default().add(valve),
                             Shape::Loss { share } => loss[side] += share * (1.0 - loss[side]),
-                            _ => self.flows[side]
+                            Shape::Latency { .. } | Shape::Throttle { .. } | Shape::Slice { .. } => self
+                                .flows[side]
                                 .pace
                                 .get_or_insert_default()
                                 .add(shape, self.host.side_key(rule).at(side as u64)),
                         }
                     }
                 }
-                _ => {}
+                Fault::Connect(_) | Fault::Down(_) | Fault::Cut(_) | Fault::Dns(_) | Fault::Protocol(_) => {}
             }
         }
         for side in [UP, DOWN] {

@@ -1,4 +1,4 @@
-//! The timer of an `idle` rule.
+//! Carries out `idle` rules.
 //!
 //! Any packet refreshes a NAT's timer, but the kernel answers keepalive probes without telling us. The client's
 //! socket remembers when it got the last answer, so the timer sleeps until it would run out and then asks. Without
@@ -9,7 +9,9 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::ending::Ending;
 use super::peer::Peer;
+use super::{DOWN, Framing, Relay, Wake};
 use crate::engine::RuleId;
 use crate::kinds::Expiry;
 use crate::sys::{diag, tcp};
@@ -18,16 +20,16 @@ use crate::sys::{diag, tcp};
 const SAME_ACTIVITY: Duration = Duration::from_millis(50);
 const SAMPLE_EVERY: Duration = Duration::from_millis(40);
 
-pub(super) struct Idle {
-    pub rule: RuleId,
-    pub then: Expiry,
+pub(super) struct IdleTimer {
+    rule: RuleId,
+    then: Expiry,
     after: Duration,
     active_at: Instant,
     /// When the count of segments was last read, and what it was.
     sample: Option<(Instant, u32)>,
 }
 
-impl Idle {
+impl IdleTimer {
     /// The timer goes on from an `earlier` one of its kind: a request that is still on the wire has not refreshed a
     /// server's, and a change of rules has not refreshed a NAT's.
     pub fn new(rule: RuleId, after: Duration, then: Expiry, earlier: Option<&Self>) -> Self {
@@ -39,7 +41,7 @@ impl Idle {
         Self { rule, then, after, active_at, sample }
     }
 
-    pub fn refresh(&mut self, now: Instant) {
+    fn refresh(&mut self, now: Instant) {
         self.active_at = now;
     }
 
@@ -48,7 +50,7 @@ impl Idle {
     }
 
     /// When to look again, or nothing if the timer has run out.
-    pub fn next_look(&mut self, client: &Peer, now: Instant) -> Option<Instant> {
+    fn next_look(&mut self, client: &Peer, now: Instant) -> Option<Instant> {
         let mut next_sample = None;
         if let Some(client) = client.tcp().filter(|_| self.then.is_nat()) {
             if !diag::is_available().unwrap_or(false) {
@@ -85,6 +87,76 @@ impl Idle {
     }
 }
 
+impl Relay {
+    pub(super) fn note_activity(&mut self, server_owes: Option<bool>) {
+        self.server_owes = server_owes.unwrap_or(self.server_owes);
+        if let Some(idle) = self.idle.as_mut().filter(|idle| server_owes.is_some() || idle.then.is_nat()) {
+            idle.refresh(Instant::now());
+        }
+    }
+
+    fn server_is_idle(&self) -> bool {
+        let is_working = match self.framing {
+            Framing::Turns => self.server_owes,
+            Framing::Announced => self.mailbox.is_busy(),
+        };
+        !is_working && self.flows[DOWN].is_empty() && self.flows[DOWN].end.is_none()
+    }
+
+    pub(super) fn expire_at_server(&mut self) -> Result<(), Ending> {
+        let Some(idle) = self.idle.as_ref().filter(|idle| matches!(idle.then, Expiry::Close | Expiry::Reset))
+        else {
+            return Ok(());
+        };
+        if !self.server_is_idle() || Instant::now() < idle.deadline() {
+            return Ok(());
+        }
+        self.fire(idle.rule);
+        let arrives = Some(idle.deadline() + self.flows[DOWN].transit());
+        Err(if idle.then == Expiry::Close { Ending::Close(arrives) } else { Ending::Reset(arrives) })
+    }
+
+    pub(super) fn time_idleness(&mut self, wake: &mut Wake) -> Result<(), Ending> {
+        let server_is_idle = self.idle.is_some() && self.server_is_idle();
+        let Some(idle) = &mut self.idle else { return Ok(()) };
+        match idle.then {
+            Expiry::Close | Expiry::Reset if server_is_idle => wake.by(idle.deadline()),
+            Expiry::Close | Expiry::Reset | Expiry::Race => {}
+            Expiry::Forget | Expiry::Vanish => match idle.next_look(&self.client, Instant::now()) {
+                Some(due) => wake.by(due),
+                None => {
+                    self.host.fire_for(idle.rule, self.mailbox.audience());
+                    return Err(if idle.then == Expiry::Forget {
+                        Ending::Forget(idle.rule)
+                    } else {
+                        Ending::Vanish(idle.rule)
+                    });
+                }
+            },
+        }
+        Ok(())
+    }
+
+    /// The server's FIN and the client's next request cross on the wire.
+    pub(super) fn lose_race(&mut self) -> Result<(), Ending> {
+        let Some(idle) = self.idle.as_ref().filter(|idle| idle.then == Expiry::Race) else { return Ok(()) };
+        let has_served = match self.framing {
+            Framing::Turns => self.turns.was_answered,
+            Framing::Announced => self.mailbox.has_served(),
+        };
+        // Only a request can lose the race. Bytes between operations, such as a TLS goodbye, are none.
+        if has_served
+            && self.server_is_idle()
+            && Instant::now() >= idle.deadline()
+            && self.host.expects_requests()
+        {
+            self.fire(idle.rule);
+            return Err(Ending::Close(Some(Instant::now() + self.flows[DOWN].transit())));
+        }
+        Ok(())
+    }
+}
+
 /// How long ago the last packet passed, to a tick of the kernel's clock.
 fn silence(client: &TcpStream) -> Option<Duration> {
     let ours = tcp::info(client).ok()?;
@@ -103,7 +175,7 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let ours = Peer::Tcp(listener.accept().await.unwrap().0);
-        let mut idle = Idle::new(0, MS * 200, Expiry::Forget, None);
+        let mut idle = IdleTimer::new(0, MS * 200, Expiry::Forget, None);
         let deadline = idle.deadline();
         if diag::is_available().unwrap() {
             assert_eq!(idle.next_look(&ours, deadline - MS * 200), Some(deadline));

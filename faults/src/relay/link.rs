@@ -1,86 +1,16 @@
-//! How a simulated host and the engine talk to the relay of one connection.
+//! How a simulated host talks to the relay of one connection.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::task::Waker;
+use std::sync::atomic::Ordering;
 
-use futures_util::task::AtomicWaker;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::receipt::{Delivery, Receipt, Receipts};
+use super::draws::cut_fault;
+use super::mailbox::{Mailbox, Order};
+use super::receipt::{Delivery, Receipt};
 use crate::address::Via;
-use crate::engine::{Audience, Host, Lingering, Opportunity, RuleId, Step};
-use crate::kinds::{Cut, Fault, Point, Protocol};
-
-pub(crate) enum Order {
-    /// Reset the connection. The rule behind it has fired already.
-    Abort,
-    /// The rule, which has fired already, cuts the request that the host has just read.
-    CutRequest(RuleId, Cut),
-    /// The rule, of this generation, cuts the response that the host is about to write.
-    CutResponse(RuleId, u64),
-}
-
-#[derive(Default)]
-pub(crate) struct Mailbox {
-    orders: Mutex<Vec<Order>>,
-    has_orders: AtomicBool,
-    relay: AtomicWaker,
-    /// Requests that the host is working on.
-    busy: AtomicU32,
-    has_served: AtomicBool,
-    is_closed: AtomicBool,
-    closed: Notify,
-    /// Set once the host has said GOAWAY, which also fails the requests that begin before the client hears it.
-    going_away: Mutex<Option<Lingering>>,
-    pub(super) receipts: Mutex<Receipts>,
-}
-
-impl Mailbox {
-    pub fn post(&self, order: Order) {
-        self.orders.lock().push(order);
-        self.has_orders.store(true, Ordering::Release);
-        self.relay.wake();
-    }
-
-    pub fn wake(&self) {
-        self.relay.wake();
-    }
-
-    pub(super) fn listen(&self, waker: &Waker) {
-        self.relay.register(waker);
-    }
-
-    pub(super) fn take(&self) -> Vec<Order> {
-        if self.has_orders.load(Ordering::Relaxed) && self.has_orders.swap(false, Ordering::Acquire) {
-            return std::mem::take(&mut self.orders.lock());
-        }
-        Vec::new()
-    }
-
-    /// The operations that what happens on the connection can belong to.
-    pub(super) fn audience(&self) -> Audience {
-        let receipts = self.receipts.lock();
-        if receipts.client_has_finished { receipts.origin.audience } else { Audience::ALL }
-    }
-
-    pub(super) fn is_busy(&self) -> bool {
-        self.busy.load(Ordering::Relaxed) > 0
-    }
-
-    pub(super) fn has_served(&self) -> bool {
-        self.has_served.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn close(&self) {
-        self.going_away.lock().take();
-        self.is_closed.store(true, Ordering::SeqCst);
-        self.closed.notify_waiters();
-    }
-}
+use crate::engine::{Host, Opportunity, RuleId, Step};
+use crate::kinds::{Cut, Fault, Interruption, Point, Protocol};
 
 /// A simulated host's handle on its connection.
 #[derive(Clone)]
@@ -117,13 +47,11 @@ impl Link {
         keep(&receipt);
         let exchange = Exchange { link: self.clone(), action, receipt };
         // A cut inside a request needs the bytes, so the relay draws those.
-        for rule in
-            exchange.decide(&host, Point::Request, |fault| matches!(fault, Fault::Cut { after_bytes: 0, .. }))
-        {
-            let Fault::Cut { how, .. } = *host.fault(rule) else { continue };
+        for rule in exchange.decide(&host, Point::Request, |fault| fault.properties().knows_action) {
+            let Some(Cut { how, .. }) = cut_fault(host.fault(rule)) else { continue };
             host.fire_for(rule, self.mailbox.audience());
             self.mailbox.post(Order::CutRequest(rule, how));
-            let Cut::Stall(Some(pause)) = how else {
+            let Interruption::Stall(Some(pause)) = how else {
                 exchange.spoil();
                 self.closed().await;
                 return None;
@@ -136,10 +64,7 @@ impl Link {
 
     /// Waits until the relay has let go of the connection.
     pub async fn closed(&self) {
-        let notified = pin!(self.mailbox.closed.notified());
-        if !self.mailbox.is_closed.load(Ordering::SeqCst) {
-            notified.await;
-        }
+        self.mailbox.closed().await;
     }
 }
 
@@ -147,21 +72,16 @@ impl Exchange {
     /// The first protocol fault that selects this request, among those that the host can produce for it.
     pub fn protocol_fault(&self, can_produce: impl Fn(&Protocol) -> bool) -> Option<Protocol> {
         let host = self.link.host.latest();
-        let selected = self.decide(
-            &host,
-            Point::Protocol,
-            |fault| matches!(fault, Fault::Protocol(fault) if can_produce(fault)),
-        );
+        let selected =
+            self.decide(&host, Point::Protocol, |fault| protocol_fault(fault).is_some_and(&can_produce));
         let rule = *selected.first()?;
-        if *host.fault(rule) == Fault::Protocol(Protocol::GoAway) {
+        let fault = protocol_fault(host.fault(rule))?;
+        if fault.ends_connection() {
             *self.link.mailbox.going_away.lock() = Some(host.linger(rule));
         }
         host.fire_for(rule, self.link.mailbox.audience());
         self.spoil();
-        match host.fault(rule) {
-            Fault::Protocol(fault) => Some(fault.clone()),
-            _ => None,
-        }
+        Some(fault.clone())
     }
 
     pub fn host(&self) -> &Host {
@@ -195,6 +115,18 @@ impl Exchange {
         let opportunity =
             Opportunity { point, via: Some(self.link.via), action: self.action.as_deref(), connection: None };
         host.decide(opportunity, |rule| applies(&rule.fault))
+    }
+}
+
+fn protocol_fault(fault: &Fault) -> Option<&Protocol> {
+    match fault {
+        Fault::Protocol(protocol) => Some(protocol),
+        Fault::Connect(_)
+        | Fault::Down(_)
+        | Fault::Cut(_)
+        | Fault::Shaping(_)
+        | Fault::Idle(_)
+        | Fault::Dns(_) => None,
     }
 }
 

@@ -10,17 +10,19 @@
 //! idle connection holds none.
 
 mod alarm;
+mod blocked;
 mod draws;
 mod ending;
 mod flow;
 mod idle;
 mod link;
+mod mailbox;
 mod pace;
 mod peer;
 mod pipe;
 mod receipt;
+mod report;
 mod valve;
-mod witness;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -28,30 +30,26 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use self::draws::Turns;
 use self::ending::Ending;
-use self::flow::{End, Flow, Halt, Stall};
-use self::idle::Idle;
+use self::flow::{End, Flow, Halt};
+use self::idle::IdleTimer;
 pub use self::link::{Exchange, Link};
-pub(crate) use self::link::{Mailbox, Order};
+use self::mailbox::{Mailbox, Order};
 pub use self::peer::Peer;
 use self::pipe::Pipe;
 pub use self::receipt::{Delivery, Receipt};
-use self::witness::Witness;
+use self::report::Reported;
 use crate::address::Via;
 use crate::engine::{Event, Host, Lingering};
-use crate::kinds::{Expiry, Point};
-use crate::sys::diag;
+use crate::kinds::Point;
 
 const UP: usize = 0;
 const DOWN: usize = 1;
 const BUFFER_SIZE: usize = 64 << 10;
-/// How often a blocked connection checks whether anyone still waits for it.
-const WATCH: Duration = Duration::from_millis(100);
 
 thread_local! {
     static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; BUFFER_SIZE].into());
@@ -95,7 +93,7 @@ where
 {
     let accepted = Instant::now();
     let mailbox = Arc::new(Mailbox::default());
-    let number = host.opened(via, &mailbox);
+    let number = host.opened(via, mailbox.clone());
     let mut relay = Relay {
         host,
         via,
@@ -104,7 +102,7 @@ where
         mailbox,
         flows: Default::default(),
         turns: Turns::default(),
-        witness: Witness::default(),
+        reported: Reported::default(),
         idle: None,
         stalled_by: None,
         is_new: true,
@@ -133,11 +131,11 @@ where
         received: relay.flows.each_ref().map(|flow| flow.received),
         sent: relay.flows.each_ref().map(|flow| flow.sent),
     };
-    let Relay { host, client, mailbox, stalled_by, witness, .. } = relay;
+    let Relay { host, client, mailbox, stalled_by, reported, .. } = relay;
 
     mailbox.receipts.lock().give_up();
-    drop((stalled_by, witness));
-    host.latest().closed(&mailbox);
+    drop((stalled_by, reported));
+    host.latest().closed(&*mailbox);
     if matches!(ending, Ending::Reset(_)) && totals.received[UP] == 0 {
         Box::pin(client.finish_connecting(accepted)).await;
     }
@@ -157,8 +155,8 @@ struct Relay {
     mailbox: Arc<Mailbox>,
     flows: [Flow; 2],
     turns: Turns,
-    witness: Witness,
-    idle: Option<Box<Idle>>,
+    reported: Reported,
+    idle: Option<Box<IdleTimer>>,
     stalled_by: Option<Lingering>,
     is_new: bool,
     /// The last bytes that the server's side saw were the client's.
@@ -364,86 +362,5 @@ impl Relay {
         self.client.tcp().is_some()
             && server.tcp().is_some()
             && !points.into_iter().any(|point| self.host.engine().has(point))
-    }
-
-    fn note_activity(&mut self, server_owes: Option<bool>) {
-        self.server_owes = server_owes.unwrap_or(self.server_owes);
-        if let Some(idle) = self.idle.as_mut().filter(|idle| server_owes.is_some() || idle.then.is_nat()) {
-            idle.refresh(Instant::now());
-        }
-    }
-
-    fn server_is_idle(&self) -> bool {
-        let is_working = match self.framing {
-            Framing::Turns => self.server_owes,
-            Framing::Announced => self.mailbox.is_busy(),
-        };
-        !is_working && self.flows[DOWN].is_empty() && self.flows[DOWN].end.is_none()
-    }
-
-    fn expire_at_server(&mut self) -> Result<(), Ending> {
-        let Some(idle) = self.idle.as_ref().filter(|idle| matches!(idle.then, Expiry::Close | Expiry::Reset))
-        else {
-            return Ok(());
-        };
-        if !self.server_is_idle() || Instant::now() < idle.deadline() {
-            return Ok(());
-        }
-        self.fire(idle.rule);
-        let arrives = Some(idle.deadline() + self.flows[DOWN].transit());
-        Err(if idle.then == Expiry::Close { Ending::Close(arrives) } else { Ending::Reset(arrives) })
-    }
-
-    fn time_idleness(&mut self, wake: &mut Wake) -> Result<(), Ending> {
-        let server_is_idle = self.idle.is_some() && self.server_is_idle();
-        let Some(idle) = &mut self.idle else { return Ok(()) };
-        match idle.then {
-            Expiry::Close | Expiry::Reset if server_is_idle => wake.by(idle.deadline()),
-            Expiry::Close | Expiry::Reset | Expiry::Race => {}
-            Expiry::Forget | Expiry::Vanish => match idle.next_look(&self.client, Instant::now()) {
-                Some(due) => wake.by(due),
-                None => {
-                    self.host.fire_for(idle.rule, self.mailbox.audience());
-                    return Err(if idle.then == Expiry::Forget {
-                        Ending::Forget(idle.rule)
-                    } else {
-                        Ending::Vanish(idle.rule)
-                    });
-                }
-            },
-        }
-        Ok(())
-    }
-
-    /// A blocked flow reads no more, so it would never learn that its sender has gone.
-    fn watch(&mut self, is_blocked: [bool; 2], server: &Peer, wake: &mut Wake) -> Result<(), Ending> {
-        if is_blocked == [false; 2] {
-            self.watch_at = None;
-            return Ok(());
-        }
-        let now = Instant::now();
-        if self.watch_at.take_if(|&mut due| due <= now).is_some() {
-            let was_reset = |side: usize, sender: &Peer| {
-                matches!(self.flows[side].end, Some((_, End::Reset))) || sender.has_failed()
-            };
-            let is_stalled = |side: usize| matches!(self.flows[side].stall, Some(Stall::ForEver));
-            let server_failed = is_blocked[DOWN] && !is_stalled(DOWN) && was_reset(DOWN, server);
-            let client_left = (is_stalled(UP) || is_stalled(DOWN)) && self.client_has_closed();
-            if server_failed || client_left || (is_blocked[UP] && was_reset(UP, &self.client)) {
-                return Err(Ending::Reset(None));
-            }
-        }
-        wake.by(*self.watch_at.get_or_insert(now + WATCH));
-        Ok(())
-    }
-
-    /// A FIN alone may be a half-close, after which the client still waits.
-    fn client_has_closed(&self) -> bool {
-        let has_stopped_sending = !self.flows[UP].wants_more();
-        has_stopped_sending
-            && self.client.tcp().is_none_or(|client| match (client.peer_addr(), client.local_addr()) {
-                (Ok(theirs), Ok(ours)) => matches!(diag::is_held(theirs, ours, WATCH), Ok(false)),
-                _ => true,
-            })
     }
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use flakeline_faults::engine::{Cause, RuleId, Trace};
-use flakeline_faults::kinds::Fault;
 use flakeline_reports::class::Class;
 use flakeline_reports::history::{Event, Operation, millis};
 use flakeline_reports::stats::importance::log_weight;
@@ -82,7 +81,7 @@ impl Surroundings {
         operation.bypassed = operation.causes.is_empty() && traces.iter().all(|trace| !trace.contacted);
         let is_traced = self.setting.job.is_traced;
         if let [trace] = &traces[..] {
-            let cut_in = touched.iter().any(|&rule| !matches!(engine.rule(rule).fault, Fault::Shape { .. }));
+            let cut_in = touched.iter().any(|&rule| !engine.rule(rule).fault.properties().only_slows);
             if is_traced || cut_in || operation.error.is_some() {
                 operation.story = timeline::describe(trace, &self.fleet, first);
             }
@@ -118,7 +117,7 @@ impl Surroundings {
             has_memory: client.is_long_lived(),
             was_answered,
             is_taken: &|hit| taken.get(&hit).is_some_and(|&outline| outline != outcome.reading.outline),
-            delays_lookups: &|rule| matches!(self.fleet.engine.rule(rule).fault, Fault::Dns { .. }),
+            delays_lookups: &|rule| self.fleet.engine.rule(rule).fault.properties().point.is_dns(),
         });
         taken.extend(attribution.takes.iter().map(|&hit| (hit, outcome.reading.outline)));
         if taken.len() > MOST_TAKEN {
@@ -152,7 +151,7 @@ impl Surroundings {
         };
         let only_slows = |cause: &String| {
             let mut rules = self.setting.plan.rules.iter();
-            rules.any(|rule| rule.name == *cause && matches!(rule.fault, Fault::Shape { .. }))
+            rules.any(|rule| rule.name == *cause && rule.fault.properties().only_slows)
         };
         ran_out_of_time && operation.causes.iter().all(only_slows) && self.setting.was_starved(duration)
     }

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use flakeline_faults::kinds::{Expiry, Fault};
 use flakeline_faults::rule::Rule;
 use flakeline_reports::history::{FaultHeader, FaultWindow, Header, VERSION, VariantHeader, millis};
 use flakeline_scenarios::document::Variant;
@@ -55,7 +54,7 @@ fn describe_rule(rule: &Rule) -> FaultHeader {
             end_ms: (window.span.end != Duration::MAX).then(|| millis(window.span.end)),
             period_ms: window.period.map(millis),
         }),
-        forces_race: matches!(rule.fault, Fault::Idle { then: Expiry::Race, .. }),
+        forces_race: rule.fault.properties().forces_race,
     }
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use flakeline_faults::address::{Family, RESOLVER, Via};
 use flakeline_faults::dns::{self, Layout};
 use flakeline_faults::engine::{Door, Event};
+use flakeline_faults::kinds::{Needs, Point, Properties};
 use flakeline_faults::listen::{self, Port};
 use flakeline_faults::syn_filter::{self, SynFilter, Unaccepted};
 use socket2::{Domain, Socket, Type};
@@ -82,12 +83,10 @@ pub(super) fn portable(fleet: &Arc<Fleet>) -> Result<()> {
         }));
     }
     if has_doors
-        && fleet
-            .setting
-            .plan
-            .rules
-            .iter()
-            .any(|rule| rule.fault.kind() == "refuse" && !rule.trigger.is_certain())
+        && fleet.setting.plan.rules.iter().any(|rule| {
+            matches!(rule.fault.properties(), Properties { point: Point::Connect, needs: Needs::Refusal, .. })
+                && !rule.trigger.is_certain()
+        })
     {
         fleet.setting.recorder.notice("In portable mode a refusal lasts for the whole operation, so a client's own retries are refused too.");
     }

@@ -32,8 +32,14 @@ impl Work {
         let module = ansible_module(input);
         let command = module.as_deref().unwrap_or(command).trim().to_owned();
         let entry = script.entry_for(&command);
-        let fault =
-            exchange.protocol_fault(|fault| matches!(fault, Protocol::Endless | Protocol::Error { .. }));
+        let fault = exchange.protocol_fault(|fault| match fault {
+            Protocol::Endless | Protocol::Error { .. } => true,
+            Protocol::Status { .. }
+            | Protocol::GoAway
+            | Protocol::ShortBody
+            | Protocol::NoCloseNotify
+            | Protocol::WsmanFault { .. } => false,
+        });
         if !entry.is_idempotent && !matches!(fault, Some(Protocol::Error { after_acting: false, .. })) {
             fleet.ledger.execute_command(exchange, &command);
         }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use flakeline_faults::address::Via;
 use flakeline_faults::engine::{Answer, Cause, Engine, Event, Host, HostSpec, Keying};
-use flakeline_faults::kinds::{Cut, Direction, Expiry, Fault, Shape, Stage};
+use flakeline_faults::kinds::{
+    Connect, Cut, Direction, Down, Expiry, Fault, Idle, Interruption, Shape, Shaping, Stage,
+};
 use flakeline_faults::relay::{Framing, Peer, relay};
 use flakeline_faults::rule::{Rule, Trigger};
 use flakeline_reports::class::Class;
@@ -133,26 +135,26 @@ async fn run(seed: u64, rules: Vec<Rule>, client: Client) -> Vec<(Record, Truth)
 
 fn fault() -> impl Strategy<Value = Fault> {
     let how = prop::sample::select(vec![
-        Cut::Reset,
-        Cut::Close,
-        Cut::Stall(None),
-        Cut::Stall(Some(LONG)),
-        Cut::Stall(Some(MS)),
+        Interruption::Reset,
+        Interruption::Close,
+        Interruption::Stall(None),
+        Interruption::Stall(Some(LONG)),
+        Interruption::Stall(Some(MS)),
     ]);
     let at = prop::sample::select(vec![Stage::Accept, Stage::Handshake, Stage::Request, Stage::Response]);
-    let idle = |then| Fault::Idle { after: MS * 100, then };
+    let idle = |then| Fault::Idle(Idle { after: MS * 100, then });
     let others = vec![
-        Fault::Refuse,
-        Fault::Unreachable,
-        Fault::Blackhole,
-        Fault::SlowConnect { delay: MS * 2 },
-        Fault::SlowConnect { delay: LONG },
-        Fault::Down { lasts: None },
+        Fault::Connect(Connect::Refuse),
+        Fault::Connect(Connect::Unreachable),
+        Fault::Connect(Connect::Blackhole),
+        Fault::Connect(Connect::Slow { delay: MS * 2 }),
+        Fault::Connect(Connect::Slow { delay: LONG }),
+        Fault::Down(Down { lasts: None }),
         idle(Expiry::Close),
         idle(Expiry::Race),
     ];
     prop_oneof![
-        (how, at).prop_map(|(how, at)| Fault::Cut { how, at, after_bytes: 0 }),
+        (how, at).prop_map(|(how, at)| Fault::Cut(Cut { how, at, after_bytes: 0 })),
         prop::sample::select(others)
     ]
 }
@@ -191,7 +193,7 @@ proptest! {
             }
         }
 
-        let latency = Fault::Shape { shape: Shape::Latency { delay: MS, jitter: Duration::ZERO }, direction: Direction::Both };
+        let latency = Fault::Shaping(Shaping { shape: Shape::Latency { delay: MS, jitter: Duration::ZERO }, direction: Direction::Both });
         let slowed = runtime.block_on(run(seed, [vec![Rule::new(latency)], rules].concat(), client));
         for (op, (plain, slowed)) in plain.iter().zip(&slowed).enumerate() {
             prop_assert_eq!(&plain.0, &slowed.0, "op {}", op);

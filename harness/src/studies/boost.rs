@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use flakeline_faults::kinds::{Fault, Reply};
 use flakeline_faults::rule::{Rule, Trigger};
 use flakeline_reports::gate::Limit;
 use flakeline_reports::history::Boost;
@@ -65,10 +64,7 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
         let is_plain = rule.trigger
             == Trigger { family, address, action: action.clone(), probability, first, ..Trigger::default() };
         // A back end has no operations to count `first` from.
-        if !is_plain
-            || (has_backends && first.is_some())
-            || matches!(rule.fault, Fault::Down { lasts: Some(_) } | Fault::Dns { reply: Reply::Moved, .. })
-        {
+        if !is_plain || (has_backends && first.is_some()) || rule.fault.properties().outlasts_operation {
             return refuse(
                 origin,
                 &format!("the fault `{}` ties them together", rule.name),

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use flakeline_faults::engine::Keying;
-use flakeline_faults::kinds::Fault;
 use flakeline_faults::rule::Rule;
 use flakeline_reports::gate::Gate;
 use flakeline_reports::history::{Event, Header, Mode, Operation, Reader, VariantHeader};
@@ -163,8 +162,7 @@ impl SavedOperation {
 
 /// The last operation of `lead_up` and those that it depends on, or with `from_start` all of them.
 fn focus(lead_up: &[Operation<'_>], plan: &Plan, from_start: bool, on_backends: &Placement) -> Focus {
-    let counts_on =
-        |rule: &Rule| rule.trigger.remembers() || matches!(rule.fault, Fault::Down { lasts: Some(_) });
+    let counts_on = |rule: &Rule| rule.trigger.remembers() || rule.fault.properties().lasts.is_some();
     // A process of the user's may keep anything, and a count of the host's goes back to its first connection.
     let is_stateless = plan.keying() == Keying::Operation
         && !plan.client.is_long_lived()
@@ -172,9 +170,7 @@ fn focus(lead_up: &[Operation<'_>], plan: &Plan, from_start: bool, on_backends: 
     let fresh = lead_up.iter().rposition(|operation| !operation.reused);
     let needed = &lead_up[fresh.filter(|_| is_stateless && !from_start).unwrap_or(0)..];
     let is_timed = plan.rules.iter().any(|rule| {
-        rule.trigger.is_timed()
-            || rule.trigger.rate_over.is_some()
-            || matches!(rule.fault, Fault::Idle { .. } | Fault::Down { lasts: Some(_) })
+        rule.trigger.is_timed() || rule.trigger.rate_over.is_some() || rule.fault.properties().depends_on_gaps
     }) || !matches!(&plan.load.pacing, Pacing::Gap(gap) if gap.end().is_zero());
     let pause = |pair: &[Operation<'_>]| {
         if is_timed {

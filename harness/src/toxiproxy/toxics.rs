@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flakeline_faults::kinds::{Direction, Fault, Shape, Valve};
+use flakeline_faults::kinds::{Direction, Fault, Shape, Shaping, Valve};
 use flakeline_faults::rule::{Rule, Trigger};
 use serde_json::{Map, Value, json};
 
@@ -112,10 +112,10 @@ impl Toxic {
             "limit_data" => Shape::Valve(Valve::Limit(value(0) as u64)),
             _ => return None,
         };
-        let fault = Fault::Shape {
+        let fault = Fault::Shaping(Shaping {
             shape,
             direction: if self.is_upstream() { Direction::Upstream } else { Direction::Downstream },
-        };
+        });
         let trigger = Trigger { probability: f64::from(self.toxicity).clamp(0.0, 1.0), ..Trigger::default() };
         Some(Rule { name: format!("{PREFIX}{}", self.name), fault, trigger })
     }

@@ -1,6 +1,5 @@
 //! `[gate]`.
 
-use flakeline_faults::kinds::{Fault, Reply};
 use flakeline_faults::rule::{Hosts, Rule};
 use flakeline_reports::gate::{Count, Gate, Limit, Traffic, Unit};
 use flakeline_reports::history::millis;
@@ -120,8 +119,6 @@ fn latency(entry: &Entry) -> Result<Limit> {
 /// The largest thing whose operations the rule treats alike.
 fn unit_of(rule: &Rule) -> Unit {
     let trigger = &rule.trigger;
-    let outlasts_operation =
-        matches!(rule.fault, Fault::Down { lasts: Some(_) } | Fault::Dns { reply: Reply::Moved, .. });
     if trigger.window.is_some() || trigger.fleet_wide {
         Unit::Run
     } else if trigger.hosts != Hosts::All
@@ -129,7 +126,7 @@ fn unit_of(rule: &Rule) -> Unit {
         || trigger.follows.is_some()
         || trigger.booting.is_some()
         || trigger.watches_load()
-        || outlasts_operation
+        || rule.fault.properties().outlasts_operation
     {
         Unit::Host
     } else {

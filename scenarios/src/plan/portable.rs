@@ -2,7 +2,7 @@
 
 use flakeline_faults::address::Family;
 use flakeline_faults::engine::Keying;
-use flakeline_faults::kinds::{Fault, Reply};
+use flakeline_faults::kinds::Needs;
 use flakeline_faults::rule::Rule;
 use flakeline_reports::gate::{Count, Limit, Traffic};
 
@@ -69,22 +69,22 @@ pub fn obstacle(plan: &Plan) -> Option<Diagnostic> {
 
 fn why_not(rule: &Rule, plan: &Plan) -> Option<&'static str> {
     let trigger = &rule.trigger;
-    if rule.fault.is_packet_level() {
-        return Some("it works on packets");
-    }
-    if matches!(rule.fault, Fault::Dns { reply: Reply::Moved, .. }) || trigger.address.is_some() {
-        return Some("a host has only one address there");
-    }
-    // The built-in client tells the harness of each look-up and connection attempt.
-    match rule.fault {
+    match rule.fault.properties().needs {
+        Needs::Packets => Some("it works on packets"),
+        needs if needs == Needs::SecondAddress || trigger.address.is_some() => {
+            Some("a host has only one address there")
+        }
+        // The built-in client tells the harness of each look-up and connection attempt.
         _ if plan.client.is_built_in() => None,
-        Fault::Dns { .. } => Some("only the built-in client asks the fleet's DNS server there"),
-        Fault::Refuse | Fault::Down { .. } if trigger.first.is_some() || trigger.watches_load() => {
+        Needs::Resolver | Needs::SecondAddress => {
+            Some("only the built-in client asks the fleet's DNS server there")
+        }
+        Needs::Refusal if trigger.first.is_some() || trigger.watches_load() => {
             Some("a refusal closes the host's listener there, so single attempts cannot be told apart")
         }
-        Fault::Refuse | Fault::Down { .. } if !trigger.is_certain() && plan.keying() == Keying::Host => Some(
+        Needs::Refusal if !trigger.is_certain() && plan.keying() == Keying::Host => Some(
             "a refusal closes the host's listener there for one operation, and this client's operations cannot be told apart",
         ),
-        _ => None,
+        Needs::Refusal | Needs::Host(_) | Needs::Nothing => None,
     }
 }

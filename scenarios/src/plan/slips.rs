@@ -1,5 +1,6 @@
 //! Warnings for what is valid, and probably not what its writer meant.
 
+use flakeline_faults::symptom::Symptom;
 use flakeline_reports::gate::{Count, Limit};
 
 use super::Plan;
@@ -66,17 +67,19 @@ fn untested(plan: &Plan, limit: &Limit, origin: &Origin) -> Option<Diagnostic> {
             let is_open = plan.rules.is_empty()
                 || any_server(|server| !server.is_simulated())
                 || plan.client.classes.iter().any(|(own, _)| own == class);
-            let any_fault = |kinds: &[&str]| plan.rules.iter().any(|rule| kinds.contains(&rule.fault.kind()));
+            let faults = || plan.rules.iter().map(|rule| rule.fault.properties());
+            let has_dns_fault = faults().any(|fault| fault.point.is_dns());
+            let shows = |symptom| faults().any(|fault| fault.symptom == Some(symptom));
             match class.as_str() {
                 _ if is_open => return None,
-                "dns" if !any_fault(&["dns"]) && plan.network.origin.is_none() => {
+                "dns" if !has_dns_fault && plan.network.origin.is_none() => {
                     ("no fault makes a look-up fail", "add a fault of kind `dns`, or limit another class")
                 }
-                "refused" if !any_fault(&["refuse", "down", "dns"]) => (
+                "refused" if !shows(Symptom::Refused) && !has_dns_fault => (
                     "no fault refuses a connection",
                     "add a fault of kind `refuse` or `down`, or limit another class",
                 ),
-                "unreachable" if !any_fault(&["unreachable"]) && plan.network.origin.is_none() => (
+                "unreachable" if !shows(Symptom::Unreachable) && plan.network.origin.is_none() => (
                     "no fault makes a host unreachable",
                     "add a fault of kind `unreachable`, or limit another class",
                 ),

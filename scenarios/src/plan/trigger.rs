@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flakeline_faults::address::MAX_ADDRESSES;
-use flakeline_faults::kinds::{Fault, Protocol, Stage};
+use flakeline_faults::kinds::{Fault, HostFeature, Needs};
 use flakeline_faults::rule::{Address, Burst, Follows, Hosts, Trigger, Window, glob_matches};
 
 use super::hosts::{FAMILIES, Group, Server};
@@ -60,26 +60,20 @@ pub(super) fn read(table: &Table<'_>, fault: &Fault, groups: &[Group]) -> Result
     if !trigger.watches_load() {
         table.forbid(&["across"], "goes with `when_open_over` or `when_rate_over`")?;
     }
-    match fault {
-        Fault::Dns { .. } => table.forbid(
+    let properties = fault.properties();
+    if properties.point.is_dns() {
+        table.forbid(
             &["family", "address"],
             "is about connections; for one record type, set `type` to \"A\" or \"AAAA\"",
-        )?,
-        Fault::Down { lasts: Some(_) } if trigger.is_certain() => {
-            let problem = table
-                .origin_of("for")
-                .problem("with nothing to draw, each outage would follow the last without a break");
-            return Err(problem.help("add a `probability`, or replace `for` with between = \"10s..20s\""));
-        }
-        _ => {}
+        )?;
     }
-    let knows_action = matches!(
-        fault,
-        Fault::Protocol(_)
-            | Fault::Cut { at: Stage::Request, after_bytes: 0, .. }
-            | Fault::Cut { at: Stage::Response, .. }
-    );
-    if !knows_action {
+    if properties.lasts.is_some() && trigger.is_certain() {
+        let problem = table
+            .origin_of("for")
+            .problem("with nothing to draw, each outage would follow the last without a break");
+        return Err(problem.help("add a `probability`, or replace `for` with between = \"10s..20s\""));
+    }
+    if !properties.knows_action {
         table.forbid(&["action"], "needs a fault that comes after the host has read the request")?;
     }
     check_hosts(table, fault, &trigger, groups)?;
@@ -207,21 +201,19 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
                 .suggest(action, known));
         }
     }
-    let Fault::Protocol(protocol) = fault else { return Ok(()) };
-    let (can, needs): (&dyn Fn(&Server) -> bool, _) = match protocol {
-        Protocol::Endless | Protocol::Error { .. } => {
-            (&|server| server.script().is_some(), "ssh or winrm hosts")
-        }
-        Protocol::WsmanFault { .. } => (&|server| server.kind() == "winrm", "winrm hosts"),
-        Protocol::Status { .. } => {
+    let Needs::Host(feature) = fault.properties().needs else { return Ok(()) };
+    let (can, needs): (&dyn Fn(&Server) -> bool, _) = match feature {
+        HostFeature::Commands => (&|server| server.script().is_some(), "ssh or winrm hosts"),
+        HostFeature::Winrm => (&|server| server.kind() == "winrm", "winrm hosts"),
+        HostFeature::HttpStatus => {
             (&|server| matches!(server, Server::Http(_) | Server::Winrm(_)), "http, https or winrm hosts")
         }
-        Protocol::ShortBody => (&|server| matches!(server, Server::Http(_)), "http or https hosts"),
-        Protocol::GoAway => (
+        HostFeature::Http => (&|server| matches!(server, Server::Http(_)), "http or https hosts"),
+        HostFeature::Http2 => (
             &|server| matches!(server, Server::Http(http) if http.offers_http2),
             "http or https hosts with HTTP/2",
         ),
-        Protocol::NoCloseNotify => (&|server| server.kind() == "https", "https hosts"),
+        HostFeature::Https => (&|server| server.kind() == "https", "https hosts"),
     };
     require(
         "kind",

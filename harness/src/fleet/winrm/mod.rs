@@ -98,9 +98,14 @@ async fn answer(
         .await
         .ok_or(io::ErrorKind::ConnectionAborted)?;
     let visit = Visit { fleet, winrm, link, exchange: &exchange, envelope: &envelope };
-    let response = match exchange
-        .protocol_fault(|fault| matches!(fault, Protocol::Status { .. } | Protocol::WsmanFault { .. }))
-    {
+    let response = match exchange.protocol_fault(|fault| match fault {
+        Protocol::Status { .. } | Protocol::WsmanFault { .. } => true,
+        Protocol::GoAway
+        | Protocol::ShortBody
+        | Protocol::NoCloseNotify
+        | Protocol::Endless
+        | Protocol::Error { .. } => false,
+    }) {
         Some(Protocol::Status { code, retry_after }) => {
             let mut response = bare(StatusCode::from_u16(code).unwrap_or(StatusCode::SERVICE_UNAVAILABLE));
             response.headers_mut().extend(retry_after.map(|wait| (RETRY_AFTER, wait.as_secs().into())));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flakeline_faults::address::Via;
 use flakeline_faults::engine::{Answer, Engine, HostSpec, Keying};
-use flakeline_faults::kinds::Fault;
+use flakeline_faults::kinds::{Connect, Fault};
 use flakeline_faults::rule::Rule;
 
 use super::*;
@@ -188,7 +188,7 @@ fn a_process_that_has_just_started_remembers_no_lookup() {
 fn a_long_operation_keeps_a_cause_from_its_middle() {
     let engine: Arc<Engine> = Engine::new(
         1,
-        vec![Rule::new(Fault::Refuse)],
+        vec![Rule::new(Fault::Connect(Connect::Refuse))],
         vec![HostSpec::new("host", 80)],
         Keying::Operation,
         |_, _| {},

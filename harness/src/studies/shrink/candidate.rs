@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use flakeline_faults::kinds::{Fault, Stage};
 use flakeline_reports::history::Operation;
 use flakeline_scenarios::document::Variant;
 use flakeline_scenarios::plan::TRIGGER_KEYS;
@@ -75,18 +74,12 @@ impl Candidate {
     /// first look-up or connection must meet its second.
     pub fn reconnecting(&self, variant: &Variant) -> Self {
         let shift = |firing: &Firing| {
-            let is_per_connection =
-                variant.plan.rules.iter().find(|rule| rule.name == firing.rule).is_some_and(
-                    |rule| match rule.fault {
-                        Fault::Cut { at, .. } => matches!(at, Stage::Accept | Stage::Handshake),
-                        Fault::Refuse
-                        | Fault::Blackhole
-                        | Fault::Unreachable
-                        | Fault::SlowConnect { .. }
-                        | Fault::Dns { .. } => true,
-                        _ => false,
-                    },
-                );
+            let is_per_connection = variant
+                .plan
+                .rules
+                .iter()
+                .find(|rule| rule.name == firing.rule)
+                .is_some_and(|rule| rule.fault.properties().point.is_per_connection());
             Firing { opportunity: firing.opportunity + u64::from(is_per_connection), ..firing.clone() }
         };
         Self {

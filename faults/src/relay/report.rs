@@ -7,13 +7,13 @@ use super::flow::Stall;
 use super::pace::PIECE_SECONDS;
 use super::{DOWN, Framing, Relay, UP};
 use crate::engine::{Hold, RuleId, Step};
-use crate::kinds::{Direction, Fault, Shape};
+use crate::kinds::{Direction, Shape, Shaping};
 
 /// A client that ends its side sooner than this after its request has half-closed, and still waits for the answer.
 const LEAST_PATIENCE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub(super) struct Witness {
+pub(super) struct Reported {
     /// When the client began the request that it has had no byte of answer to.
     waiting_since: Option<Duration>,
     /// For each rule that slows a flow, when it lets go of the last bytes that it was given.
@@ -31,7 +31,7 @@ impl Relay {
             return self.host.tell_for(Step::Answered(length as u64), self.mailbox.audience());
         }
         let origin = self.host.note_sent(length as u64);
-        self.witness.waiting_since.get_or_insert(origin.at);
+        self.reported.waiting_since.get_or_insert(origin.at);
         self.mailbox.receipts.lock().origin = origin;
     }
 
@@ -42,7 +42,7 @@ impl Relay {
             let mut receipts = self.mailbox.receipts.lock();
             receipts.client_has_finished = true;
             let now = self.host.engine().now();
-            if is_reset || self.witness.waiting_since.is_some_and(|since| now >= since + LEAST_PATIENCE) {
+            if is_reset || self.reported.waiting_since.is_some_and(|since| now >= since + LEAST_PATIENCE) {
                 receipts.give_up();
             }
         }
@@ -50,7 +50,7 @@ impl Relay {
 
     /// Some bytes have gone to the client.
     pub(super) fn saw_delivery(&mut self) {
-        self.witness.waiting_since = None;
+        self.reported.waiting_since = None;
         if self.framing == Framing::Announced && self.flows[DOWN].is_empty() {
             self.mailbox.receipts.lock().flushed(|| self.host.engine().now());
         }
@@ -61,10 +61,9 @@ impl Relay {
         if self.flows[side].pace.is_none() || !self.host.has_operations() {
             return;
         }
-        let (now, held_until) = (self.host.engine().now(), &mut self.witness.held_until);
+        let (now, held_until) = (self.host.engine().now(), &mut self.reported.held_until);
         let other_way = if side == UP { Direction::Downstream } else { Direction::Upstream };
-        for &rule in &self.turns.shaped_by {
-            let Fault::Shape { shape, direction } = *self.host.fault(rule) else { continue };
+        for &(rule, Shaping { shape, direction }) in &self.turns.shaped_by {
             let position = held_until.iter().position(|held| (held.0, held.1) == (rule, side));
             let free_at = position.map_or(now, |position| held_until[position].2.max(now));
             let queued = |seconds: f64| free_at.saturating_add(Duration::from_secs_f64(seconds.min(1e9)));
@@ -95,8 +94,8 @@ impl Relay {
         let is_held = self.framing == Framing::Announced
             && !flow.is_empty()
             && !matches!(flow.stall, Some(Stall::ForEver));
-        if is_held != self.witness.held_request.is_some() {
-            self.witness.held_request = is_held.then(|| self.host.engine().hold_request());
+        if is_held != self.reported.held_request.is_some() {
+            self.reported.held_request = is_held.then(|| self.host.engine().hold_request());
         }
     }
 }

@@ -1,0 +1,33 @@
+//! What the engine tells its observer.
+
+use std::net::SocketAddr;
+
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// Sent before the client can see the effect.
+    Fired {
+        rule: &'a str,
+        host: &'a str,
+        host_index: usize,
+        op: Option<u64>,
+    },
+    StrayLookup {
+        name: &'a str,
+    },
+    StrayConnection {
+        target: SocketAddr,
+    },
+    /// A real server did not take the connection, so the client got a reset that no rule asked for.
+    ServerUnreachable {
+        host: &'a str,
+        error: &'a std::io::Error,
+    },
+    /// Packets came faster than they were read, so the kernel dropped some that no rule chose.
+    Overflow {
+        of: &'a str,
+    },
+    /// The harness could not do its job, so the run's figures cannot be trusted.
+    Trouble {
+        what: &'a str,
+    },
+}

@@ -1,0 +1,81 @@
+//! A server or a NAT gives up on an idle connection. The relay's `idle` carries it out.
+
+use std::time::Duration;
+
+use super::kind::{Kind, Needs, Point, Properties};
+use crate::keys::{Keys, Slot};
+use crate::symptom::Symptom;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Idle {
+    pub after: Duration,
+    pub then: Expiry,
+}
+
+/// What becomes of a connection that has been idle for too long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expiry {
+    Close,
+    Reset,
+    Race,
+    Forget,
+    Vanish,
+}
+
+const EXPIRIES: [(&str, Expiry); 5] = [
+    ("close", Expiry::Close),
+    ("reset", Expiry::Reset),
+    ("race", Expiry::Race),
+    ("forget", Expiry::Forget),
+    ("vanish", Expiry::Vanish),
+];
+
+impl Expiry {
+    /// A NAT watches packets, so keepalives refresh it. A server watches requests, so they do not.
+    pub(crate) fn is_nat(self) -> bool {
+        match self {
+            Self::Forget | Self::Vanish => true,
+            Self::Close | Self::Reset | Self::Race => false,
+        }
+    }
+}
+
+impl Kind for Idle {
+    fn blanks() -> Vec<Self> {
+        vec![Self { after: Duration::ZERO, then: Expiry::Close }]
+    }
+
+    fn keys(&mut self, keys: &mut dyn Keys) {
+        let (about, example) = ("How long a connection may be idle.", "\"5s\"");
+        keys.duration("after", about, Slot::Required(&mut self.after, example));
+        let then = Slot::Or(&mut self.then, Expiry::Close);
+        keys.choice("then", "What becomes of an idle connection.", &EXPIRIES, then);
+        // Only a race may come after no time at all: it is then a race on every reuse.
+        if self.then != Expiry::Race {
+            keys.positive_duration("after", about, Slot::Required(&mut self.after, example));
+        }
+    }
+
+    fn properties(&self) -> Properties {
+        let (needs, symptom) = match self.then {
+            Expiry::Close | Expiry::Race => (Needs::Nothing, Symptom::Closed),
+            Expiry::Reset => (Needs::Nothing, Symptom::Reset),
+            Expiry::Forget => (Needs::Packets, Symptom::Forgotten),
+            Expiry::Vanish => (Needs::Packets, Symptom::Silence),
+        };
+        Properties {
+            kind: "idle",
+            point: Point::Use,
+            needs,
+            symptom: Some(symptom),
+            pause: None,
+            lasts: None,
+            only_slows: false,
+            knows_action: false,
+            outlasts_operation: false,
+            depends_on_gaps: true,
+            ends_idle_connections: self.then != Expiry::Race,
+            forces_race: self.then == Expiry::Race,
+        }
+    }
+}
