@@ -138,3 +138,77 @@ fn pair(variant: &Variant, boosts: &[Boost]) -> Result<[Variant; 2]> {
     }
     Ok(pair)
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::studies::testing::variant;
+
+    const FRESH: &str = "client = { stack = 'hyper', options.pool = false }";
+
+    #[test]
+    fn an_operation_gets_about_one_fault_shared_among_the_rare_rules() {
+        let chosen = |rules: &[(f64, f64)]| {
+            let written = rules.iter().enumerate().map(|(name, (real, _))| {
+                format!("{{ name = 'r{name}', kind = 'reset', probability = {real} }}")
+            });
+            let plan =
+                variant(&format!("{FRESH}\nfaults = [{}]", written.collect::<Vec<_>>().join(","))).plan;
+            let boosts = probabilities(&plan.rules, rules.iter().map(|rule| rule.1));
+            boosts
+                .iter()
+                .map(|boost| format!("{} {} {}", boost.rule, boost.real, boost.boosted))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(chosen(&[(0.001, 10.0)]), ["r0 0.001 0.1"]);
+        assert_eq!(chosen(&[(0.001, 0.0)]), ["r0 0.001 0.3"]);
+        assert_eq!(chosen(&[(0.1, 100.0)]), ["r0 0.1 0.1"]);
+        assert_eq!(
+            chosen(&[(0.5, 1.0), (0.001, 10.0), (0.0, 1.0), (0.002, 2.0)]),
+            ["r1 0.001 0.05", "r3 0.002 0.25"]
+        );
+    }
+
+    #[test]
+    fn the_boosted_variant_keeps_the_rate_gate_and_the_plain_one_the_rest() {
+        let variant = variant(&format!(
+            "{FRESH}\nfaults = [{{ kind = 'reset', probability = 0.001 }}]\ngate = {{ max_failure_rate = 0.01, max_failures = 5, stop_early = true }}"
+        ));
+        let [boosted, plain] =
+            pair(&variant, &probabilities(&variant.plan.rules, [10.0])).unwrap().map(|variant| variant.plan);
+        assert_eq!([&boosted, &plain].map(|plan| plan.rules[0].trigger.probability), [0.1, 0.001]);
+        assert!(matches!(boosted.gate.limits[..], [Limit::Rate { .. }]) && !boosted.gate.stop_early);
+        assert!(matches!(plain.gate.limits[..], [Limit::Count { .. }]) && !plain.gate.stop_early);
+    }
+
+    #[test]
+    fn operations_that_are_not_independent_are_refused() {
+        let (rare, fresh_and) =
+            ("kind = 'reset', probability = 0.001", |keys: &str| format!("{FRESH}\n{keys}"));
+        for (keys, rule, said) in [
+            (FRESH, rare, None),
+            ("client.exec = ['true']", "kind = 'reset', probability = 0.001, first = 1", None),
+            ("client.stack = 'hyper'", rare, Some("keeps its pool")),
+            ("client.worker = ['true']", rare, Some("keeps its pool")),
+            (&fresh_and("load.per_host = 2"), rare, Some("overlap or queue")),
+            (&fresh_and("load.rate = '10/s'"), rare, Some("overlap or queue")),
+            (
+                FRESH,
+                "kind = 'reset', probability = 0.001, burst = { good = 9, bad = 2 }",
+                Some("`reset` ties them"),
+            ),
+            (FRESH, "kind = 'reset', every = 1000", Some("`reset` ties them")),
+            (FRESH, "kind = 'down', probability = 0.001, for = '1s'", Some("`down` ties them")),
+            (FRESH, "kind = 'reset', probability = 0.5", Some("no rare fault")),
+        ] {
+            let refusal = shared_state(&variant(&format!("{keys}\nfaults = [{{ {rule} }}]")).plan)
+                .map(|problem| problem.message);
+            let is_expected = match (&refusal, said) {
+                (Some(refusal), Some(said)) => refusal.contains(said),
+                (refusal, said) => refusal.is_none() && said.is_none(),
+            };
+            assert!(is_expected, "{keys}, {rule}: {refusal:?}");
+        }
+    }
+}

@@ -96,3 +96,49 @@ fn check_same(ours: &[Rule], theirs: &[Rule]) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::studies::testing::variant;
+
+    #[test]
+    fn within_one_run_each_variant_meets_the_first_or_the_chosen_one() {
+        let within = |chosen| pairs(&["a", "b", "c"], None, chosen);
+        assert_eq!(within((None, None)).unwrap(), [(0, 1), (0, 2)]);
+        assert_eq!(within((Some(1), None)).unwrap(), [(1, 0), (1, 2)]);
+        assert_eq!(within((None, Some(2))).unwrap(), [(0, 2)]);
+        assert!(within((Some(1), Some(1))).unwrap_err().to_string().contains("only one variant"));
+    }
+
+    #[test]
+    fn across_two_runs_variants_are_paired_by_name() {
+        let across = |bases: &[&str], chosen| pairs(bases, Some(&["b", "a"]), chosen);
+        assert_eq!(across(&["a", "b"], (None, None)).unwrap(), [(1, 0), (0, 1)]);
+        assert_eq!(across(&["a", "b"], (Some(0), None)).unwrap(), [(0, 0), (0, 1)]);
+        assert_eq!(across(&["only"], (None, None)).unwrap(), [(0, 0), (0, 1)]);
+        assert_eq!(across(&["c", "a"], (None, Some(1))).unwrap(), [(1, 1)]);
+        assert!(
+            across(&["c", "a"], (None, None))
+                .unwrap_err()
+                .to_string()
+                .contains("the base has no variant `b`")
+        );
+    }
+
+    #[test]
+    fn a_fault_that_differs_or_that_one_side_lacks_is_named() {
+        let rules =
+            |faults: &str| variant(&format!("client.stack = 'hyper'\nfaults = [{faults}]")).plan.rules;
+        let ours = rules("{ kind = 'reset' }, { kind = 'refuse' }");
+        assert!(check_same(&ours, &ours).is_ok());
+        for theirs in
+            [rules("{ kind = 'reset' }"), rules("{ kind = 'reset' }, { kind = 'refuse', probability = 0.1 }")]
+        {
+            for result in [check_same(&ours, &theirs), check_same(&theirs, &ours)] {
+                assert!(result.unwrap_err().to_string().contains("the fault `refuse`"));
+            }
+        }
+    }
+}

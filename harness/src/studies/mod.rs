@@ -10,3 +10,5 @@ pub mod replay;
 pub mod saved;
 pub mod shrink;
 pub mod sweep;
+#[cfg(test)]
+mod testing;

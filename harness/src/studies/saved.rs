@@ -253,3 +253,48 @@ fn names_a_file(value: &Value, directory: &Path) -> bool {
         _ => false,
     }
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::studies::testing::variant;
+
+    /// Of four operations that start a second apart and take 100 ms. The first and the third open a connection.
+    fn focused(keys: &str, from_start: bool) -> Focus {
+        let operation = |nth: u64| Operation {
+            op: 3 * nth,
+            reused: nth % 2 == 1,
+            start_ms: 1000.0 * nth as f64,
+            duration_ms: 100.0,
+            ..Operation::default()
+        };
+        focus(&[0, 1, 2, 3].map(operation), &variant(keys).plan, from_start, &Placement::new())
+    }
+
+    #[test]
+    fn the_lead_up_starts_with_the_connection_unless_something_remembers_more() {
+        assert_eq!(focused("client.stack = 'hyper'", false).ops, [6, 9]);
+        assert_eq!(focused("client.stack = 'hyper'", true).ops, [0, 3, 6, 9]);
+        for keys in [
+            "client.worker = ['true']",
+            "client.stack = 'hyper'\nload.per_host = 2",
+            "client.stack = 'hyper'\nfaults = [{ kind = 'reset', every = 3 }]",
+            "client.stack = 'hyper'\nfaults = [{ kind = 'down', probability = 0.1, for = '1s' }]",
+        ] {
+            assert_eq!(focused(keys, false).ops, [0, 3, 6, 9], "{keys}");
+        }
+    }
+
+    #[test]
+    fn pauses_are_repeated_only_where_time_matters() {
+        for (keys, pause_ms) in [
+            ("faults = [{ kind = 'reset' }]", 0.0),
+            ("faults = [{ kind = 'idle', after = '1s' }]", 900.0),
+            ("load.gap = '1s'", 900.0),
+        ] {
+            let focus = focused(&format!("client.stack = 'hyper'\n{keys}"), false);
+            assert_eq!((focus.clock_ms, focus.pauses_ms), (2000.0, vec![0.0, pause_ms]), "{keys}");
+        }
+    }
+}

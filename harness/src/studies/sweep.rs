@@ -142,3 +142,112 @@ pub async fn sweep(request: &Request, grid: &Grid<'_>, options: Options) -> Resu
         max_failure_rate,
     })
 }
+
+#[cfg(test)]
+mod tests {
+
+    use flakeline_reports::history::{Event, Header};
+    use flakeline_reports::judge::judge;
+    use flakeline_reports::tally::Tally;
+    use serde_json::json;
+
+    use super::*;
+    use crate::studies::testing::{at_once, variant};
+
+    fn params(written: &[&str]) -> Vec<(String, String)> {
+        written
+            .iter()
+            .filter_map(|param| param.split_once('='))
+            .map(|(name, list)| (name.to_owned(), list.to_owned()))
+            .collect()
+    }
+
+    /// A run of 1,000 operations.
+    fn result(variant: &Variant, failures: u64, machine_busy: f64) -> RunResult {
+        let header: Header = serde_json::from_value(json!({
+        "version": 1, "flakeline": "", "scenario": "", "about": "", "seed": 1, "repeat": 1, "mode": "sandbox",
+        "mode_reason": "", "command": "", "directory": "", "started": "",
+        "variants": [{"name": "v", "hosts": 1, "operations": 1000, "gate": variant.plan.gate, "faults": [], "scenario": {}}],
+    })).unwrap();
+        let operation = |op: u64| {
+            let class = (op < failures).then_some("reset");
+            json!({"event": "operation", "variant": "v", "op": op, "host": "h", "ok": class.is_none(), "class": class, "connections": 1})
+        };
+        let start = json!({"event": "start", "variant": "v", "seed": 1, "ready_ms": 0});
+        let end = json!({"event": "end", "finished": true, "elapsed_ms": 1000, "usage": {"machine_busy": machine_busy}});
+        let mut tally = Tally::new(header);
+        for event in [start].into_iter().chain((0..1000).map(operation)).chain([end]) {
+            tally.add(&Event::parse(event.to_string().as_bytes()).unwrap()).unwrap();
+        }
+        RunResult { report: judge(&tally), tally, was_interrupted: false }
+    }
+
+    #[test]
+    fn numbers_rise_and_other_values_stay_as_typed() {
+        assert_eq!(
+            Grid::new(&params(&["n=10, 9", "wait=5s,1s"])).unwrap().0,
+            [
+                [[("n", "9"), ("wait", "5s")], [("n", "10"), ("wait", "5s")]],
+                [[("n", "9"), ("wait", "1s")], [("n", "10"), ("wait", "1s")]]
+            ]
+        );
+    }
+
+    #[test]
+    fn a_bad_grid_is_refused() {
+        let many = format!("b={}", (0..501).map(|value| value.to_string()).collect::<Vec<_>>().join(","));
+        for (written, said) in [
+            (&["a=1,,2"][..], "an empty or a repeated value"),
+            (&["a=1", "b=1,2,1"], "an empty or a repeated value"),
+            (&["a=1", "a=2"], "two different ones"),
+            (&["a=1", "b=1", "c=1"], "two different ones"),
+            (&["a=1,2", &many], "at most 1000 points"),
+        ] {
+            assert!(
+                Grid::new(&params(written)).is_err_and(|error| error.to_string().contains(said)),
+                "{written:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn points_run_in_the_seeds_order_and_keep_their_places_when_the_sweep_is_stopped() {
+        let params = params(&["n=1,2,3,4,5,6,7,8"]);
+        let grid = Grid::new(&params).unwrap();
+        let turns =
+            |seed, most| at_once(grid.measure(seed, async |done, _| Ok((done < most).then_some(done))));
+        let whole = turns(1, 8);
+        assert!(!whole.is_sorted() && !whole.contains(&None) && whole != turns(2, 8), "{whole:?}");
+        assert_eq!(turns(1, 3), whole.iter().map(|turn| turn.filter(|&turn| turn < 3)).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn each_row_has_its_own_knee_among_the_points_that_ran_and_were_not_saturated() {
+        let (params, variants) = (
+            params(&["n=1,2,3,4", "room=1,3"]),
+            [variant("client.stack = 'hyper'\ngate.unit = 'operation'")],
+        );
+        let grid = Grid::new(&params).unwrap();
+        let mut results = at_once(grid.measure(1, async |_, values| {
+            let (n, room) = (values[0].1, values[1].1);
+            Ok(Some(result(&variants[0], if n > room { 200 } else { 0 }, if n == "2" { 1.0 } else { 0.1 })))
+        }));
+        results[4] = None;
+        let knees = |keep_saturated| {
+            let curves = grid.curves(&variants, &results, 0.05, keep_saturated);
+            json!(
+                curves
+                    .iter()
+                    .map(|curve| (
+                        &curve.second,
+                        curve.points.len(),
+                        &curve.knee.last_safe,
+                        &curve.knee.first_bad
+                    ))
+                    .collect::<Vec<_>>()
+            )
+        };
+        assert_eq!(knees(true), json!([["1", 4, "1", "2"], ["3", 3, "3", "4"]]));
+        assert_eq!(knees(false), json!([["1", 4, "1", "3"], ["3", 3, "3", "4"]]));
+    }
+}

@@ -125,3 +125,69 @@ async fn drive(
     };
     Ok((Some(window), trials + fresh.len()))
 }
+
+#[cfg(test)]
+mod tests {
+
+    use std::cell::RefCell;
+
+    use super::*;
+    use crate::studies::testing::at_once;
+
+    /// Hunts in 0..100 at a precision of 1, and gives the values tried too. `hits` gets a trial's value and number.
+    fn hunt(
+        trials: usize,
+        interrupt: &Interrupt,
+        hits: impl Fn(f64, usize) -> bool,
+    ) -> (Option<RaceWindow>, Vec<f64>) {
+        let tried = RefCell::new(Vec::new());
+        let trial = async |value: f64, number: usize| {
+            assert_eq!(number, tried.borrow().len(), "two trials would have the same seed");
+            tried.borrow_mut().push(value);
+            let hits = hits(value, number).into();
+            Ok((!interrupt.has_come()).then_some(Probe { value, operations: 2, hits, connections: 1 }))
+        };
+        let mut search = Search { range: [0.0, 100.0], precision: 1.0, probes: Vec::new() };
+        let (window, count) =
+            at_once(drive(&mut search, Budget { trials, parallel: 3 }, interrupt, trial, |_| {}));
+        assert!(interrupt.has_come() || count == tried.borrow().len());
+        (window, tried.into_inner())
+    }
+
+    #[test]
+    fn a_window_is_bracketed_and_confirmed_by_fresh_trials_at_its_centre() {
+        let (window, tried) = hunt(96, &Interrupt::default(), |value, _| (30.0..40.0).contains(&value));
+        let RaceWindow { from, to, outer, centre, confirmed, hits, operations, .. } = window.unwrap();
+        assert!([29.0, outer[0], 30.0, from, 31.0, 39.0, to, 40.0, outer[1], 41.0].is_sorted(), "{tried:?}");
+        assert!((34.5..=35.5).contains(&centre) && tried.ends_with(&[centre; 4]), "{tried:?}");
+        assert_eq!((confirmed, hits, operations), (true, 4, 8));
+    }
+
+    #[test]
+    fn a_hit_that_does_not_repeat_is_not_confirmed() {
+        let window = hunt(96, &Interrupt::default(), |_, number| number == 2).0.unwrap();
+        assert_eq!((window.centre, window.confirmed, window.hits), (50.0, false, 0));
+    }
+
+    #[test]
+    fn with_no_hit_the_budget_is_spread_evenly_and_kept() {
+        let (window, mut tried) = hunt(9, &Interrupt::default(), |_, _| false);
+        tried.sort_by(f64::total_cmp);
+        assert!(window.is_none());
+        assert_eq!(tried, [0.0, 12.5, 25.0, 37.5, 50.0, 62.5, 75.0, 87.5, 100.0]);
+    }
+
+    #[test]
+    fn an_interrupt_ends_the_search() {
+        let interrupt = Interrupt::default();
+        let (window, tried) = hunt(96, &interrupt, |_, number| {
+            assert!(number < 10, "the search goes on");
+            if number == 2 {
+                interrupt.raise();
+            }
+            false
+        });
+        assert!(window.is_none());
+        assert_eq!(tried, [0.0, 100.0, 50.0]);
+    }
+}

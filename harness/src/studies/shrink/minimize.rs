@@ -61,3 +61,96 @@ async fn least<T: Clone>(mut parts: Vec<T>, fails: impl AsyncFn(&[T]) -> Result<
     }
     Ok(parts)
 }
+
+#[cfg(test)]
+mod tests {
+
+    use std::cell::Cell;
+
+    use flakeline_reports::history::Operation;
+
+    use super::*;
+    use crate::studies::testing::at_once;
+
+    /// Each operation is a word, and each of its letters the rule of a firing.
+    fn candidate(words: &[&str]) -> Candidate {
+        let operation = |word: &&str| Operation {
+            draws: word.chars().map(|rule| (rule.to_string(), 0)).collect(),
+            ..Operation::default()
+        };
+        Candidate::of(&words.iter().map(operation).collect::<Vec<_>>(), 0.0)
+    }
+
+    fn meets(tried: &Candidate, round: usize, rule: &str) -> bool {
+        tried.rounds[round].contains(&candidate(&[rule]).rounds[0][0])
+    }
+
+    fn last_alone(tried: &Candidate) -> Option<Candidate> {
+        Some(tried.with_rounds(&[]))
+    }
+
+    #[test]
+    fn exactly_the_needed_parts_are_left() {
+        for set in 0..1 << 9 {
+            let needed: Vec<u32> = (0..9).filter(|part| set >> part & 1 == 1).collect();
+            let fails = async |kept: &[u32]| Ok(needed.iter().all(|part| kept.contains(part)));
+            assert_eq!(at_once(least((0..9).collect(), fails)), needed);
+        }
+    }
+
+    #[test]
+    fn two_parts_in_a_thousand_take_few_trials() {
+        let trials = Cell::new(0);
+        let fails = async |kept: &[u32]| {
+            trials.set(trials.get() + 1);
+            Ok(kept.contains(&123) && kept.contains(&877))
+        };
+        assert_eq!(at_once(least((0..1000).collect(), fails)), [123, 877]);
+        assert!(trials.get() <= 50, "{trials:?}");
+    }
+
+    #[test]
+    fn an_earlier_operation_stays_only_if_the_failure_needs_it() {
+        let whole = || candidate(&["x", "xa", "", "bxc"]);
+        let own = async |tried: Candidate| Ok(meets(&tried, tried.rounds.len() - 1, "b"));
+        assert_eq!(at_once(minimize(whole(), last_alone, own)), candidate(&["b"]));
+        assert_eq!(at_once(minimize(whole(), |_| None, own)), candidate(&["", "", "", "b"]));
+        let after_a = async |tried: Candidate| {
+            let last = tried.rounds.len() - 1;
+            Ok(meets(&tried, last, "c") && (0..last).any(|round| meets(&tried, round, "a")))
+        };
+        assert_eq!(at_once(minimize(whole(), last_alone, after_a)), candidate(&["a", "c"]));
+    }
+
+    #[test]
+    fn an_operation_that_only_a_needless_firing_called_for_goes_too() {
+        let fails = async |tried: Candidate| {
+            let last = tried.rounds.len() - 1;
+            Ok(meets(&tried, last, "b") && (last > 0 || !meets(&tried, last, "x")))
+        };
+        assert_eq!(at_once(minimize(candidate(&["", "xb"]), last_alone, fails)), candidate(&["b"]));
+    }
+
+    #[test]
+    fn a_rarer_failure_gets_more_tries() {
+        // It fails one time in `every`, and there is time for `time` trials.
+        for (every, time, expected) in [
+            (1, 99, (Some(1), 3)),
+            (2, 99, (Some(5), 6)),
+            (5, 99, (Some(14), 15)),
+            (20, 99, (Some(30), 30)),
+            (99, 99, (None, 30)),
+            (1, 0, (None, 0)),
+            (2, 2, (Some(5), 2)),
+        ] {
+            let mut trials = 0;
+            let tries = at_once(calibrate(async || {
+                Ok((trials < time).then(|| {
+                    trials += 1;
+                    trials % every == 0
+                }))
+            }));
+            assert_eq!((tries, trials), expected, "one in {every}");
+        }
+    }
+}
