@@ -46,13 +46,17 @@ impl Kind for Idle {
     }
 
     fn keys(&mut self, keys: &mut dyn Keys) {
-        let (about, example) = ("How long a connection may be idle.", "\"5s\"");
-        keys.duration("after", about, Slot::Required(&mut self.after, example));
+        let about = "How long a connection may be idle.";
+        // Messages list `after` first, though its least value depends on `then`.
+        keys.duration("after", about, Slot::Optional(&mut None));
         let then = Slot::Or(&mut self.then, Expiry::Close);
         keys.choice("then", "What becomes of an idle connection.", &EXPIRIES, then);
-        // Only a race may come after no time at all: it is then a race on every reuse.
-        if self.then != Expiry::Race {
-            keys.positive_duration("after", about, Slot::Required(&mut self.after, example));
+        let after = Slot::Required(&mut self.after, "\"5s\"");
+        // A race after no time at all is a race on every reuse.
+        if self.then == Expiry::Race {
+            keys.duration("after", about, after);
+        } else {
+            keys.positive_duration("after", about, after);
         }
     }
 
