@@ -13,6 +13,7 @@ mod commands;
 mod controller;
 mod exit;
 mod fleet;
+mod job;
 mod network;
 mod os;
 mod record;

@@ -6,7 +6,7 @@ use flakeline_faults::kinds::{Cut, Fault, Interruption, Stage};
 use flakeline_reports::gate::{Limit, Unit, Verdict};
 use flakeline_scenarios::diagnostic::{Diagnostic, Origin, Severity};
 use flakeline_scenarios::document::{Document, Overrides, Scenario};
-use flakeline_scenarios::plan::portable;
+use flakeline_scenarios::plan::capabilities::Capabilities;
 use flakeline_scenarios::source::Source;
 use flakeline_scenarios::{catalogue, inline};
 use proptest::prelude::*;
@@ -229,7 +229,8 @@ fn the_triggers_choose_the_unit() {
 #[test]
 fn portable_mode_names_the_fault_that_it_lacks() {
     let obstacle = |keys: &str| {
-        portable::obstacle(&resolve(&format!("[[faults]]\nname = 'mine'\n{keys}")).unwrap().variants[0].plan)
+        Capabilities::PLAIN_PORTS
+            .obstacle(&resolve(&format!("[[faults]]\nname = 'mine'\n{keys}")).unwrap().variants[0].plan)
     };
     for keys in [
         "kind = 'blackhole'",

@@ -2,43 +2,36 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use flakeline_scenarios::plan::Plan;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{
-    Signal, WaitOptions, getpid, set_child_subreaper, set_parent_process_death_signal, setsid, wait,
-};
+use rustix::process::{Signal, WaitOptions, set_parent_process_death_signal, setsid, wait};
 
-use super::{Setting, runner};
+use super::runner;
 use crate::exit::Exit;
-use crate::network::sandbox;
-use crate::os::process::kill_descendants;
+use crate::job::Job;
+use crate::network::Network;
+use crate::os::scratch::Scratch;
 use crate::os::sys;
 
 /// How long the runner gets to stop its servers and write its last lines.
 const GRACE: Duration = Duration::from_secs(5);
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
-pub(super) fn main(setting: Setting) -> Result<Exit> {
+pub(super) fn main(job: Job, plan: Plan, mut network: Box<dyn Network>, scratch: Scratch) -> Result<Exit> {
     // With no terminal, a client that wants to prompt fails instead of hanging.
-    if setting.job.session.is_none() {
+    if job.session.is_none() {
         setsid()?;
     }
-    let is_sandboxed = setting.is_sandboxed();
-    let pids = if is_sandboxed {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
-        Some(sandbox::enter(&setting.plan, &setting.scratch)?)
-    } else {
-        set_child_subreaper(Some(getpid())).context("cannot adopt the clients' orphans")?;
-        None
-    };
+    network.enter(&plan, &scratch.0)?;
     let (runner_lives, held_by_runner) = pipe_with(PipeFlags::CLOEXEC)?;
     let Some(runner) = sys::fork()? else {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         std::mem::forget(held_by_runner);
-        return runner::main(setting);
+        return runner::main(job, plan, network.into(), scratch);
     };
-    drop((held_by_runner, setting));
+    drop((held_by_runner, job, plan));
 
     let (control, mut stopped_at) = (std::io::stdin(), None::<Instant>);
     let exit = loop {
@@ -46,7 +39,7 @@ pub(super) fn main(setting: Setting) -> Result<Exit> {
             [PollFd::new(&runner_lives, PollFlags::IN), PollFd::new(&control, PollFlags::RDHUP)];
         let count = if stopped_at.is_some() { 1 } else { 2 };
         let _ = poll(&mut watched[..count], Some(&TICK));
-        pids.iter().for_each(sandbox::Pids::keep_within);
+        network.maintain();
         if !watched[1].revents().is_empty() {
             stopped_at = Some(Instant::now());
         }
@@ -58,10 +51,6 @@ pub(super) fn main(setting: Setting) -> Result<Exit> {
             None => {}
         }
     };
-    // In the sandbox the kernel does this when process 1 ends.
-    if !is_sandboxed {
-        kill_descendants(getpid());
-        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
-    }
+    network.leave();
     Ok(exit)
 }

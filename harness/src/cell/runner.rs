@@ -1,113 +1,157 @@
 //! Brings up the fleet, runs the load against it, and records the segment.
 
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use flakeline_faults::engine::{self, BackendPin, Engine};
 use flakeline_reports::history::{End, Event, Start, millis};
+use flakeline_scenarios::plan::Plan;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 use tokio::time::sleep;
 
-use super::capture::Capture;
+use super::servers::Servers;
 use super::usage::Meter;
-use super::{Setting, load};
-use crate::clients::{Client, Surroundings};
+use super::{load, session};
+use crate::clients::{Client, Launcher, Setup};
 use crate::exit::Exit;
 use crate::fleet::Fleet;
-use crate::fleet::real::Servers;
-use crate::network::sandbox;
+use crate::job::Job;
+use crate::network::Network;
+use crate::network::sandbox::capture::Capture;
+use crate::os::lag::LagMonitor;
 use crate::os::machine;
+use crate::os::scratch::Scratch;
+use crate::record::ledger::Ledger;
+use crate::record::operations::OperationLog;
+use crate::record::recorder::{self, Recorder};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(50);
 const FLUSHES_PER_TALLY: u32 = 10;
+/// How long the end of a run waits for requests that a fault is holding up.
+const LONGEST_SETTLING: Duration = Duration::from_secs(30);
 
-pub(super) fn main(setting: Setting) -> Result<Exit> {
-    let began = Instant::now();
-    // Both threads use it until the process ends.
-    let setting: &'static Setting = Box::leak(Box::new(setting));
-    let runtime = machine::runtime()?;
-    let local = LocalSet::new();
-    let ran = local.block_on(&runtime, perform(setting, began));
-    // Dropping them would wait for look-ups that are stuck; the init ends all that is left.
+pub(super) fn main(job: Job, plan: Plan, network: Arc<dyn Network>, scratch: Scratch) -> Result<Exit> {
+    let (runtime, local) = (machine::runtime()?, LocalSet::new());
+    let ran = local.block_on(&runtime, perform(Arc::new(job), Arc::new(plan), network, scratch));
+    // Dropping them would wait for look-ups that are stuck; the init process ends all that is left.
     std::mem::forget((local, runtime));
     ran.map(|()| Exit::Pass)
 }
 
-async fn perform(setting: &'static Setting, began: Instant) -> Result<()> {
-    let mut stop = stop_signal();
-    let session =
-        setting.job.session.as_ref().map(|session| anyhow::Ok((session, session.terminal()?))).transpose()?;
-    if setting.is_sandboxed() {
-        sandbox::set_up_network(setting).await?;
-    }
-    let fleet = start_fleet(setting).await?;
-    if setting.is_sandboxed() {
-        sandbox::prove_resolver()?;
-    }
-    let surroundings = Rc::new(Surroundings::new(setting, Arc::clone(&fleet))?);
+async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scratch: Scratch) -> Result<()> {
+    let (began, mut stop) = (Instant::now(), stop_signal());
+    let session = job.session.as_ref().map(session::Shell::adopt).transpose()?;
+    let (recorder, capture) = (Arc::<Recorder>::default(), Arc::<OnceLock<Capture>>::default());
+    let engine = new_engine(&job, &plan, Arc::clone(&recorder), Arc::clone(&capture));
+    let ledger = Arc::new(Ledger::new(&plan, Arc::clone(&recorder)));
+    let [fleet_lag, load_lag]: [Arc<LagMonitor>; 2] = Default::default();
+    let fleet_thread = start_fleet_thread(Arc::clone(&fleet_lag))?;
+    let parts =
+        (Arc::clone(&job), Arc::clone(&plan), Arc::clone(&network), Arc::clone(&engine), Arc::clone(&ledger));
+    let start_fleet = async move {
+        let (job, plan, network, engine, ledger) = parts;
+        let fleet = Fleet::start(&job, &plan, &network, &engine, &ledger)?;
+        session::open_api(&job, &plan, engine).map(|()| fleet)
+    };
+    let fleet = fleet_thread.spawn(start_fleet).await.context("the fleet's thread died")??;
+    fleet.remarks.iter().for_each(|remark| recorder.notice(remark));
+    network.verify()?;
+
+    let hosts = Arc::clone(&fleet.hosts);
+    let place = Box::new(move |host, via| hosts.address_via(host, via));
+    let lags = [Arc::clone(&fleet_lag), Arc::clone(&load_lag)];
+    let log = Rc::new(OperationLog::new(&job, &plan, &engine, &ledger, &recorder, place, lags));
+    let launcher = Rc::new(Launcher::new(&plan, &fleet, network.capabilities(), scratch, &recorder)?);
+    let setup = Setup { plan: &plan, fleet: &fleet, launcher: &launcher, recorder: &recorder };
     let start = async {
-        anyhow::Ok((Servers::start(&surroundings).await?, Rc::new(Client::start(&surroundings).await?)))
+        let servers = Servers::start(&plan, &fleet.servers, &launcher, &recorder).await?;
+        anyhow::Ok((servers, Rc::new(Client::start(&setup, &network, &engine, &log, job.seed).await?)))
     };
     let (servers, client) = tokio::select! {
         started = start => started?,
         _ = &mut stop => return Ok(()),
     };
 
-    let Setting { job, recorder, .. } = setting;
+    let ready_ms = millis(began.elapsed());
     recorder.record(&Event::Start(Start {
         variant: job.variant.clone(),
         seed: job.seed,
         shard: job.shard,
-        ready_ms: millis(began.elapsed()),
+        ready_ms,
     }));
-    let meter = Meter::start(&setting.fleet_lag);
+    let meter = Meter::start(&fleet_lag);
     if let Some(path) = &job.capture {
-        let capture = Capture::open(path.as_ref())?;
-        let capture = setting.capture.get_or_init(|| capture);
+        let (opened, capture) = (Capture::open(path.as_ref())?, Arc::clone(&capture));
+        capture.get_or_init(|| opened);
         // On a thread of its own, so that a busy load loses no packet.
         let runtime = machine::runtime()?;
-        std::thread::spawn(move || runtime.block_on(capture.follow()));
+        std::thread::spawn(move || capture.get().map(|capture| runtime.block_on(capture.follow())));
     }
-    let clock = Duration::from_secs_f64(
-        job.focus
-            .as_ref()
-            .filter(|_| !setting.plan.client.is_batch())
-            .map_or(0.0, |focus| focus.clock_ms / 1000.0),
-    );
-    fleet.engine.start_at(clock);
+    let focus = job.focus.as_ref().filter(|_| !plan.client.is_batch());
+    let clock = Duration::from_secs_f64(focus.map_or(0.0, |focus| focus.clock_ms / 1000.0));
+    engine.start_at(clock);
     let work = async {
         match session {
-            Some((session, terminal)) => session.run(&surroundings, terminal).await,
-            None => load::run(&surroundings, &client).await,
+            Some(shell) => shell.run(&launcher, &plan.client.env, &recorder).await,
+            None => load::run(&job, &plan, &fleet.hosts.targets, &client, &log).await,
         }
     };
     let finished = tokio::select! {
         ran = work => ran.inspect_err(|error| recorder.trouble(&format!("{error:#}"))).is_ok(),
-        () = keep_recording(&fleet) => false,
-        () = setting.load_lag.watch() => false,
+        () = keep_recording(&engine, &recorder) => false,
+        () = load_lag.watch() => false,
         _ = &mut stop => false,
     };
-    let (elapsed_ms, usage) = (millis(fleet.engine.now() - clock), meter.read());
+
+    let (elapsed_ms, usage) = (millis(engine.now() - clock), meter.read());
     if finished {
         client.finish().await;
-        tokio::select! { () = fleet.finish_work() => {}, _ = &mut stop => {} }
-    }
-    fleet.settle().await;
-    if finished {
-        fleet.ledger.record_orphans()
+        tokio::select! { () = finish_work(&engine, &fleet_thread, &recorder) => {}, _ = &mut stop => {} }
+        ledger.record_orphans(&engine);
+        client.record_reach();
     } else {
-        surroundings.record_abandoned()
+        settle(&fleet_thread).await;
+        log.record_abandoned();
     }
-    if finished && let Client::Batch(batch) = &*client {
-        record_reach(&surroundings, |nth| batch.has_served(nth));
-    }
-    record_tally(&fleet);
-    setting.capture.get().map(Capture::finish).transpose()?;
+    record_tally(&engine, &recorder);
+    capture.get().map(Capture::finish).transpose()?;
     recorder.record(&Event::End(End { finished, elapsed_ms, usage }));
     servers.stop().await;
     Ok(())
+}
+
+fn new_engine(
+    job: &Job,
+    plan: &Plan,
+    recorder: Arc<Recorder>,
+    capture: Arc<OnceLock<Capture>>,
+) -> Arc<Engine> {
+    let specs = plan.hosts().map(|(name, group)| group.spec(name)).collect();
+    let engine = Engine::new(job.seed, plan.rules.clone(), specs, plan.keying(), move |at, event| {
+        if let (Some(capture), &engine::Event::Fired { rule, host, host_index, op }) = (capture.get(), &event)
+        {
+            let during = op.map(|op| format!(", operation {op}")).unwrap_or_default();
+            capture.comment(host_index, host, format!("flakeline: fault `{rule}` on {host}{during}"));
+        }
+        recorder.observe(at, event);
+    });
+    if let Some(focus) = &job.focus {
+        let pin = |(rule, host, opportunity): &(String, String, u64)| {
+            let rule = plan.rules.iter().position(|other| other.name == *rule)?;
+            Some(BackendPin {
+                host: engine.host_named(host)?.index(),
+                rule,
+                op: *focus.ops.last()?,
+                opportunity: *opportunity,
+            })
+        };
+        engine.pin_backends(focus.on_backends.iter().filter_map(pin).collect());
+    }
+    engine
 }
 
 /// Completes when the controller closes our input.
@@ -118,51 +162,49 @@ fn stop_signal() -> oneshot::Receiver<()> {
 }
 
 /// The fleet has a thread of its own, so that starting a process never delays a packet.
-async fn start_fleet(setting: &'static Setting) -> Result<Arc<Fleet>> {
-    let (sender, receiver) = oneshot::channel();
-    let runtime = machine::runtime()?;
+fn start_fleet_thread(lag: Arc<LagMonitor>) -> Result<Handle> {
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report_panic(panic);
-        crate::record::recorder::or_trouble(Err(anyhow::anyhow!(
-            "a bug in Flakeline, please report it: {panic}"
-        )));
+        recorder::or_trouble(Err(anyhow!("a bug in Flakeline, please report it: {panic}")));
     }));
-    let serve = async move {
-        let with_api = |fleet: Arc<Fleet>| {
-            setting.job.session.iter().try_for_each(|session| session.open_api(&fleet)).map(|()| fleet)
-        };
-        let _ = sender.send(Fleet::start(setting).and_then(with_api));
-        setting.fleet_lag.watch().await;
-    };
-    std::thread::Builder::new().name("fleet".to_owned()).spawn(move || runtime.block_on(serve))?;
-    receiver.await.context("the fleet's thread died")?
+    let runtime = machine::runtime()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name("fleet".to_owned()).spawn(move || runtime.block_on(lag.watch()))?;
+    Ok(handle)
 }
 
-async fn keep_recording(fleet: &Fleet) {
+/// Lets the last packets of the load arrive. It waits on the fleet's own thread, which then cannot still be behind.
+async fn settle(fleet_thread: &Handle) {
+    let _ = fleet_thread.spawn(async { sleep(Duration::from_millis(5)).await }).await;
+}
+
+/// Waits for the requests that are still on their way, since a host executes them though their client has gone.
+async fn finish_work(engine: &Engine, fleet_thread: &Handle, recorder: &Recorder) {
+    let started = Instant::now();
+    settle(fleet_thread).await;
+    while engine.held_requests() > 0 {
+        if started.elapsed() > LONGEST_SETTLING {
+            return recorder.notice(
+                "Some requests were still held up 30 s after the load had ended, so the ledger lacks their execution.",
+            );
+        }
+        sleep(FLUSH_EVERY).await;
+    }
+    settle(fleet_thread).await;
+}
+
+async fn keep_recording(engine: &Engine, recorder: &Recorder) {
     loop {
         for _ in 0..FLUSHES_PER_TALLY {
-            fleet.setting.recorder.flush();
+            recorder.flush();
             sleep(FLUSH_EVERY).await;
         }
-        record_tally(fleet);
+        record_tally(engine, recorder);
     }
 }
 
-/// A batch chooses its own hosts, and its operations need not name them. A host whose task was delegated to another
-/// has had its turn.
-fn record_reach(surroundings: &Surroundings, was_served: impl Fn(usize) -> bool) {
-    let Surroundings { fleet, targets, .. } = surroundings;
-    let missed = targets
-        .iter()
-        .enumerate()
-        .filter(|&(nth, &(_, host))| !was_served(nth) && !fleet.engine.host(host).was_contacted());
-    let never_contacted = missed.map(|(_, &(_, host))| fleet.name(host).to_owned()).collect();
-    fleet.setting.recorder.record(&Event::Reach { hosts: targets.len() as u64, never_contacted });
-}
-
-fn record_tally(fleet: &Fleet) {
-    let opportunities =
-        fleet.engine.opportunities().map(|(rule, count)| (rule.name.clone(), count)).collect();
-    fleet.setting.recorder.record(&Event::Tally { opportunities });
+fn record_tally(engine: &Engine, recorder: &Recorder) {
+    let opportunities = engine.opportunities().map(|(rule, count)| (rule.name.clone(), count)).collect();
+    recorder.record(&Event::Tally { opportunities });
 }

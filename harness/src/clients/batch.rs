@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use flakeline_reports::history::Event;
 use flakeline_reports::text::one_line;
+use flakeline_scenarios::plan::load::Load;
 use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -21,11 +22,17 @@ use tokio::process::ChildStdout;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::interpreter::Interpreter;
+use super::launcher::Program;
 use super::lines::{self, Line};
-use super::{Launch, Outcome, Surroundings};
-use crate::cell::pacing;
+use super::{Setup, pacing};
+use crate::fleet::Hosts;
+use crate::job::Target;
+use crate::record::operations::OperationLog;
+use crate::record::outcome::Outcome;
+use crate::record::recorder::Recorder;
+
 use crate::os::output::Output;
-use crate::os::process::Process;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// Between the interrupt that cancels a batch and the kill.
@@ -35,10 +42,17 @@ const LAST_OUTPUT: Duration = Duration::from_millis(300);
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Batch {
-    surroundings: Rc<Surroundings>,
-    launch: Launch,
-    lanes: RefCell<Vec<HostTasks>>,
-    by_name: HashMap<&'static str, usize>,
+    program: Program,
+    hosts: Arc<Hosts>,
+    interpreter: Interpreter,
+    log: Rc<OperationLog>,
+    recorder: Arc<Recorder>,
+    timeout: Duration,
+    /// With the seed, it paces the tasks.
+    load: Load,
+    seed: u64,
+    by_host: RefCell<Vec<HostTasks>>,
+    by_name: HashMap<String, usize>,
     /// How many hosts get operations, in all shards together.
     stride: u64,
     heard_at: Cell<Instant>,
@@ -83,9 +97,10 @@ impl HostTasks {
 }
 
 impl Batch {
-    pub(super) fn new(surroundings: Rc<Surroundings>, launch: Launch) -> Rc<Self> {
+    pub(super) fn new(setup: &Setup<'_>, program: Program, log: Rc<OperationLog>, seed: u64) -> Rc<Self> {
+        let (plan, hosts) = (setup.plan, Arc::clone(&setup.fleet.hosts));
         let now = Instant::now();
-        let lane = |&(position, host): &(u64, usize)| HostTasks {
+        let tasks = |&Target { host, position }: &Target| HostTasks {
             host,
             position,
             rounds: 0,
@@ -94,32 +109,35 @@ impl Batch {
             was_served: false,
         };
         Rc::new(Self {
-            lanes: RefCell::new(surroundings.targets.iter().map(lane).collect()),
-            by_name: surroundings
+            by_host: RefCell::new(hosts.targets.iter().map(tasks).collect()),
+            by_name: hosts
                 .targets
                 .iter()
                 .enumerate()
-                .map(|(lane, &(_, host))| (surroundings.fleet.name(host), lane))
+                .map(|(tasks, target)| (hosts.name(target.host).to_owned(), tasks))
                 .collect(),
-            stride: surroundings.setting.plan.targets().len() as u64,
+            stride: plan.targets().len() as u64,
             heard_at: Cell::new(now),
             has_spoken: Cell::new(false),
             recorded: Cell::default(),
-            surroundings,
-            launch,
+            program,
+            hosts,
+            interpreter: Interpreter::new(plan),
+            log,
+            recorder: Arc::clone(setup.recorder),
+            timeout: plan.client.timeout,
+            load: plan.load.clone(),
+            seed,
         })
     }
 
     pub async fn run(self: &Rc<Self>) -> Result<()> {
-        let surroundings = &self.surroundings;
-        let socket = surroundings.setting.scratch.join("results");
+        let socket = self.program.launcher.scratch.path("results");
         let listener = UnixListener::bind(&socket)
             .context("cannot make a socket for results; set TMPDIR to a shorter path")?;
-        self.lanes.borrow_mut().iter_mut().for_each(|lane| self.open(lane));
-        let mut command =
-            self.launch.command(surroundings, &[("results", socket.to_string_lossy().into_owned())]);
-        command.stdin(Stdio::null()).env("FLAKELINE_RESULTS", &socket);
-        let mut process = Process::spawn(command, surroundings.new_tag())?;
+        self.by_host.borrow_mut().iter_mut().for_each(|tasks| self.open(tasks));
+        let mut process =
+            self.program.spawn(&[("results", socket.to_string_lossy().into_owned())], Stdio::null())?;
         let (output, errors) = process.take_output()?;
         let captures: [Arc<Mutex<Output>>; 2] = Default::default();
         let readers = [
@@ -142,14 +160,12 @@ impl Batch {
         let [output, errors] = captures.map(|capture| capture.lock().text());
         match &ended {
             Err(overdue) => {
-                for (lane, origin) in
+                for (tasks, origin) in
                     self.running(Duration::ZERO).iter().filter(|task| overdue.contains(task))
                 {
-                    self.close(*lane, origin, surroundings.judge.hung(""));
+                    self.close(*tasks, origin, self.interpreter.hung(""));
                 }
-                surroundings
-                    .setting
-                    .recorder
+                self.recorder
                     .notice("The client was cancelled at its time-out, so any later operations never ran.");
             }
             Ok(status) => {
@@ -157,14 +173,14 @@ impl Batch {
                     "crashed",
                     format!("{errors}\nthe client ended ({status}) before it gave this result"),
                 );
-                for (lane, origin) in self.running(Duration::ZERO) {
-                    self.close(lane, &origin, outcome.clone());
+                for (tasks, origin) in self.running(Duration::ZERO) {
+                    self.close(tasks, &origin, outcome.clone());
                 }
             }
         }
-        let whole = surroundings.judge.exit(ended.ok(), &output, &errors);
+        let whole = self.interpreter.exit(ended.ok(), &output, &errors);
         match self.recorded.get() {
-            (0, _) if self.launch.is_bundled => {
+            (0, _) if self.program.is_bundled => {
                 let hint = if errors.contains("resolve module") {
                     "\nInstall the collection: pip install ansible, or ansible-galaxy collection install NAME"
                 } else {
@@ -180,11 +196,11 @@ impl Batch {
         Ok(())
     }
 
-    /// The tasks that have run for at least `age`, each after its lane.
+    /// The tasks that have run for at least `age`, each after its host.
     fn running(&self, age: Duration) -> Vec<(usize, Origin)> {
         let mut running = Vec::new();
-        for (index, lane) in self.lanes.borrow().iter().enumerate() {
-            let tasks = lane.open.iter().filter_map(|open| open.task.as_ref());
+        for (index, tasks) in self.by_host.borrow().iter().enumerate() {
+            let tasks = tasks.open.iter().filter_map(|open| open.task.as_ref());
             running.extend(
                 tasks
                     .filter(|task| task.started_at.elapsed() >= age)
@@ -196,8 +212,8 @@ impl Batch {
 
     /// Waits until an operation, or the silence between two, outlasts the time-out. Gives the overdue tasks.
     async fn watch(&self) -> Vec<(usize, Origin)> {
-        let limit = self.surroundings.setting.plan.client.timeout;
-        let patience = if self.launch.is_bundled { limit.max(START_TIMEOUT) } else { limit };
+        let limit = self.timeout;
+        let patience = if self.program.is_bundled { limit.max(START_TIMEOUT) } else { limit };
         loop {
             sleep(LOOK_EVERY).await;
             let overdue = self.running(limit);
@@ -236,23 +252,23 @@ impl Batch {
         let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
         while lines::read(&mut output, &mut bytes).await.unwrap_or(false) {
             capture.lock().add(&bytes);
-            if !self.launch.is_bundled {
+            if !self.program.is_bundled {
                 Line::parse(&bytes).inspect(|line| self.take(line));
             }
         }
     }
 
     /// A task that goes to a host with no operations, such as a back end, counts for the host that it is done for.
-    fn lane_of(&self, line: &Line) -> Option<usize> {
+    fn host_of(&self, line: &Line) -> Option<usize> {
         let mut names = line.host.iter().chain(&line.origin);
         names.find_map(|name| self.by_name.get(name.to_lowercase().as_str()).copied())
     }
 
     /// When a starting task may go ahead, if the load paces it.
     fn due(&self, line: &Line) -> Option<Instant> {
-        let lane = &self.lanes.borrow()[self.lane_of(line).filter(|_| line.start)?];
-        let op = lane.find(&line.origin).map_or(self.next_op(lane), |place| lane.open[place].op);
-        pacing::due(self.surroundings.setting, op, lane.ended_at)
+        let tasks = &self.by_host.borrow()[self.host_of(line).filter(|_| line.start)?];
+        let op = tasks.find(&line.origin).map_or(self.next_op(tasks), |place| tasks.open[place].op);
+        pacing::due(&self.load, self.seed, op, tasks.ended_at)
     }
 
     fn take(&self, line: &Line) {
@@ -261,20 +277,20 @@ impl Batch {
         }
         self.heard_at.set(Instant::now());
         if line.ready && !self.has_spoken.replace(true) {
-            self.surroundings.setting.recorder.record(&Event::Client { versions: line.versions.clone() });
+            self.recorder.record(&Event::Client { versions: line.versions.clone() });
         }
         let outcome = || {
-            let mut outcome = self.surroundings.judge.line(line);
+            let mut outcome = self.interpreter.line(line);
             outcome.task = line.task.as_deref().map(|task| one_line(task, 200));
             if line.rescued && outcome.class.take().is_some() {
                 outcome.warning = Some("rescued".to_owned());
             }
             outcome
         };
-        match (self.lane_of(line), line.ok) {
-            (Some(lane), Some(_)) => self.close(lane, &line.origin, outcome()),
-            (Some(lane), None) if line.start => self.start(lane, line),
-            (Some(lane), None) => self.withdraw(lane, &line.origin),
+        match (self.host_of(line), line.ok) {
+            (Some(tasks), Some(_)) => self.close(tasks, &line.origin, outcome()),
+            (Some(tasks), None) if line.start => self.start(tasks, line),
+            (Some(tasks), None) => self.withdraw(tasks, &line.origin),
             // A play on localhost is no operation on the fleet, but its failure must not be lost.
             (None, Some(true)) if line.host.is_some() => {}
             (None, Some(_)) => self.close_all(outcome()),
@@ -282,39 +298,39 @@ impl Batch {
         }
     }
 
-    fn next_op(&self, lane: &HostTasks) -> u64 {
-        lane.rounds * self.stride + lane.position
+    fn next_op(&self, tasks: &HostTasks) -> u64 {
+        tasks.rounds * self.stride + tasks.position
     }
 
-    fn open(&self, lane: &mut HostTasks) {
-        let op = self.next_op(lane);
-        self.surroundings.begin(lane.host, op, lane.rounds);
-        lane.open.push(Open { op, opened_at: Instant::now(), task: None });
-        lane.rounds += 1;
+    fn open(&self, tasks: &mut HostTasks) {
+        let op = self.next_op(tasks);
+        self.log.begin(tasks.host, op, tasks.rounds);
+        tasks.open.push(Open { op, opened_at: Instant::now(), task: None });
+        tasks.rounds += 1;
     }
 
     /// The place of the operation for `origin`, which is opened if need be.
-    fn claim(&self, lane: &mut HostTasks, origin: &Origin) -> usize {
-        lane.find(origin).unwrap_or_else(|| {
-            self.open(lane);
-            lane.open.len() - 1
+    fn claim(&self, tasks: &mut HostTasks, origin: &Origin) -> usize {
+        tasks.find(origin).unwrap_or_else(|| {
+            self.open(tasks);
+            tasks.open.len() - 1
         })
     }
 
-    fn start(&self, lane: usize, line: &Line) {
-        let lane = &mut self.lanes.borrow_mut()[lane];
-        let place = self.claim(lane, &line.origin);
-        lane.open[place].task =
+    fn start(&self, tasks: usize, line: &Line) {
+        let tasks = &mut self.by_host.borrow_mut()[tasks];
+        let place = self.claim(tasks, &line.origin);
+        tasks.open[place].task =
             Some(Task { started_at: Instant::now(), name: line.task.clone(), origin: line.origin.clone() });
     }
 
-    fn withdraw(&self, lane: usize, origin: &Origin) {
-        let lane = &mut self.lanes.borrow_mut()[lane];
-        match lane.find(origin) {
-            Some(place) if lane.open.len() > 1 => {
-                self.surroundings.fleet.engine.host(lane.host).end(lane.open.remove(place).op);
+    fn withdraw(&self, tasks: usize, origin: &Origin) {
+        let tasks = &mut self.by_host.borrow_mut()[tasks];
+        match tasks.find(origin) {
+            Some(place) if tasks.open.len() > 1 => {
+                self.log.withdraw(tasks.host, tasks.open.remove(place).op);
             }
-            Some(place) => lane.open[place].task = None,
+            Some(place) => tasks.open[place].task = None,
             None => {}
         }
     }
@@ -324,46 +340,49 @@ impl Batch {
         self.recorded.set((operations + 1, failures + u64::from(outcome.class.is_some())));
     }
 
-    /// Whether a task has run on behalf of the `nth` target.
-    pub fn has_served(&self, nth: usize) -> bool {
-        self.lanes.borrow()[nth].was_served
+    /// A host whose task was delegated to another has had its turn.
+    pub fn record_reach(&self) {
+        let by_host = self.by_host.borrow();
+        let missed = by_host.iter().filter(|tasks| !tasks.was_served && !self.log.was_contacted(tasks.host));
+        let never_contacted = missed.map(|tasks| self.hosts.name(tasks.host).to_owned()).collect();
+        self.recorder.record(&Event::Reach { hosts: by_host.len() as u64, never_contacted });
     }
 
-    fn close(&self, lane: usize, origin: &Origin, outcome: Outcome) {
+    fn close(&self, tasks: usize, origin: &Origin, outcome: Outcome) {
         self.count(&outcome);
         if let Some(&served) = origin.as_ref().and_then(|name| self.by_name.get(name.to_lowercase().as_str()))
         {
-            self.lanes.borrow_mut()[served].was_served = true;
+            self.by_host.borrow_mut()[served].was_served = true;
         }
-        let lane = &mut self.lanes.borrow_mut()[lane];
-        let place = self.claim(lane, origin);
-        let Open { op, opened_at, task } = lane.open.remove(place);
+        let tasks = &mut self.by_host.borrow_mut()[tasks];
+        let place = self.claim(tasks, origin);
+        let Open { op, opened_at, task } = tasks.open.remove(place);
         let (start, task) = task.map_or((opened_at, None), |task| (task.started_at, task.name));
-        self.surroundings.end(
-            &[(lane.host, op)],
+        self.log.end(
+            &[(tasks.host, op)],
             start.elapsed(),
             Outcome { task: outcome.task.or(task), ..outcome },
         );
-        lane.ended_at = Some(Instant::now());
-        if lane.open.is_empty() {
-            self.open(lane);
+        tasks.ended_at = Some(Instant::now());
+        if tasks.open.is_empty() {
+            self.open(tasks);
         }
     }
 
     /// Records one operation for whatever has happened on any host since its last. Tasks that run go on.
     fn close_all(&self, outcome: Outcome) {
         self.count(&outcome);
-        let mut lanes = self.lanes.borrow_mut();
-        let open: Vec<_> = lanes.iter().map(|lane| (lane.host, lane.open[0].op)).collect();
-        self.surroundings.end(
+        let mut by_host = self.by_host.borrow_mut();
+        let open: Vec<_> = by_host.iter().map(|tasks| (tasks.host, tasks.open[0].op)).collect();
+        self.log.end(
             &open,
-            lanes.iter().map(|lane| lane.open[0].opened_at.elapsed()).min().unwrap_or_default(),
+            by_host.iter().map(|tasks| tasks.open[0].opened_at.elapsed()).min().unwrap_or_default(),
             outcome,
         );
-        for lane in lanes.iter_mut() {
-            self.open(lane);
-            let ended = lane.open.swap_remove(0);
-            lane.open[0].task = ended.task;
+        for tasks in by_host.iter_mut() {
+            self.open(tasks);
+            let ended = tasks.open.swap_remove(0);
+            tasks.open[0].task = ended.task;
         }
     }
 }

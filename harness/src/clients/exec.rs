@@ -1,38 +1,45 @@
 //! One process for each operation.
 
 use std::process::Stdio;
-use std::rc::Rc;
+
 use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
+use regex::Regex;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Launch, Outcome, Surroundings, Target};
+use super::interpreter::Interpreter;
+use super::launcher::Program;
+use super::{Assignment, Setup};
+use crate::fleet::Hosts;
 use crate::os::output::Output;
-use crate::os::process::Process;
+use crate::record::outcome::Outcome;
 
 pub struct Exec {
-    pub surroundings: Rc<Surroundings>,
-    pub launch: Launch,
+    program: Program,
+    hosts: Arc<Hosts>,
+    interpreter: Interpreter,
+    expect_output: Option<Regex>,
 }
 
 impl Exec {
-    pub(super) async fn perform(&self, target: Target, deadline: Instant) -> Result<Outcome> {
-        let Surroundings { fleet, setting, .. } = &*self.surroundings;
+    pub(super) fn new(setup: &Setup<'_>, program: Program) -> Self {
+        let (hosts, expect_output) =
+            (Arc::clone(&setup.fleet.hosts), setup.plan.client.expect_output.clone());
+        Self { program, hosts, interpreter: Interpreter::new(setup.plan), expect_output }
+    }
+
+    pub(super) async fn perform(&self, target: Assignment, deadline: Instant) -> Result<Outcome> {
+        let address = self.hosts.address(target.host);
         let values = [
-            ("host", fleet.dial_name(target.host).to_owned()),
-            ("port", fleet.port(target.host).to_string()),
-            ("address", fleet.address(target.host).to_string()),
+            ("host", self.hosts.dial_name(target.host).to_owned()),
+            ("port", address.port().to_string()),
+            ("address", address.ip().to_string()),
             ("op", target.op.to_string()),
         ];
-        let mut command = self.launch.command(&self.surroundings, &values);
-        command
-            .stdin(Stdio::null())
-            .envs(values.iter().map(|(name, value)| (format!("FLAKELINE_{}", name.to_uppercase()), value)));
-        let mut process = Process::spawn(command, self.surroundings.new_tag())?;
-
+        let mut process = self.program.spawn(&values, Stdio::null())?;
         let mut pipes = process.take_output()?;
         let captures: [Arc<Mutex<Output>>; 2] = Default::default();
         let follow = async {
@@ -58,8 +65,8 @@ impl Exec {
         });
 
         let [output, errors] = captures.map(|capture| capture.lock().text());
-        let outcome = self.surroundings.judge.exit(status, &output, &errors);
-        Ok(match &setting.plan.client.expect_output {
+        let outcome = self.interpreter.exit(status, &output, &errors);
+        Ok(match &self.expect_output {
             Some(expected) if outcome.class.is_none() && !expected.is_match(&output) => Outcome::failed(
                 "wrong_response",
                 format!("the output does not match `expect_output`: {output}"),

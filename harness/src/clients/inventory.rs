@@ -4,29 +4,30 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::hosts::Server;
 use serde_json::{Map, json};
 
-use super::Surroundings;
-use crate::fleet::ssh::Service;
+use crate::fleet::ssh::Keys;
+use crate::fleet::{Fleet, Hosts};
+use crate::job::Target;
 use crate::network::sandbox::{self, SSH_CONFIG};
+use crate::os::scratch::Scratch;
 use crate::os::shell::quoted;
 
 const KEY: &str = "ssh/key";
 const KNOWN_HOSTS: &str = "ssh/known_hosts";
 
 /// Each file with the name of its placeholder.
-pub(super) fn write(surroundings: &Surroundings) -> Result<Vec<(&'static str, PathBuf)>> {
-    let mut files = surroundings
-        .fleet
-        .ssh
-        .as_ref()
-        .map(|service| write_ssh(surroundings, service))
-        .transpose()?
-        .unwrap_or_default();
+pub(super) fn write(plan: &Plan, fleet: &Fleet, scratch: &Scratch) -> Result<Vec<(&'static str, PathBuf)>> {
+    let ssh = fleet.ssh_keys.as_ref().map(|keys| write_ssh(plan, &fleet.hosts, keys, scratch));
+    let mut files = ssh.transpose()?.unwrap_or_default();
     let is_wanted = |command: &flakeline_scenarios::plan::Command| command.mentions("inventory");
-    if surroundings.setting.plan.client.is_batch() || surroundings.setting.plan.commands().any(is_wanted) {
-        files.extend(write_inventory(surroundings)?);
+    if plan.client.is_batch() || plan.commands().any(is_wanted) {
+        files.extend(write_inventory(plan, &fleet.hosts, scratch)?);
+        if fleet.ssh_keys.is_some() {
+            write_ssh_wrappers(scratch)?;
+        }
     }
     Ok(files)
 }
@@ -47,8 +48,8 @@ fn ssh_path(path: &Path) -> String {
 
 /// Arguments that let `ssh` log in whatever configuration the user gives it. They go after the user's own. Identities
 /// add up, and the host's key is found beside any `UserKnownHostsFile`.
-pub(super) fn ssh_login(surroundings: &Surroundings) -> Vec<String> {
-    let path = |name: &str| ssh_path(&surroundings.setting.scratch.join(name));
+pub(super) fn ssh_login(scratch: &Scratch) -> Vec<String> {
+    let path = |name: &str| ssh_path(&scratch.path(name));
     let options = [
         format!("IdentityFile={}", path(KEY)),
         format!("UserKnownHostsFile={}", path(KNOWN_HOSTS)),
@@ -59,25 +60,33 @@ pub(super) fn ssh_login(surroundings: &Surroundings) -> Vec<String> {
     options.into_iter().flat_map(|option| ["-o".to_owned(), option]).collect()
 }
 
-fn write_ssh(surroundings: &Surroundings, service: &Service) -> Result<Vec<(&'static str, PathBuf)>> {
-    let fleet = &surroundings.fleet;
-    let [host_key, user_key] = service.keys()?;
-    let known = (0..fleet.engine.hosts().len()).map(|host| {
+fn write_ssh(
+    plan: &Plan,
+    hosts: &Hosts,
+    keys: &Keys,
+    scratch: &Scratch,
+) -> Result<Vec<(&'static str, PathBuf)>> {
+    let [host_key, user_key] = keys.texts()?;
+    let known = hosts.all().map(|host| {
         let at_port = |name: &str| {
-            if fleet.port(host) == 22 { name.to_owned() } else { format!("[{name}]:{}", fleet.port(host)) }
+            if hosts.address(host).port() == 22 {
+                name.to_owned()
+            } else {
+                format!("[{name}]:{}", hosts.address(host).port())
+            }
         };
         format!(
             "{},{} {}\n",
-            at_port(fleet.name(host)),
-            at_port(&fleet.address(host).to_string()),
+            at_port(hosts.name(host)),
+            at_port(&hosts.address(host).ip().to_string()),
             host_key.public
         )
     });
-    let known_hosts = surroundings.write(KNOWN_HOSTS, &known.collect::<String>())?;
-    let key = surroundings.write(KEY, &user_key.private)?;
-    let authorized = surroundings.write("ssh/key.pub", &user_key.public)?;
-    let host_key = surroundings.write("ssh/host_key", &host_key.private)?;
-    let user = surroundings.setting.plan.groups.iter().find_map(|group| match &group.server {
+    let known_hosts = scratch.write(KNOWN_HOSTS, &known.collect::<String>())?;
+    let key = scratch.write(KEY, &user_key.private)?;
+    let authorized = scratch.write("ssh/key.pub", &user_key.public)?;
+    let host_key = scratch.write("ssh/host_key", &host_key.private)?;
+    let user = plan.groups.iter().find_map(|group| match &group.server {
         Server::Ssh(ssh) => Some(format!("User \"{}\"\n", ssh.user.as_ref()?.replace(['"', '\n'], ""))),
         _ => None,
     });
@@ -94,21 +103,24 @@ fn write_ssh(surroundings: &Surroundings, service: &Service) -> Result<Vec<(&'st
         ssh_path(&authorized)
     );
     let configs = [
-        ("ssh_config", surroundings.write(SSH_CONFIG, &client)?),
-        ("sshd_config", surroundings.write("ssh/sshd_config", &server)?),
+        ("ssh_config", scratch.write(SSH_CONFIG, &client)?),
+        ("sshd_config", scratch.write("ssh/sshd_config", &server)?),
     ];
     Ok([[("key", key), ("known_hosts", known_hosts)], configs].concat())
 }
 
 /// The fleet in Ansible's INI form, one host a line with its name first. A host's variables outrank nearly all of the
 /// user's, so there are only those without which it cannot be reached. `names_winrm` adds the connection to them.
-pub(super) fn lines(surroundings: &Surroundings, names_winrm: bool) -> String {
-    let fleet = &surroundings.fleet;
-    let logins: Vec<_> = surroundings.setting.plan.groups.iter().map(|group| login(&group.server)).collect();
-    let line = |&(_, host): &(u64, usize)| {
-        let (name, dialled, port, (user, password)) =
-            (fleet.name(host), fleet.dial_name(host), fleet.port(host), &logins[fleet.group(host)]);
-        let winrm = match fleet.server(host) {
+pub(super) fn lines(plan: &Plan, hosts: &Hosts, names_winrm: bool) -> String {
+    let logins: Vec<_> = plan.groups.iter().map(|group| login(&group.server)).collect();
+    let line = |&Target { host, .. }: &Target| {
+        let (name, dialled, port, (user, password)) = (
+            hosts.name(host),
+            hosts.dial_name(host),
+            hosts.address(host).port(),
+            &logins[hosts.group_number(host)],
+        );
+        let winrm = match hosts.group(host).server {
             Server::Winrm(_) => format!(
                 " ansible_password={}{} ansible_winrm_scheme=http ansible_winrm_transport=basic \
                  ansible_psrp_protocol=http ansible_psrp_auth=basic ansible_psrp_message_encryption=never",
@@ -119,40 +131,37 @@ pub(super) fn lines(surroundings: &Surroundings, names_winrm: bool) -> String {
         };
         format!("{name} ansible_host={dialled} ansible_port={port} ansible_user={}{winrm}\n", quoted(user))
     };
-    surroundings.targets.iter().map(line).collect()
+    hosts.targets.iter().map(line).collect()
 }
 
 /// For Ansible, and as JSON.
-fn write_inventory(surroundings: &Surroundings) -> Result<[(&'static str, PathBuf); 2]> {
-    let fleet = &surroundings.fleet;
-    let users: Vec<_> = surroundings.setting.plan.groups.iter().map(|group| login(&group.server).0).collect();
-    let describe = |&(_, host): &(u64, usize)| {
-        let user = &users[fleet.group(host)];
+fn write_inventory(plan: &Plan, hosts: &Hosts, scratch: &Scratch) -> Result<[(&'static str, PathBuf); 2]> {
+    let users: Vec<_> = plan.groups.iter().map(|group| login(&group.server).0).collect();
+    let describe = |&Target { host, .. }: &Target| {
+        let user = &users[hosts.group_number(host)];
         (
-            fleet.name(host).to_owned(),
-            json!({"host": fleet.dial_name(host), "port": fleet.port(host), "user": user}),
+            hosts.name(host).to_owned(),
+            json!({"host": hosts.dial_name(host), "port": hosts.address(host).port(), "user": user}),
         )
     };
-    let hosts: Map<_, _> = surroundings.targets.iter().map(describe).collect();
-    if fleet.ssh.is_some() {
-        write_ssh_wrappers(surroundings)?;
-    }
+    let described: Map<_, _> = hosts.targets.iter().map(describe).collect();
+
     Ok([
-        ("inventory", surroundings.write("inventory", &lines(surroundings, true))?),
-        ("hosts", surroundings.write("hosts.json", &json!(hosts).to_string())?),
+        ("inventory", scratch.write("inventory", &lines(plan, hosts, true))?),
+        ("hosts", scratch.write("hosts.json", &json!(described).to_string())?),
     ])
 }
 
 /// Gives the run's configuration to an Ansible that reads `{inventory}`, and leaves all of ssh's arguments to the
 /// user. Variables beside the inventory yield to those of a playbook.
-fn write_ssh_wrappers(surroundings: &Surroundings) -> Result<()> {
-    let config = quoted(&surroundings.setting.scratch.join(SSH_CONFIG).to_string_lossy());
+fn write_ssh_wrappers(scratch: &Scratch) -> Result<()> {
+    let config = quoted(&scratch.path(SSH_CONFIG).to_string_lossy());
     let mut variables = Map::new();
     for program in ["ssh", "scp", "sftp"] {
         let setting = format!("ANSIBLE_{}_EXECUTABLE", program.to_uppercase());
         let script = format!("#!/bin/sh\nexec \"${{{setting}:-{program}}}\" -F {config} \"$@\"\n");
-        let wrapper = surroundings.write(&format!("ssh/bin/{program}"), &script)?;
+        let wrapper = scratch.write(&format!("ssh/bin/{program}"), &script)?;
         variables.insert(setting.to_lowercase(), wrapper.to_string_lossy().into());
     }
-    surroundings.write("group_vars/all.json", &json!(variables).to_string()).map(drop)
+    scratch.write("group_vars/all.json", &json!(variables).to_string()).map(drop)
 }

@@ -2,85 +2,87 @@
 
 mod batch;
 mod built_in;
-
 mod exec;
+mod interpreter;
 mod inventory;
+mod launcher;
 mod lines;
-mod outcome;
-mod record;
-mod shortage;
+pub mod pacing;
 pub mod stacks;
-
-mod surroundings;
 mod trust;
 mod worker;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use flakeline_faults::engine::Engine;
+use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Kind;
 use flakeline_scenarios::plan::stacks::Style;
-use tokio::process::Command;
 use tokio::time::Instant;
 
 use self::batch::Batch;
 use self::built_in::BuiltIn;
 use self::exec::Exec;
-pub use self::outcome::Outcome;
-pub use self::surroundings::Surroundings;
+pub use self::launcher::Launcher;
+use self::launcher::Program;
 use self::worker::Workers;
+use crate::fleet::Fleet;
+use crate::network::Network;
+use crate::record::operations::OperationLog;
+use crate::record::outcome::Outcome;
+use crate::record::recorder::Recorder;
 
 /// One operation and where it goes.
 #[derive(Clone, Copy)]
-pub struct Target {
+pub struct Assignment {
     pub op: u64,
     pub host: usize,
     /// The worker that the host stays with.
     pub group: usize,
 }
 
-/// How to start a client's process.
-pub struct Launch {
-    words: Vec<String>,
-    env: Vec<(String, String)>,
-    /// One of our adapters, which says when it is ready.
-    is_bundled: bool,
-}
-
-impl Launch {
-    fn command(&self, surroundings: &Surroundings, values: &[(&'static str, String)]) -> Command {
-        surroundings.command(
-            &self.words,
-            &[&self.env[..], &surroundings.setting.plan.client.env].concat(),
-            values,
-        )
-    }
+/// What a client is started from. It is lent, so each client keeps only what it needs.
+pub struct Setup<'a> {
+    pub plan: &'a Plan,
+    pub fleet: &'a Fleet,
+    pub launcher: &'a Rc<Launcher>,
+    pub recorder: &'a Arc<Recorder>,
 }
 
 pub enum Client {
     Batch(Rc<Batch>),
-    Exec(Exec),
+    Exec(Box<Exec>),
     Workers(Workers),
     BuiltIn(Box<BuiltIn>),
 }
 
 impl Client {
-    pub async fn start(surroundings: &Rc<Surroundings>) -> Result<Self> {
-        let surroundings = Rc::clone(surroundings);
-        let own = |words: &[String]| Launch { words: words.to_vec(), env: Vec::new(), is_bundled: false };
-        let (style, launch) = match &surroundings.setting.plan.client.kind {
-            Kind::Exec(command) => (Style::Exec, own(&command.words)),
-            Kind::Worker(command) => (Style::Worker, own(&command.words)),
-            Kind::Batch(command) => (Style::Batch, own(&command.words)),
+    pub async fn start(
+        setup: &Setup<'_>,
+        network: &Arc<dyn Network>,
+        engine: &Arc<Engine>,
+        log: &Rc<OperationLog>,
+        seed: u64,
+    ) -> Result<Self> {
+        let client = &setup.plan.client;
+        let (style, (words, mut env)) = match &client.kind {
+            Kind::Exec(command) => (Style::Exec, (command.words.clone(), Vec::new())),
+            Kind::Worker(command) => (Style::Worker, (command.words.clone(), Vec::new())),
+            Kind::Batch(command) => (Style::Batch, (command.words.clone(), Vec::new())),
             Kind::Stack(stack) if stack.info.style == Style::BuiltIn => {
-                return Ok(Self::BuiltIn(BuiltIn::new(surroundings, stack)?.into()));
+                return Ok(Self::BuiltIn(BuiltIn::new(setup, stack, network, engine)?.into()));
             }
-            Kind::Stack(stack) => (stack.info.style, stacks::launch(&surroundings, stack).await?),
+            Kind::Stack(stack) => (stack.info.style, stacks::launch(setup, stack).await?),
         };
+        env.extend_from_slice(&client.env);
+        let program =
+            Program { launcher: Rc::clone(setup.launcher), words, env, is_bundled: client.stack().is_some() };
         Ok(match style {
-            Style::Worker => Self::Workers(Workers::start(surroundings, launch).await?),
-            Style::Batch => Self::Batch(Batch::new(surroundings, launch)),
-            Style::Exec | Style::BuiltIn => Self::Exec(Exec { surroundings, launch }),
+            Style::Worker => Self::Workers(Workers::start(setup, program).await?),
+            Style::Batch => Self::Batch(Batch::new(setup, program, Rc::clone(log), seed)),
+            Style::Exec | Style::BuiltIn => Self::Exec(Box::new(Exec::new(setup, program))),
         })
     }
 
@@ -93,7 +95,7 @@ impl Client {
     }
 
     /// Does what must not count as the operation's time.
-    pub async fn make_ready(&self, target: Target) -> Result<()> {
+    pub async fn make_ready(&self, target: Assignment) -> Result<()> {
         match self {
             Self::Workers(workers) => workers.ready(target.group).await.map(drop),
             _ => Ok(()),
@@ -101,12 +103,19 @@ impl Client {
     }
 
     /// An error is the harness's trouble, never the client's failure.
-    pub async fn perform(&self, target: Target, deadline: Instant) -> Result<Outcome> {
+    pub async fn perform(&self, target: Assignment, deadline: Instant) -> Result<Outcome> {
         match self {
             Self::Exec(exec) => Box::pin(exec.perform(target, deadline)).await,
             Self::Workers(workers) => Box::pin(workers.perform(target, deadline)).await,
             Self::BuiltIn(built_in) => Ok(built_in.perform(target, deadline).await),
             Self::Batch(_) => bail!("a batch client starts its own operations"),
+        }
+    }
+
+    /// A batch chooses its own hosts, and its operations need not name them, so the history must say which it left out.
+    pub fn record_reach(&self) {
+        if let Self::Batch(batch) = self {
+            batch.record_reach();
         }
     }
 

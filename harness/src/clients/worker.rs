@@ -21,10 +21,15 @@ use tokio::sync::{self, Notify, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::interpreter::Interpreter;
+use super::launcher::Program;
 use super::lines::{self, Line};
-use super::{Launch, Outcome, Surroundings, Target};
+use super::{Assignment, Setup};
+use crate::fleet::Hosts;
 use crate::os::output::Output;
 use crate::os::process::Process;
+use crate::record::outcome::Outcome;
+use crate::record::recorder::Recorder;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,8 +37,10 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub struct Workers {
-    surroundings: Rc<Surroundings>,
-    launch: Launch,
+    program: Program,
+    hosts: Arc<Hosts>,
+    interpreter: Rc<Interpreter>,
+    recorder: Arc<Recorder>,
     slots: Vec<sync::Mutex<Option<Rc<Worker>>>>,
 }
 
@@ -59,20 +66,26 @@ struct State {
 }
 
 impl Workers {
-    pub(super) async fn start(surroundings: Rc<Surroundings>, launch: Launch) -> Result<Self> {
-        let plan = &surroundings.setting.plan;
+    pub(super) async fn start(setup: &Setup<'_>, program: Program) -> Result<Self> {
+        let (plan, hosts) = (setup.plan, Arc::clone(&setup.fleet.hosts));
         let most = plan
             .load
             .concurrency
-            .min(surroundings.targets.len() as u64)
+            .min(hosts.targets.len() as u64)
             .min(plan.load.operations.unwrap_or(1))
             .max(1);
         // The bundled adapters run many operations at once, and more interpreters than cores only take longer to start.
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-        let usual = if launch.is_bundled { cores } else { most };
+        let usual = if program.is_bundled { cores } else { most };
         let slots =
             (0..plan.client.workers.unwrap_or(usual).min(most)).map(|_| sync::Mutex::default()).collect();
-        let workers = Self { surroundings, launch, slots };
+        let workers = Self {
+            program,
+            hosts,
+            interpreter: Rc::new(Interpreter::new(plan)),
+            recorder: Arc::clone(setup.recorder),
+            slots,
+        };
         futures_util::future::try_join_all((0..workers.count()).map(|slot| workers.ready(slot))).await?;
         Ok(workers)
     }
@@ -91,17 +104,21 @@ impl Workers {
     }
 
     async fn spawn(&self) -> Result<Worker> {
-        let mut command = self.launch.command(&self.surroundings, &[]);
-        command.stdin(Stdio::piped());
-        let mut process = Process::spawn(command, self.surroundings.new_tag())?;
+        let mut process = self.program.spawn(&[], Stdio::piped())?;
         let (output, errors) = process.take_output()?;
         let state = Rc::new(State::default());
         let errors = spawn_local(Output::follow(Arc::clone(&state.errors), errors));
         let (input, process) = (process.child.stdin.take().into(), Rc::new(RefCell::new(process)));
-        let listen =
-            listen(Rc::clone(&self.surroundings), Rc::clone(&state), Rc::clone(&process), output, errors);
+        let listen = listen(
+            Rc::clone(&self.interpreter),
+            Arc::clone(&self.recorder),
+            Rc::clone(&state),
+            Rc::clone(&process),
+            output,
+            errors,
+        );
         let worker = Worker { input, process, state, listener: spawn_local(listen) };
-        if self.launch.is_bundled
+        if self.program.is_bundled
             && (timeout(START_TIMEOUT, worker.state.news.notified()).await.is_err()
                 || worker.state.is_retired.get())
         {
@@ -110,10 +127,10 @@ impl Workers {
         Ok(worker)
     }
 
-    pub(super) async fn perform(&self, target: Target, deadline: Instant) -> Result<Outcome> {
+    pub(super) async fn perform(&self, target: Assignment, deadline: Instant) -> Result<Outcome> {
         let worker = self.ready(target.group).await?;
-        let fleet = &self.surroundings.fleet;
-        let request = json!({"op": target.op, "host": fleet.dial_name(target.host), "address": fleet.address(target.host), "port": fleet.port(target.host)});
+        let address = self.hosts.address(target.host);
+        let request = json!({"op": target.op, "host": self.hosts.dial_name(target.host), "address": address.ip(), "port": address.port()});
         let (sender, answer) = oneshot::channel();
         worker.state.waiting.borrow_mut().insert(target.op, sender);
         let exchange = async {
@@ -129,7 +146,7 @@ impl Workers {
         // Its other operations may still finish, but it gets no new ones.
         worker.state.is_retired.set(true);
         self.slots[target.group].lock().await.take_if(|current| Rc::ptr_eq(current, &worker));
-        Ok(self.surroundings.judge.hung(""))
+        Ok(self.interpreter.hung(""))
     }
 
     /// Closes the workers' input, and gives them a moment to close their sessions.
@@ -155,13 +172,13 @@ impl Drop for Worker {
 }
 
 async fn listen(
-    surroundings: Rc<Surroundings>,
+    interpreter: Rc<Interpreter>,
+    recorder: Arc<Recorder>,
     state: Rc<State>,
     process: Rc<RefCell<Process>>,
     output: ChildStdout,
     errors: JoinHandle<()>,
 ) {
-    let recorder = &surroundings.setting.recorder;
     let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
     let mut has_spoken = false;
     let (offence, evidence) = loop {
@@ -181,7 +198,7 @@ async fn listen(
             }
             Some(line @ Line { op: Some(op), ok: Some(_), .. }) => {
                 match state.waiting.borrow_mut().remove(&op) {
-                    Some(sender) => drop(sender.send(surroundings.judge.line(&line))),
+                    Some(sender) => drop(sender.send(interpreter.line(&line))),
                     None => break ("answered for an operation that it was not running", quoted()),
                 }
             }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use flakeline_reports::history::Mode;
 use flakeline_reports::render::study;
 use flakeline_reports::text::printable;
 use flakeline_scenarios::diagnostic;
@@ -142,7 +141,7 @@ pub async fn main(args: Args) -> Result<Exit> {
     };
     let (terminal, html) = study::card(&card);
     say(terminal);
-    if card.mode == Mode::Portable {
+    if !crate::network::capabilities(card.mode).packets {
         log(
             "The rows that portable mode cannot try need the sandbox; `flakeline doctor` says how to allow it.",
         );

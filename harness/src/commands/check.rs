@@ -1,12 +1,13 @@
 //! `flakeline check`.
 
 use anyhow::Result;
+use flakeline_reports::history::Mode;
 use flakeline_reports::text::{counted, one_line};
-use flakeline_scenarios::plan::portable;
 
 use super::open::Selection;
 use crate::controller::preflight;
 use crate::exit::{Exit, Located, say};
+use crate::network;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  flakeline check mine.toml --set hosts=500")]
@@ -25,8 +26,11 @@ pub fn main(args: &Args) -> Result<Exit> {
         let plan = &variant.plan;
         let operations =
             plan.load.operations.map_or("a batch".to_owned(), |operations| counted(operations, "operation"));
-        let modes =
-            if portable::obstacle(plan).is_some() { "needs the sandbox" } else { "runs in either mode" };
+        let modes = if network::capabilities(Mode::Portable).obstacle(plan).is_some() {
+            "needs the sandbox"
+        } else {
+            "runs in either mode"
+        };
         let (hosts, faults) =
             (counted(plan.hosts().count() as u64, "host"), counted(plan.rules.len() as u64, "fault"));
         say(format_args!("  {}: {operations} on {hosts}, {faults}; {modes}\n", one_line(&variant.name, 80)));

@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStdout, Command};
 
-use crate::cell::Job;
+use crate::job::Job;
 
 const READ_SIZE: usize = 256 << 10;
 

@@ -18,8 +18,8 @@ use tokio::time::sleep;
 
 use super::outside::{ContainerJob, ContainerNews};
 use crate::exit::{Exit, say};
-use crate::fleet::real::{last_words, wait_until_ready};
 use crate::os::output::Output;
+use crate::os::readiness::{last_words, wait_until_ready};
 
 /// Marks our containers, for `docker ps --filter label=flakeline`.
 const LABEL: &str = "flakeline";

@@ -16,8 +16,9 @@ use super::out::{History, OutDir};
 use super::outside::Outside;
 use super::progress::Progress;
 use super::run::Run;
-use crate::cell::{Job, capture};
 use crate::exit::Exit;
+use crate::job::Job;
+use crate::network::sandbox::capture;
 
 /// What a run writes and shows. The default is nothing.
 #[derive(Clone, Copy, Default)]

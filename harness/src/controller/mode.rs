@@ -4,18 +4,20 @@ use anyhow::{Result, anyhow};
 use flakeline_reports::history::{Event, Mode};
 use flakeline_reports::text::printable;
 use flakeline_scenarios::document::Scenario;
-use flakeline_scenarios::plan::portable;
 use flakeline_scenarios::source::Source;
 use serde_json::json;
 
 use super::cell::Cell;
-use crate::cell::Job;
 use crate::exit::{Exit, log, refuse};
-use crate::network::sandbox;
+use crate::job::Job;
+use crate::network::{self, sandbox};
 
 /// The mode and the reason for it.
 pub async fn choose(choice: Option<Mode>, scenario: &Scenario, source: &Source) -> Result<(Mode, String)> {
-    let obstacle = scenario.variants.iter().find_map(|variant| portable::obstacle(&variant.plan));
+    let obstacle = scenario
+        .variants
+        .iter()
+        .find_map(|variant| network::capabilities(Mode::Portable).obstacle(&variant.plan));
     if choice == Some(Mode::Portable) {
         return match obstacle {
             Some(problem) => {

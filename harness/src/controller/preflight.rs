@@ -164,7 +164,8 @@ fn gate_warnings(plan: &Plan, repeat: Option<u64>) -> Vec<Diagnostic> {
 pub fn check_descriptors(scenario: &Scenario, mode: Mode) -> Result<()> {
     let limit = machine::raise_descriptor_limit();
     for plan in scenario.variants.iter().map(|variant| &variant.plan) {
-        let listeners = if mode == Mode::Portable { plan.hosts().count() as u64 } else { 0 };
+        let listeners =
+            if crate::network::capabilities(mode).own_addresses { 0 } else { plan.hosts().count() as u64 };
         let (in_flight, pooled) = (plan.load.concurrency, plan.targets().len() as u64 * plan.load.per_host);
         let keeps_pool = plan.client.stack().is_some_and(|stack| stack.flag("pool") != Some(false));
         let connections =

@@ -6,8 +6,8 @@ use flakeline_reports::history::{Boost, Shard};
 use flakeline_scenarios::document::Scenario;
 
 use super::testbed::Testbed;
-use crate::cell::Focus;
-use crate::cell::session::Session;
+use crate::job::Focus;
+use crate::job::Session;
 
 /// Which draws a run makes.
 #[derive(Clone, Copy)]

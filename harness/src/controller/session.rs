@@ -13,8 +13,8 @@ use super::execute::Recording;
 use super::interrupt::Interrupt;
 use super::run::{Run, Seeds};
 use super::testbed::Testbed;
-use crate::cell::session::{BAD_CONFIG, Session};
 use crate::exit::{Located, bad_input};
+use crate::job::{BAD_CONFIG, Session};
 
 pub struct Request {
     pub command: Vec<String>,

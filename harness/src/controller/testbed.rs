@@ -29,7 +29,7 @@ impl Testbed {
     }
 
     pub fn check_capture(&self, captures_packets: bool) -> Result<()> {
-        if captures_packets && self.mode == Mode::Portable {
+        if captures_packets && !crate::network::capabilities(self.mode).packets {
             return Err(bad_input("--pcap needs the sandbox; `flakeline doctor` says how to allow it"));
         }
         Ok(())

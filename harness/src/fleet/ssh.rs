@@ -21,18 +21,32 @@ use russh::{Channel, ChannelId, MethodKind, Pty, Sig, SshId};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::oneshot;
 
-use super::Fleet;
-use super::ledger::{digest, number_in};
+use super::service::{PerHost, Simulated};
 use super::work::Work;
+use crate::record::ledger::{Ledger, digest, number_in};
 
 const LONGEST_INPUT: usize = 1 << 20;
 
-/// The keys of one run, and what its SSH hosts share.
-pub struct Service {
+/// The keys of one run.
+pub struct Keys {
+    host: PrivateKey,
+    user: PrivateKey,
+}
+
+pub(super) struct SshHost {
+    settings: Ssh,
+    ledger: Arc<Ledger>,
+    keys: Arc<Keys>,
     config: Arc<Config>,
-    user_key: PrivateKey,
-    /// For each host: connections that have not logged in, and all that have come.
-    startups: Vec<[AtomicU64; 2]>,
+    seed: u64,
+    startups: PerHost<Startups>,
+}
+
+#[derive(Default)]
+struct Startups {
+    /// Connections that have not logged in.
+    waiting: AtomicU64,
+    arrivals: AtomicU64,
 }
 
 /// A key in OpenSSH's formats.
@@ -47,55 +61,53 @@ fn new_key() -> Result<PrivateKey> {
     Ok(Ed25519Keypair::from_seed(&seed).into())
 }
 
-impl Service {
-    pub(super) fn new(hosts: usize) -> Result<Self> {
+impl SshHost {
+    pub fn new(settings: Ssh, ledger: Arc<Ledger>, keys: Option<Arc<Keys>>, seed: u64) -> Result<Self> {
+        let keys = keys.context("no SSH keys")?;
         let config = Config {
             server_id: SshId::Standard("SSH-2.0-Flakeline".into()),
             methods: [MethodKind::PublicKey, MethodKind::Password][..].into(),
             auth_rejection_time: Duration::ZERO,
             inactivity_timeout: None,
-            keys: vec![new_key()?],
+            keys: vec![keys.host.clone()],
             ..Config::default()
         };
-        Ok(Self {
-            config: Arc::new(config),
-            user_key: new_key()?,
-            startups: (0..hosts).map(|_| Default::default()).collect(),
-        })
+        Ok(Self { settings, ledger, keys, config: Arc::new(config), seed, startups: PerHost::default() })
+    }
+}
+
+impl Keys {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self { host: new_key()?, user: new_key()? })
     }
 
     /// The hosts' key and the user's.
-    pub fn keys(&self) -> Result<[KeyText; 2]> {
+    pub fn texts(&self) -> Result<[KeyText; 2]> {
         let text = |key: &PrivateKey| {
             anyhow::Ok(KeyText {
                 private: key.to_openssh(LineEnding::LF)?.to_string(),
                 public: key.public_key().to_openssh()?,
             })
         };
-        Ok([text(&self.config.keys[0])?, text(&self.user_key)?])
+        Ok([text(&self.host)?, text(&self.user)?])
     }
 }
 
-pub(super) async fn serve(
-    fleet: Arc<Fleet>,
-    ssh: &'static Ssh,
-    link: Link,
-    mut stream: DuplexStream,
-) -> Result<()> {
-    let service = fleet.ssh.as_ref().context("no SSH keys")?;
-    let [waiting, arrivals] = &service.startups[link.host().index()];
-    let luck = Key::new(fleet.setting.job.seed)
-        .named("\0max_startups")
-        .named(&link.host().spec().name)
-        .at(arrivals.fetch_add(1, Relaxed));
-    if ssh.max_startups.is_some_and(|limit| luck.unit() < drop_chance(limit, waiting.load(Relaxed))) {
-        link.host().hit_limit("max_startups", Symptom::Closed);
-        return Ok(stream.write_all(b"Exceeded MaxStartups\r\n").await?);
+impl Simulated for SshHost {
+    async fn serve(self: Arc<Self>, link: Link, mut stream: DuplexStream) -> Result<()> {
+        let startups = self.startups.of(link.host());
+        let key = Key::new(self.seed).named("\0max_startups").named(&link.host().spec().name);
+        let (draw, waiting) =
+            (key.at(startups.arrivals.fetch_add(1, Relaxed)).unit(), startups.waiting.load(Relaxed));
+        if self.settings.max_startups.is_some_and(|limit| draw < drop_chance(limit, waiting)) {
+            link.host().hit_limit("max_startups", Symptom::Closed);
+            return Ok(stream.write_all(b"Exceeded MaxStartups\r\n").await?);
+        }
+        startups.waiting.fetch_add(1, Relaxed);
+        let config = Arc::clone(&self.config);
+        let connection = Connection { host: self, link, starting: Some(startups), channels: HashMap::new() };
+        Ok(russh::server::start_stream(config, stream, connection).await?.1.await?)
     }
-    waiting.fetch_add(1, Relaxed);
-    let config = Arc::clone(&service.config);
-    let connection = Connection { fleet, ssh, link, is_starting: true, channels: HashMap::new() };
-    Ok(russh::server::start_stream(config, stream, connection).await?.1.await?)
 }
 
 fn drop_chance(MaxStartups { start, percent, full }: MaxStartups, waiting: u64) -> f64 {
@@ -108,10 +120,10 @@ fn drop_chance(MaxStartups { start, percent, full }: MaxStartups, waiting: u64) 
 }
 
 struct Connection {
-    fleet: Arc<Fleet>,
-    ssh: &'static Ssh,
+    host: Arc<SshHost>,
     link: Link,
-    is_starting: bool,
+    /// Set until the client has logged in.
+    starting: Option<Arc<Startups>>,
     channels: HashMap<ChannelId, SessionChannel>,
 }
 
@@ -127,13 +139,11 @@ struct SessionChannel {
 
 impl Connection {
     fn leave_startup(&mut self) {
-        if let Some(service) = self.fleet.ssh.as_ref().filter(|_| std::mem::take(&mut self.is_starting)) {
-            service.startups[self.link.host().index()][0].fetch_sub(1, Relaxed);
-        }
+        self.starting.take().map(|startups| startups.waiting.fetch_sub(1, Relaxed));
     }
 
     fn admit(&self, user: &str, is_right: bool) -> Auth {
-        if is_right && self.ssh.user.as_ref().is_none_or(|wanted| wanted == user) {
+        if is_right && self.host.settings.user.as_ref().is_none_or(|wanted| wanted == user) {
             Auth::Accept
         } else {
             Auth::reject()
@@ -141,13 +151,7 @@ impl Connection {
     }
 
     fn admit_key(&self, user: &str, key: &russh::keys::PublicKey) -> Auth {
-        self.admit(
-            user,
-            self.fleet
-                .ssh
-                .as_ref()
-                .is_some_and(|service| service.user_key.public_key().key_data() == key.key_data()),
-        )
+        self.admit(user, self.host.keys.user.public_key().key_data() == key.key_data())
     }
 
     /// False if the channel has its command already.
@@ -159,13 +163,13 @@ impl Connection {
         line.command = Some(sender);
         let command = String::from_utf8_lossy(command).into_owned();
         let run = Execution {
-            fleet: Arc::clone(&self.fleet),
+            host: Arc::clone(&self.host),
             link: self.link.clone(),
             handle: session.handle(),
             id,
             has_terminal: line.has_terminal,
         };
-        tokio::spawn(run.perform(self.ssh, command, interruption));
+        tokio::spawn(run.perform(command, interruption));
         true
     }
 }
@@ -186,7 +190,7 @@ impl Handler for Connection {
     type Error = russh::Error;
 
     async fn auth_password(&mut self, user: &str, password: &str) -> Handled<Auth> {
-        Ok(self.admit(user, password == self.ssh.password))
+        Ok(self.admit(user, password == self.host.settings.password))
     }
 
     async fn auth_publickey_offered(&mut self, user: &str, offer: PublicKeyOffer<'_>) -> Handled<Auth> {
@@ -210,7 +214,7 @@ impl Handler for Connection {
     ) -> Handled {
         // A channel that we closed may never be reported closed.
         self.channels.retain(|_, line| line.command.as_ref().is_none_or(|command| !command.is_closed()));
-        if (self.channels.len() as u64) < self.ssh.max_sessions {
+        if (self.channels.len() as u64) < self.host.settings.max_sessions {
             self.channels.insert(channel.id(), SessionChannel::default());
             reply.accept().await;
         } else {
@@ -281,7 +285,7 @@ impl Handler for Connection {
 }
 
 struct Execution {
-    fleet: Arc<Fleet>,
+    host: Arc<SshHost>,
     link: Link,
     handle: Handle,
     id: ChannelId,
@@ -290,17 +294,12 @@ struct Execution {
 
 impl Execution {
     /// Gives up at the first sign that the client has gone.
-    async fn perform(
-        self,
-        ssh: &Ssh,
-        command: String,
-        mut interruption: oneshot::Receiver<()>,
-    ) -> Option<()> {
-        let Self { fleet, link, handle, id, has_terminal } = self;
+    async fn perform(self, command: String, mut interruption: oneshot::Receiver<()>) -> Option<()> {
+        let Self { host, link, handle, id, has_terminal } = self;
         let exchange =
-            fleet.ledger.request(&link, "exec", digest(command.trim()), number_in(&command)).await?;
-        let work = Work::start(&fleet, link.host(), &ssh.script, &exchange, &command, &[]);
-        let item = fleet.ledger.open(
+            host.ledger.request(&link, "exec", digest(command.trim()), number_in(&command)).await?;
+        let work = Work::start(&host.ledger, &host.settings.script, &exchange, &command, &[]);
+        let item = host.ledger.open(
             link.host(),
             format!("`{}` still running", one_line(&work.command, 80)),
             work.ends,
@@ -315,7 +314,7 @@ impl Execution {
                 Err(_) => return None,
             },
         };
-        fleet.ledger.close(link.host(), item);
+        host.ledger.close(link.host(), item);
         exchange.respond();
         let (stdout, stderr) = match has_terminal {
             true => ((work.stdout + &work.stderr).replace('\n', "\r\n"), String::new()),

@@ -13,12 +13,15 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use time::{Duration, OffsetDateTime};
 
+use super::hosts::Hosts;
+use super::service::PerHost;
+
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     host_key: KeyPair,
-    is_portable: bool,
-    /// Made at each host's first handshake.
-    configs: Vec<OnceLock<Arc<ServerConfig>>>,
+    hosts: Arc<Hosts>,
+    /// Made at each host's first handshake, without HTTP/2 and with it.
+    configs: PerHost<[OnceLock<Arc<ServerConfig>>; 2]>,
 }
 
 #[allow(
@@ -38,17 +41,12 @@ fn params(common_name: &str, names: Vec<String>) -> Result<CertificateParams> {
 }
 
 impl Authority {
-    pub(super) fn new(hosts: usize, is_portable: bool) -> Result<Self> {
+    pub(super) fn new(hosts: Arc<Hosts>) -> Result<Self> {
         let mut params = params("Flakeline throwaway CA", Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
-        Ok(Self {
-            issuer,
-            host_key: KeyPair::generate()?,
-            is_portable,
-            configs: vec![OnceLock::new(); hosts],
-        })
+        Ok(Self { issuer, host_key: KeyPair::generate()?, hosts, configs: PerHost::default() })
     }
 
     pub fn pem(&self) -> String {
@@ -60,15 +58,13 @@ impl Authority {
     }
 
     pub(super) fn config(&self, host: &Host, offers_http2: bool) -> Result<Arc<ServerConfig>> {
-        if let Some(config) = self.configs[host.index()].get() {
+        let kept = &self.configs.of(host)[usize::from(offers_http2)];
+        if let Some(config) = kept.get() {
             return Ok(Arc::clone(config));
         }
         let spec = host.spec();
         let mut names = vec![spec.name.clone()];
-        match self.is_portable {
-            true => names.push("127.0.0.1".to_owned()),
-            false => names.extend(spec.vias(false).map(|via| via.of_host(host.index()).to_string())),
-        }
+        names.extend(spec.vias(false).map(|via| self.hosts.address_via(host.index(), via).ip().to_string()));
         let mut params = params("Flakeline host", names)?;
         params.serial_number = Some((host.index() as u64 + 1).into());
         params.use_authority_key_identifier_extension = true;
@@ -84,6 +80,6 @@ impl Authority {
         // Tickets would race with the first response for the bytes that a cut counts.
         config.send_tls13_tickets = 0;
         config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-        Ok(Arc::clone(self.configs[host.index()].get_or_init(|| Arc::new(config))))
+        Ok(Arc::clone(kept.get_or_init(|| Arc::new(config))))
     }
 }

@@ -1,13 +1,12 @@
 //! Commands on `ssh` and `winrm` hosts. Nothing is executed: the host's script, or a fault, gives the result.
 
-use flakeline_faults::engine::Host;
 use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Exchange;
 use flakeline_scenarios::plan::shell::Script;
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::Fleet;
+use crate::record::ledger::Ledger;
 
 pub(super) struct Work {
     /// As the script matches it and the ledger names it.
@@ -21,14 +20,7 @@ pub(super) struct Work {
 
 impl Work {
     /// `input` is the command's standard input, if it reads any.
-    pub fn start(
-        fleet: &Fleet,
-        host: &Host,
-        script: &Script,
-        exchange: &Exchange,
-        command: &str,
-        input: &[u8],
-    ) -> Self {
+    pub fn start(ledger: &Ledger, script: &Script, exchange: &Exchange, command: &str, input: &[u8]) -> Self {
         let module = ansible_module(input);
         let command = module.as_deref().unwrap_or(command).trim().to_owned();
         let entry = script.entry_for(&command);
@@ -41,7 +33,7 @@ impl Work {
             | Protocol::WsmanFault { .. } => false,
         });
         if !entry.is_idempotent && !matches!(fault, Some(Protocol::Error { after_acting: false, .. })) {
-            fleet.ledger.execute_command(exchange, &command);
+            ledger.execute_command(exchange, &command);
         }
         let (stdout, stderr, exit) = match &fault {
             Some(Protocol::Error { exit, message, .. }) => (None, message.clone(), *exit),
@@ -55,7 +47,7 @@ impl Work {
             (None, Some(_)) => {
                 (json!({"failed": true, "msg": stderr, "rc": exit}).to_string(), String::new())
             }
-            (None, None) if exit == 0 => (format!("{}\n", host.spec().name), stderr),
+            (None, None) if exit == 0 => (format!("{}\n", exchange.host().spec().name), stderr),
             (None, None) => (String::new(), stderr),
         };
         let takes = match fault {

@@ -1,3 +1,110 @@
-//! The modes.
+//! The modes: how a client's look-ups and connections get to the fleet. Each is one module behind [`Network`].
 
+mod portable;
 pub mod sandbox;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use flakeline_faults::address::Via;
+use flakeline_faults::dns::{self, Layout};
+use flakeline_faults::engine::{Engine, Host};
+use flakeline_reports::history::Mode;
+use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::capabilities::Capabilities;
+use futures_util::future::BoxFuture;
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
+
+use self::portable::Portable;
+use self::sandbox::Sandbox;
+
+/// One cell's network. Its steps are called in this order, each in the process that its comment names.
+pub trait Network: Send + Sync {
+    fn capabilities(&self) -> &'static Capabilities;
+
+    /// In the supervisor, before it starts the init process.
+    fn prepare(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// In the supervisor, afterwards. It may block until the cell's other processes have ended.
+    fn supervise(self: Box<Self>) {}
+
+    /// In the init process, before it starts the runner.
+    fn enter(&mut self, plan: &Plan, scratch: &Path) -> Result<()>;
+
+    /// In the init process, a few times a second.
+    fn maintain(&self) {}
+
+    /// In the init process, last: no client or server may be left once that process has ended.
+    fn leave(&self) {}
+
+    /// On the fleet's thread: starts to take the hosts' connections and look-ups. Gives remarks for the report.
+    fn listen(&self, plan: &Plan, listening: Listening) -> Result<Vec<&'static str>>;
+
+    /// On the load's thread: proves that a client's traffic will come to the fleet.
+    fn verify(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What a client dials to reach a host's `port` at one of its addresses.
+    fn address(&self, host: usize, via: Via, port: u16) -> SocketAddr;
+
+    /// Where the `nth` real server that the run starts can listen.
+    fn server_address(&self, plan: &Plan, nth: usize) -> io::Result<SocketAddr>;
+
+    /// A socket that can reach a server outside the run.
+    fn outside_socket(&self, server: SocketAddr) -> io::Result<TcpSocket> {
+        socket_for(server)
+    }
+
+    /// Where the built-in client must dial for `host`, if its own look-up and connection attempt would go unseen.
+    fn redirect<'a>(&'a self, _host: &'a Host) -> Option<BoxFuture<'a, io::Result<SocketAddr>>> {
+        None
+    }
+}
+
+pub struct Listening {
+    pub engine: Arc<Engine>,
+    /// Takes each connection that is accepted for a host.
+    pub serve: Arc<dyn Fn(Host, Via, TcpStream) + Send + Sync>,
+    /// Where real servers listen. Connections to those are the harness's, and no strays.
+    pub servers: Vec<SocketAddr>,
+    /// Rules about connecting may be added at any time.
+    pub rules_may_change: bool,
+}
+
+pub fn new(mode: Mode) -> Box<dyn Network> {
+    match mode {
+        Mode::Sandbox => Box::<Sandbox>::default(),
+        Mode::Portable => Box::<Portable>::default(),
+    }
+}
+
+pub fn capabilities(mode: Mode) -> &'static Capabilities {
+    new(mode).capabilities()
+}
+
+pub fn socket_for(server: SocketAddr) -> io::Result<TcpSocket> {
+    if server.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
+}
+
+fn serve_dns(
+    plan: &Plan,
+    engine: &Arc<Engine>,
+    layout: Layout,
+    tcp: TcpListener,
+    udp: Vec<std::net::UdpSocket>,
+) -> Result<()> {
+    let resolver = dns::Resolver::new(plan.network.search.clone(), &plan.network.options);
+    let server = dns::Server::new(Arc::clone(engine), layout, resolver);
+    for socket in udp {
+        socket.set_nonblocking(true)?;
+        tokio::spawn(Arc::clone(&server).serve_udp(UdpSocket::from_std(socket)?));
+    }
+    tokio::spawn(server.serve_tcp(tcp));
+    Ok(())
+}

@@ -4,5 +4,7 @@ pub mod lag;
 pub mod machine;
 pub mod output;
 pub mod process;
+pub mod readiness;
+pub mod scratch;
 pub mod shell;
 pub mod sys;

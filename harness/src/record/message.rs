@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use flakeline_faults::draw::digest;
 use flakeline_reports::class::Class;
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Captures, Regex, RegexBuilder};
 
 /// In order of precedence: a message often names a general failure and then its cause.
 const PATTERNS: [(Class, &str); 9] = [
@@ -47,21 +47,28 @@ struct Compiled {
     /// URLs, paths and dotted words, whose text is the user's choice.
     names: Regex,
     exception: Regex,
-    digits: Regex,
 }
 
 static COMPILED: LazyLock<Compiled> = LazyLock::new(|| {
     let compile = |pattern| {
-        RegexBuilder::new(pattern).case_insensitive(true).build().expect("the patterns are constants")
+        RegexBuilder::new(pattern)
+            .case_insensitive(true)
+            .unicode(false)
+            .build()
+            .expect("the patterns are constants")
     };
     Compiled {
         classes: PATTERNS.into_iter().map(|(class, pattern)| (class, compile(pattern))).collect(),
         failed_connect: compile(FAILED_CONNECT),
-        names: compile(r#"(?-u)(?<url>[a-z0-9+]+://|\B/)[!#-&*-;=?-~]*|[a-z0-9_][a-z0-9_.-]*"#),
+        names: compile(r#"(?<url>[a-z0-9+]+://|\B/)[!#-&*-;=?-~]*|[a-z0-9_][a-z0-9_.-]*"#),
         exception: compile(r"^[\w.:]*(Error|Exception)\b"),
-        digits: compile("[0-9]+"),
     }
 });
+
+/// Compiles the patterns now, so that the time does not count towards the first failure.
+pub fn prepare() {
+    LazyLock::force(&COMPILED);
+}
 
 /// What a message says about a failure.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -77,11 +84,17 @@ pub struct Reading {
 /// `is_host` says whether a word in lower case is the name of a host.
 pub fn read(message: &str, is_host: impl Fn(&str) -> bool) -> Reading {
     let patterns = &*COMPILED;
-    let text = patterns.names.replace_all(message, |found: &regex::Captures<'_>| {
-        let is_name = found.name("url").is_some() || is_host(found[0].to_lowercase().trim_end_matches('.'));
-        if is_name { "_".to_owned() } else { found[0].to_owned() }
+    let text = patterns.names.replace_all(message.as_bytes(), |found: &Captures<'_>| {
+        let word = String::from_utf8_lossy(&found[0]).to_lowercase();
+        if found.name("url").is_some() || is_host(word.trim_end_matches('.')) {
+            b"_".to_vec()
+        } else {
+            found[0].to_vec()
+        }
     });
-    let class_of = |line: &str| patterns.classes.iter().find(|(_, pattern)| pattern.is_match(line));
+    let text = String::from_utf8_lossy(&text);
+    let class_of =
+        |line: &str| patterns.classes.iter().find(|(_, pattern)| pattern.is_match(line.as_bytes()));
     // The last line that names a cause counts: earlier ones may be attempts that were retried. Indented lines are
     // mostly source code in a stack trace, where `timeout=timeout` means nothing.
     let (indented, plain): (Vec<_>, Vec<_>) =
@@ -90,17 +103,18 @@ pub fn read(message: &str, is_host: impl Fn(&str) -> bool) -> Reading {
         // Node calls an orderly close ECONNRESET.
         _ if text.contains("socket hang up") => Some(Class::Closed),
         Some((class, _)) => Some(class.clone()),
-        None => patterns.failed_connect.is_match(&text).then_some(Class::Refused),
+        None => patterns.failed_connect.is_match(text.as_bytes()).then_some(Class::Refused),
     };
-    let mut later =
-        plain.iter().take_while(|line| class_of(line).is_none() && !patterns.failed_connect.is_match(line));
+    let mut later = plain
+        .iter()
+        .take_while(|line| class_of(line).is_none() && !patterns.failed_connect.is_match(line.as_bytes()));
     Reading {
         is_superseded: class.is_some()
             && later.clone().count() < plain.len()
-            && later.any(|line| patterns.exception.is_match(line)),
+            && later.any(|line| patterns.exception.is_match(line.as_bytes())),
         class,
         is_blank: text.trim().is_empty(),
-        outline: digest(&patterns.digits.replace_all(&text, "")),
+        outline: digest(&text.replace(|c: char| c.is_ascii_digit(), "")),
     }
 }
 

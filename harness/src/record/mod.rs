@@ -1,9 +1,14 @@
 //! From what happened on the wire, and what the client said, to an operation's line in the history.
 
-pub mod attribution;
+mod attribution;
+mod duplicates;
+pub mod ledger;
 pub mod message;
+pub mod operations;
+pub mod outcome;
 pub mod recorder;
-pub mod timeline;
+mod shortage;
+mod timeline;
 
 #[cfg(test)]
 mod properties;

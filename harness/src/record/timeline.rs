@@ -1,18 +1,19 @@
 //! Puts an operation's steps into words for the history.
 
-use flakeline_faults::address::Family;
-use flakeline_faults::engine::{Answer, Cause, Hit, Place, Step, Trace};
+use std::net::SocketAddr;
+
+use flakeline_faults::address::{Family, Via};
+use flakeline_faults::engine::{Answer, Cause, Engine, Hit, Place, Step, Trace};
 use flakeline_faults::kinds::Reply;
 use flakeline_reports::history::{self, millis};
 use flakeline_reports::text::counted;
 
-use crate::fleet::Fleet;
-
-pub fn describe(trace: &Trace, fleet: &Fleet, host: usize) -> Vec<history::TimelineEntry> {
-    let place = |via: flakeline_faults::address::Via| {
-        let address = if fleet.setting.is_sandboxed() { via.of_host(host) } else { fleet.address(host) };
-        std::net::SocketAddr::new(address, fleet.port(host))
-    };
+/// `place` gives what the client dialled for an address of the host.
+pub fn describe(
+    trace: &Trace,
+    engine: &Engine,
+    place: impl Fn(Via) -> SocketAddr,
+) -> Vec<history::TimelineEntry> {
     let words = |step: Step| match step {
         Step::Query { family, reply } => format!(
             "the client asks DNS for {}: {}",
@@ -35,7 +36,7 @@ pub fn describe(trace: &Trace, fleet: &Fleet, host: usize) -> Vec<history::Timel
             format!("the host's `{limit}` turns a client away")
         }
         Step::Hit(Hit { cause: Cause::Rule(rule), place, .. }) => {
-            let rule = fleet.engine.rule(rule);
+            let rule = engine.rule(rule);
             let kind = if rule.name == rule.fault.kind() {
                 String::new()
             } else {

@@ -16,9 +16,9 @@ use flakeline_scenarios::source::Source;
 use serde_json::{Value, json};
 
 use super::placements::Placement;
-use crate::cell::Focus;
 use crate::controller::{Run, Seeds, Testbed};
 use crate::exit::{Located, bad_input};
+use crate::job::Focus;
 
 /// A saved run, or only one variant or seed of it.
 #[derive(Clone, Copy)]

@@ -6,7 +6,8 @@ use flakeline_faults::engine::Engine;
 use flakeline_faults::rule::Rule;
 use flakeline_scenarios::diagnostic::Diagnostic;
 use flakeline_scenarios::document::{Document, Overrides};
-use flakeline_scenarios::plan::{Plan, portable};
+use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::capabilities::Capabilities;
 use serde_json::{Map, Value, json};
 
 use super::response::Problem;
@@ -42,7 +43,7 @@ impl Rules {
     /// A proxy is a plain port, so it has what portable mode has.
     pub fn for_proxy(faults: Vec<Value>) -> Result<Self, Problem> {
         let (rules, plan) = Self::parse(&json!([{"upstream": "unused:1"}]), faults)?;
-        portable::obstacle(&plan).map_or(Ok(rules), |problem| {
+        Capabilities::PLAIN_PORTS.obstacle(&plan).map_or(Ok(rules), |problem| {
             Err(refusal(problem.help("`flakeline serve SCENARIO -- CMD` has every fault")))
         })
     }

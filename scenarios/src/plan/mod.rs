@@ -1,12 +1,13 @@
 //! One variant, checked and ready to run.
 
+pub mod capabilities;
 pub mod client;
 mod faults;
 mod gate;
 pub mod hosts;
 pub mod load;
 pub mod network;
-pub mod portable;
+
 pub mod shell;
 pub(crate) mod slips;
 pub mod stacks;

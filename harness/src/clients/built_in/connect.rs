@@ -5,8 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use flakeline_faults::address::Via;
-use flakeline_faults::engine::Answer;
+use flakeline_faults::engine::Engine;
 use flakeline_scenarios::plan::stacks::Stack;
 use hyper::Uri;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
@@ -16,8 +15,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
-use super::resolve;
-use crate::fleet::{Fleet, tls};
+use crate::fleet::tls::{self, Authority};
+use crate::network::Network;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -33,13 +32,19 @@ impl Connection for Box<dyn Stream> {
 
 #[derive(Clone)]
 pub(super) struct Connector {
-    fleet: Arc<Fleet>,
+    network: Arc<dyn Network>,
+    engine: Arc<Engine>,
     tcp: HttpConnector,
     tls: TlsConnector,
 }
 
 impl Connector {
-    pub fn new(fleet: Arc<Fleet>, stack: &Stack) -> anyhow::Result<Self> {
+    pub fn new(
+        stack: &Stack,
+        authority: Option<&Authority>,
+        network: Arc<dyn Network>,
+        engine: Arc<Engine>,
+    ) -> anyhow::Result<Self> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -47,14 +52,14 @@ impl Connector {
         tcp.set_keepalive(stack.duration("keepalive"));
         tcp.set_keepalive_interval(stack.duration("keepalive"));
         let mut roots = RootCertStore::empty();
-        fleet.authority.iter().try_for_each(|authority| roots.add(authority.certificate()))?;
+        authority.iter().try_for_each(|authority| roots.add(authority.certificate()))?;
         let mut tls = ClientConfig::builder_with_provider(tls::provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
         tls.alpn_protocols =
             vec![if stack.text("http") == Some("2") { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
-        Ok(Self { fleet, tcp, tls: Arc::new(tls).into() })
+        Ok(Self { network, engine, tcp, tls: Arc::new(tls).into() })
     }
 
     async fn connect(mut self, uri: Uri) -> Result<TokioIo<Box<dyn Stream>>, Error> {
@@ -69,16 +74,12 @@ impl Connector {
         )))
     }
 
-    /// In the sandbox the C library resolves the name and the SYN filter decides. In portable mode we ask the fleet's
-    /// DNS server and the engine ourselves, and get a true refusal from a port where nothing listens.
     async fn route(&self, name: &str, uri: &Uri) -> Result<Uri, Error> {
-        let Some((portable, host)) = self.fleet.portable.get().zip(self.fleet.engine.host_named(name)) else {
-            return Ok(uri.clone());
-        };
-        let address = resolve::look_up(name, portable.dns).await?;
-        let is_admitted = host.connect(Via::FIRST_IPV4).answer == Answer::Admit;
-        let port = if is_admitted { self.fleet.port(host.index()) } else { portable.shut.number() };
-        Ok(format!("http://{address}:{port}").parse()?)
+        let host = self.engine.host_named(name);
+        Ok(match host.as_ref().and_then(|host| self.network.redirect(host)) {
+            Some(redirected) => format!("http://{}", redirected.await?).parse()?,
+            None => uri.clone(),
+        })
     }
 }
 

@@ -1,15 +1,15 @@
 //! The `hyper` stack: hyper-util's pooled client, inside the harness.
 
 mod connect;
-mod resolve;
 
 use std::error::Error;
-use std::rc::Rc;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
+use flakeline_faults::engine::Engine;
 use flakeline_reports::history::Event;
 use flakeline_scenarios::plan::hosts::Server;
 use flakeline_scenarios::plan::stacks::Stack;
@@ -21,12 +21,17 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::connect::Connector;
-use super::{Outcome, Surroundings, Target};
+use super::interpreter::Interpreter;
+use super::{Assignment, Setup};
+use crate::fleet::Hosts;
 use crate::fleet::content::Content;
+use crate::network::Network;
+use crate::record::outcome::Outcome;
 
 pub struct BuiltIn {
-    surroundings: Rc<Surroundings>,
-    stack: &'static Stack,
+    hosts: Arc<Hosts>,
+    interpreter: Interpreter,
+    stack: Stack,
     client: Client<Connector, Full<Bytes>>,
     method: Method,
     /// Ends where the operation's number goes.
@@ -42,7 +47,12 @@ enum Failure {
 }
 
 impl BuiltIn {
-    pub(super) fn new(surroundings: Rc<Surroundings>, stack: &'static Stack) -> Result<Self> {
+    pub(super) fn new(
+        setup: &Setup<'_>,
+        stack: &Stack,
+        network: &Arc<dyn Network>,
+        engine: &Arc<Engine>,
+    ) -> Result<Self> {
         let mut builder = Client::builder(TokioExecutor::new());
         builder
             .timer(TokioTimer::new())
@@ -61,20 +71,26 @@ impl BuiltIn {
         let path = stack.text("path").unwrap_or("/");
         let versions =
             [("hyper, built into Flakeline".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into();
-        surroundings.setting.recorder.record(&Event::Client { versions });
+        setup.recorder.record(&Event::Client { versions });
         Ok(Self {
-            client: builder.build(Connector::new(Arc::clone(&surroundings.fleet), stack)?),
+            client: builder.build(Connector::new(
+                stack,
+                setup.fleet.authority.as_deref(),
+                Arc::clone(network),
+                Arc::clone(engine),
+            )?),
             method: stack.text("method").unwrap_or("GET").parse()?,
             path: format!("{path}{}op=", if path.contains('?') { '&' } else { '?' }),
             timeout: stack.duration("timeout"),
-            surroundings,
-            stack,
+            hosts: Arc::clone(&setup.fleet.hosts),
+            interpreter: Interpreter::new(setup.plan),
+            stack: stack.clone(),
         })
     }
 
-    pub(super) async fn perform(&self, target: Target, deadline: Instant) -> Outcome {
+    pub(super) async fn perform(&self, target: Assignment, deadline: Instant) -> Outcome {
         let message = match timeout_at(deadline, self.try_with_retries(target)).await {
-            Err(_) => return self.surroundings.judge.hung(""),
+            Err(_) => return self.interpreter.hung(""),
             Ok(Ok(())) => return Outcome::default(),
             Ok(Err(Failure::TimedOut)) => "the request timed out".to_owned(),
             Ok(Err(Failure::Status { code, .. })) => format!("HTTP {code}"),
@@ -88,10 +104,10 @@ impl BuiltIn {
                 chain(&*error).map(|cause| cause.to_string()).collect::<Vec<_>>().join(": ")
             }
         };
-        self.surroundings.judge.failure(&message)
+        self.interpreter.failure(&message)
     }
 
-    async fn try_with_retries(&self, target: Target) -> Result<(), Failure> {
+    async fn try_with_retries(&self, target: Assignment) -> Result<(), Failure> {
         let mut retries = 0;
         loop {
             let tried = match self.timeout {
@@ -109,15 +125,14 @@ impl BuiltIn {
         }
     }
 
-    async fn try_once(&self, target: Target) -> Result<(), Failure> {
-        let fleet = &self.surroundings.fleet;
-        let server = fleet.server(target.host);
+    async fn try_once(&self, target: Assignment) -> Result<(), Failure> {
+        let server = &self.hosts.group(target.host).server;
         let scheme =
             self.stack.text("scheme").unwrap_or(if server.kind() == "https" { "https" } else { "http" });
         let uri = format!(
             "{scheme}://{}:{}{}{}",
-            fleet.name(target.host),
-            fleet.port(target.host),
+            self.hosts.name(target.host),
+            self.hosts.address(target.host).port(),
             self.path,
             target.op
         );

@@ -8,7 +8,8 @@ use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::stacks::Stack;
 use serde_json::{Value, json};
 
-use crate::clients::{Surroundings, inventory};
+use crate::clients::{Setup, inventory};
+use crate::job::Target;
 use crate::network::sandbox::SSH_CONFIG;
 use crate::os::process::find_program;
 
@@ -25,10 +26,10 @@ pub(super) fn connection<'a>(plan: &Plan, stack: &'a Stack) -> &'a str {
 struct Config(Vec<Value>);
 
 impl Config {
-    async fn read(surroundings: &Surroundings, playbook: &Path, env: &[(String, String)]) -> Result<Self> {
+    async fn read(setup: &Setup<'_>, playbook: &Path, env: &[(String, String)]) -> Result<Self> {
         let program = playbook.with_file_name("ansible-config");
         let line = super::words([&program.to_string_lossy(), "dump", "--format", "json"]);
-        let dumped = surroundings.command(&line, env, &[]).stdin(Stdio::null()).output().await;
+        let dumped = setup.launcher.command(&line, env, &[]).stdin(Stdio::null()).output().await;
         let dumped = dumped.with_context(|| format!("cannot start `{}`", program.display()))?;
         ensure!(
             dumped.status.success(),
@@ -57,27 +58,28 @@ impl Config {
 }
 
 pub(super) async fn words(
-    surroundings: &Surroundings,
+    setup: &Setup<'_>,
     stack: &Stack,
     env: &mut Vec<(String, String)>,
 ) -> Result<Vec<String>> {
-    let (plan, scratch) = (&surroundings.setting.plan, &surroundings.setting.scratch);
-    let write =
-        |name: &str, text: &str| anyhow::Ok(surroundings.write(name, text)?.to_string_lossy().into_owned());
+    let (plan, scratch) = (setup.plan, &setup.launcher.scratch);
+    let write = |name: &str, text: &str| {
+        anyhow::Ok(setup.launcher.scratch.write(name, text)?.to_string_lossy().into_owned())
+    };
     // A master connection that another run has left would lead past this run's faults.
     let private = [("LOCAL_TEMP", "{dir}/tmp"), ("SSH_CONTROL_PATH_DIR", "{dir}/cp"), ("NOCOLOR", "1")];
     env.extend(private.map(|(name, value)| (format!("ANSIBLE_{name}"), value.to_owned())));
     let mut settings = json!({"connection": stack.text("connection")});
-    if surroundings.fleet.ssh.is_some() {
-        settings["ssh_config"] = scratch.join(SSH_CONFIG).to_string_lossy().into();
-        settings["login"] = inventory::ssh_login(surroundings).into();
+    if setup.fleet.ssh_keys.is_some() {
+        settings["ssh_config"] = scratch.path(SSH_CONFIG).to_string_lossy().into();
+        settings["login"] = inventory::ssh_login(&setup.launcher.scratch).into();
     }
     env.push(("FLAKELINE_ANSIBLE".to_owned(), write("ansible/settings.json", &settings.to_string())?));
 
     let program = find_program("ansible-playbook", &plan.client.env, Path::new("."))
         .context("cannot find `ansible-playbook`")?;
     let config =
-        Config::read(surroundings, &program.canonicalize()?, &[&env[..], &plan.client.env].concat()).await?;
+        Config::read(setup, &program.canonicalize()?, &[&env[..], &plan.client.env].concat()).await?;
     let callback = write("adapters/callbacks/flakeline_callback.py", CALLBACK)?;
     let callbacks =
         config.list("DEFAULT_CALLBACK_PLUGIN_PATH").chain(callback.rsplit_once('/').map(|path| path.0));
@@ -91,16 +93,20 @@ pub(super) async fn words(
     ]);
 
     // The flag is a default that a play can overrule. Only a mixed fleet needs a variable on each host.
-    let is_winrm = |&(_, host): &(u64, usize)| surroundings.fleet.server(host).kind() == "winrm";
-    let default = stack.text("connection").or(surroundings.targets.iter().all(is_winrm).then_some("winrm"));
+    let is_winrm = |target: &Target| setup.fleet.hosts.group(target.host).server.kind() == "winrm";
+    let default =
+        stack.text("connection").or(setup.fleet.hosts.targets.iter().all(is_winrm).then_some("winrm"));
     line.extend(default.map(|connection| format!("--connection={connection}")));
-    let names: String = surroundings
+    let names: String = setup
+        .fleet
+        .hosts
         .targets
         .iter()
-        .map(|&(_, host)| format!("{}\n", surroundings.fleet.name(host)))
+        .map(|target| format!("{}\n", setup.fleet.hosts.name(target.host)))
         .collect();
     let groups: String = stack.words("groups").map(|group| format!("[{group}]\n{names}")).collect();
-    let hosts = write("ansible/hosts", &(inventory::lines(surroundings, default.is_none()) + &groups))?;
+    let hosts =
+        write("ansible/hosts", &(inventory::lines(plan, &setup.fleet.hosts, default.is_none()) + &groups))?;
     line.push(format!("--inventory={hosts}"));
     for (number, folder) in config.group_vars().enumerate() {
         let empty = write(&format!("ansible/{number}/hosts"), "[ungrouped]\n")?;
@@ -109,7 +115,7 @@ pub(super) async fn words(
     }
 
     if let Some(vars) = stack.options.get("vars") {
-        let vars = write("ansible/vars.json", &surroundings.fill(&vars.to_string(), &[]))?;
+        let vars = write("ansible/vars.json", &setup.launcher.fill(&vars.to_string(), &[]))?;
         line.push(format!("--extra-vars=@{vars}"));
     }
     line.extend(stack.count("forks").map(|forks| format!("--forks={forks}")));

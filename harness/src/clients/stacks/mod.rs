@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use flakeline_reports::history::Event;
 use flakeline_scenarios::plan::stacks::Stack;
 
-use super::{Launch, Surroundings, inventory};
+use super::{Setup, inventory};
 
 macro_rules! adapters {
     ($($name:literal),* $(,)?) => {
@@ -35,45 +35,41 @@ fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
     words.map(str::to_owned).into()
 }
 
-pub(super) async fn launch(surroundings: &Surroundings, stack: &Stack) -> Result<Launch> {
+/// The stack's command line and variables.
+pub(super) async fn launch(setup: &Setup<'_>, stack: &Stack) -> Result<(Vec<String>, Vec<(String, String)>)> {
     for (name, text) in ADAPTERS {
-        surroundings.write(&format!("adapters/{name}"), text)?;
+        setup.launcher.scratch.write(&format!("adapters/{name}"), text)?;
     }
-    let first = surroundings.setting.plan.groups.iter().find(|group| group.is_target).context("no host")?;
+    let first = setup.plan.groups.iter().find(|group| group.is_target).context("no host")?;
     let (user, password) = inventory::login(&first.server);
-    let options = surroundings.fill(&serde_json::to_string(&stack.options)?, &[]);
+    let options = setup.launcher.fill(&serde_json::to_string(&stack.options)?, &[]);
     let env = [
         ("FLAKELINE_OPTIONS", options),
         ("FLAKELINE_SERVER", first.server.kind().to_owned()),
         ("FLAKELINE_USER", user),
         ("FLAKELINE_PASSWORD", password.to_owned()),
     ];
-    let mut launch = Launch {
-        words: Vec::new(),
-        env: env.map(|(name, value)| (name.to_owned(), value)).into(),
-        is_bundled: true,
-    };
-    launch.words = match stack.info.name {
-        "ansible" => ansible::words(surroundings, stack, &mut launch.env).await?,
+    let mut env = env.map(|(name, value)| (name.to_owned(), value)).into();
+    let line = match stack.info.name {
+        "ansible" => ansible::words(setup, stack, &mut env).await?,
         "openssh" => {
-            record_version(surroundings, stack.text("program").unwrap_or("ssh"), "-V").await;
-            openssh(surroundings, stack)
+            record_version(setup, stack.text("program").unwrap_or("ssh"), "-V").await;
+            openssh(setup, stack)
         }
         "curl" => {
-            record_version(surroundings, stack.text("program").unwrap_or("curl"), "--version").await;
+            record_version(setup, stack.text("program").unwrap_or("curl"), "--version").await;
             curl(stack, first.server.kind() == "https")
         }
         "node" => words([
             stack.text("program").unwrap_or("node"),
-            &surroundings.setting.scratch.join("adapters/with_node.mjs").to_string_lossy(),
+            &setup.launcher.scratch.path("adapters/with_node.mjs").to_string_lossy(),
         ]),
         name => {
-            let adapter =
-                surroundings.setting.scratch.join(format!("adapters/with_{}.py", name.replace('-', "_")));
+            let adapter = setup.launcher.scratch.path(format!("adapters/with_{}.py", name.replace('-', "_")));
             words([stack.text("python").unwrap_or("python3"), &adapter.to_string_lossy(), "{dir}"])
         }
     };
-    Ok(launch)
+    Ok((line, env))
 }
 
 /// curl checks a body against its announced length itself.
@@ -121,12 +117,12 @@ fn curl(stack: &Stack, is_tls: bool) -> Vec<String> {
     line
 }
 
-fn openssh(surroundings: &Surroundings, stack: &Stack) -> Vec<String> {
+fn openssh(setup: &Setup<'_>, stack: &Stack) -> Vec<String> {
     let mut line = words([stack.text("program").unwrap_or("ssh"), "-F", "{ssh_config}", "-p", "{port}"]);
     // The first value of an option wins, so the user's come before ours.
     line.extend(stack.words("args").map(str::to_owned));
     line.extend(words(["-o", "BatchMode=yes"]));
-    line.extend(inventory::ssh_login(surroundings));
+    line.extend(inventory::ssh_login(&setup.launcher.scratch));
     if let Some(persist) = stack.duration("control_persist") {
         let persist = format!("ControlPersist={}", persist.as_secs().max(1));
         line.extend(words(["-o", "ControlMaster=auto", "-o", "ControlPath=\"{dir}/%C\"", "-o", &persist]));
@@ -136,11 +132,9 @@ fn openssh(surroundings: &Surroundings, stack: &Stack) -> Vec<String> {
 }
 
 /// Records the first line that a program prints about itself.
-async fn record_version(surroundings: &Surroundings, program: &str, flag: &str) {
-    let Ok(output) = surroundings
-        .command(&words([program, flag]), &surroundings.setting.plan.client.env, &[])
-        .output()
-        .await
+async fn record_version(setup: &Setup<'_>, program: &str, flag: &str) {
+    let Ok(output) =
+        setup.launcher.command(&words([program, flag]), &setup.plan.client.env, &[]).output().await
     else {
         return;
     };
@@ -148,7 +142,7 @@ async fn record_version(surroundings: &Surroundings, program: &str, flag: &str) 
     let version =
         said.split_whitespace().find(|word| word.contains(|c: char| c.is_ascii_digit())).unwrap_or_default();
     let name = program.rsplit('/').next().unwrap_or(program);
-    surroundings.setting.recorder.record(&Event::Client {
+    setup.recorder.record(&Event::Client {
         versions: [(name.to_owned(), version.trim_end_matches(',').to_owned())].into(),
     });
 }

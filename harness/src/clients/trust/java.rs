@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Env, cover, existing, keystore, variable};
-use crate::clients::Surroundings;
+use super::{Env, Site, cover, existing, keystore, variable};
+
 use crate::os::output::JAVA_STORES;
 use crate::os::process::find_program;
 
@@ -27,16 +27,11 @@ pub(super) struct Java {
 }
 
 impl Java {
-    pub fn new(
-        surroundings: &Surroundings,
-        envs: &[Vec<(String, String)>],
-        authority: &[u8],
-    ) -> Result<Self> {
-        let (setting, mut this) = (surroundings.setting, Self::default());
-        let programs: Vec<_> =
-            setting.plan.commands().map(|command| surroundings.fill(&command.words[0], &[])).collect();
+    pub fn new(site: &Site<'_>, envs: &[Vec<(String, String)>], authority: &[u8]) -> Result<Self> {
+        let mut this = Self::default();
+        let programs: Vec<_> = site.plan.commands().map(|command| (site.fill)(&command.words[0])).collect();
         // No stack is written in Java.
-        if programs.is_empty() && setting.job.session.is_none() {
+        if programs.is_empty() {
             return Ok(this);
         }
         let mut homes = Vec::new();
@@ -55,13 +50,13 @@ impl Java {
 
         let mut numbers = 0..;
         let mut extend = |store: &Path, password: &str| {
-            let copy = setting.scratch.join(format!("{JAVA_STORES}{}", numbers.next().unwrap_or(0)));
+            let copy = site.scratch.path(format!("{JAVA_STORES}{}", numbers.next().unwrap_or(0)));
             let bytes = fs::read(store)?;
             match keystore::with_certificate(&bytes, password, authority) {
                 Some(extended) => fs::write(&copy, extended)?,
                 None => {
                     fs::write(&copy, bytes)?;
-                    import(&homes, &copy, password, &surroundings.fill("{ca}", &[]))?;
+                    import(&homes, &copy, password, &(site.fill)("{ca}"))?;
                 }
             }
             anyhow::Ok(copy)
@@ -70,9 +65,7 @@ impl Java {
         let mut extend = |store: &Path, password: &str| {
             let tell = |error: &anyhow::Error| {
                 let store = store.display();
-                setting
-                    .recorder
-                    .notice(&format!("Java will not trust the run's CA through {store}: {error:#}"));
+                site.recorder.notice(&format!("Java will not trust the run's CA through {store}: {error:#}"));
             };
             extend(store, password).inspect_err(tell).ok()
         };
@@ -87,7 +80,7 @@ impl Java {
             }
         }
         let mut stores = homes.iter().filter_map(|home| store_of(home));
-        if setting.is_sandboxed() {
+        if site.can_mount {
             for store in stores.collect::<BTreeSet<_>>() {
                 extend(&store, USUAL_PASSWORD).map(|copy| cover(&store, &copy)).transpose()?;
             }

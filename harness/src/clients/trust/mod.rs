@@ -9,12 +9,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::hosts::Server;
 
 use self::java::Java;
 
-use super::Surroundings;
 use crate::fleet::tls::Authority;
+use crate::os::scratch::Scratch;
+use crate::record::recorder::Recorder;
 
 /// Where OpenSSL, Go, Ruby, curl, Python, Node, git, gRPC, Deno, Perl, Cargo, Nix and the AWS tools look for CAs.
 const VARIABLES: [&str; 13] = [
@@ -45,20 +47,31 @@ const SYSTEM_BUNDLES: [&str; 5] = [
 /// A command's own variables, with their placeholders filled.
 type Env = [(String, String)];
 
+/// The run whose commands must trust the CA.
+pub(super) struct Site<'a> {
+    pub plan: &'a Plan,
+    pub scratch: &'a Scratch,
+    /// Copies can be mounted over the system's files.
+    pub can_mount: bool,
+    /// Fills in the run's placeholders.
+    pub fill: &'a dyn Fn(&str) -> String,
+    pub recorder: &'a Recorder,
+}
+
 pub(super) struct Trust {
     fixed: Vec<(String, String)>,
     java: Java,
 }
 
 impl Trust {
-    pub fn new(surroundings: &Surroundings, authority: &Authority) -> Result<Self> {
-        let (setting, ours) = (surroundings.setting, authority.pem());
-        let servers = setting.plan.groups.iter().filter_map(|group| match &group.server {
+    pub fn new(site: &Site<'_>, authority: &Authority) -> Result<Self> {
+        let ours = authority.pem();
+        let servers = site.plan.groups.iter().filter_map(|group| match &group.server {
             Server::Command(process) => Some(&process.env),
             _ => None,
         });
-        let fill = |(name, value): &(String, String)| (name.clone(), surroundings.fill(value, &[]));
-        let envs: Vec<Vec<_>> = [&setting.plan.client.env]
+        let fill = |(name, value): &(String, String)| (name.clone(), (site.fill)(value));
+        let envs: Vec<Vec<_>> = [&site.plan.client.env]
             .into_iter()
             .chain(servers)
             .map(|env| env.iter().map(fill).collect())
@@ -68,27 +81,26 @@ impl Trust {
         let named =
             existing(envs.iter().flat_map(|env| VARIABLES.iter().filter_map(|name| variable(env, name))));
         // Loading the system's CAs takes a client longer than a request, and among simulated hosts none has any use.
-        let is_closed =
-            setting.is_sandboxed() && setting.plan.groups.iter().all(|group| group.server.is_simulated());
+        let is_closed = site.can_mount && site.plan.groups.iter().all(|group| group.server.is_simulated());
         let theirs = named.union(&system).filter(|path| !(is_closed && system.contains(*path)));
         let bundle: String = theirs.map(|path| certificates(path)).collect();
         let bundle =
-            surroundings.write("trust/bundle.pem", &(bundle + &ours))?.to_string_lossy().into_owned();
+            site.scratch.write("trust/bundle.pem", &(bundle + &ours))?.to_string_lossy().into_owned();
 
         // wget with GnuTLS reads none of the variables. It adds `ca_certificate` to the system's CAs.
         let wgetrc = variable(&envs[0], "SYSTEM_WGETRC").unwrap_or("/etc/wgetrc".to_owned());
         let wgetrc = format!("ca_certificate = {bundle}\n{}", fs::read_to_string(wgetrc).unwrap_or_default());
-        let wgetrc = surroundings.write("trust/wgetrc", &wgetrc)?.to_string_lossy().into_owned();
+        let wgetrc = site.scratch.write("trust/wgetrc", &wgetrc)?.to_string_lossy().into_owned();
 
-        for (number, path) in system.iter().enumerate().filter(|_| setting.is_sandboxed()) {
+        for (number, path) in system.iter().enumerate().filter(|_| site.can_mount) {
             cover(
                 path,
-                &surroundings.write(&format!("trust/system-{number}.pem"), &(certificates(path) + &ours))?,
+                &site.scratch.write(&format!("trust/system-{number}.pem"), &(certificates(path) + &ours))?,
             )?;
         }
         let mut fixed: Vec<_> = VARIABLES.map(|name| (name.to_owned(), bundle.clone())).into();
         fixed.push(("SYSTEM_WGETRC".to_owned(), wgetrc));
-        Ok(Self { fixed, java: Java::new(surroundings, &envs, &authority.certificate())? })
+        Ok(Self { fixed, java: Java::new(site, &envs, &authority.certificate())? })
     }
 
     /// They hold what `env` or the user's environment gives them, so they go last.

@@ -8,7 +8,7 @@ mod wire;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Link;
 use flakeline_reports::text::one_line;
@@ -21,18 +21,24 @@ use tokio_rustls::TlsAcceptor;
 
 use self::content::Content;
 use self::wire::Wire;
-use super::Fleet;
-use super::ledger::digest;
+use super::service::Simulated;
+use super::tls::Authority;
+use crate::record::ledger::{Ledger, digest};
 
-/// One connection to a host.
-struct Site {
-    fleet: Arc<Fleet>,
-    http: &'static Http,
+pub(super) struct HttpHost {
+    pub settings: Http,
+    pub ledger: Arc<Ledger>,
+    /// Set for `https`.
+    pub tls: Option<Arc<Authority>>,
+}
+
+struct Connection {
+    host: Arc<HttpHost>,
     link: Link,
     skips_close_notify: AtomicBool,
 }
 
-enum Answer {
+enum Handling {
     Response(Response<Content>),
     /// The request was not processed, and no later one will be.
     GoAway,
@@ -40,62 +46,60 @@ enum Answer {
     Cut,
 }
 
-pub(super) async fn serve(
-    fleet: Arc<Fleet>,
-    http: &'static Http,
-    link: Link,
-    mut stream: DuplexStream,
-) -> Result<()> {
-    let site = Arc::new(Site { fleet, http, link, skips_close_notify: AtomicBool::new(false) });
-    if !http.is_tls {
-        return converse(&site, &mut stream).await;
+impl Simulated for HttpHost {
+    async fn serve(self: Arc<Self>, link: Link, mut stream: DuplexStream) -> Result<()> {
+        let connection =
+            Arc::new(Connection { host: self, link, skips_close_notify: AtomicBool::new(false) });
+        let Some(authority) = &connection.host.tls else { return converse(&connection, &mut stream).await };
+        // Boxed, so that plain connections do not carry the state of TLS.
+        Box::pin(async {
+            let config = authority.config(connection.link.host(), connection.host.settings.offers_http2)?;
+            let mut stream = TlsAcceptor::from(config).accept(stream).await?;
+            let conversed = converse(&connection, &mut stream).await;
+            if !connection.skips_close_notify.load(Relaxed) {
+                stream.shutdown().await?;
+            }
+            conversed
+        })
+        .await
     }
-    // Boxed, so that plain connections do not carry the state of TLS.
-    Box::pin(async {
-        let config =
-            site.fleet.authority.as_ref().context("no CA")?.config(site.link.host(), http.offers_http2)?;
-        let mut stream = TlsAcceptor::from(config).accept(stream).await?;
-        let conversed = converse(&site, &mut stream).await;
-        if !site.skips_close_notify.load(Relaxed) {
-            stream.shutdown().await?;
-        }
-        conversed
-    })
-    .await
 }
 
-async fn converse(site: &Arc<Site>, stream: &mut (impl AsyncRead + AsyncWrite + Unpin + Send)) -> Result<()> {
+async fn converse(
+    connection: &Arc<Connection>,
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin + Send),
+) -> Result<()> {
     let mut opening = [0; 3];
     stream.read_exact(&mut opening).await?;
     let wire = Wire::new(stream, opening);
-    if site.http.offers_http2 && opening == *b"PRI" {
-        return Box::pin(v2::serve(site, wire)).await;
+    if connection.host.settings.offers_http2 && opening == *b"PRI" {
+        return Box::pin(v2::serve(connection, wire)).await;
     }
     v1::serve(wire, |request| {
-        let site = Arc::clone(site);
+        let connection = Arc::clone(connection);
         async move {
             let (request, body) = request.into_parts();
             let digest = v1::digest(body).await?;
-            match site.answer(&request, digest, || true).await {
-                Answer::Response(response) => Ok(response),
-                Answer::GoAway | Answer::Cut => Err(std::io::ErrorKind::ConnectionAborted.into()),
+            match connection.answer(&request, digest, || true).await {
+                Handling::Response(response) => Ok(response),
+                Handling::GoAway | Handling::Cut => Err(std::io::ErrorKind::ConnectionAborted.into()),
             }
         }
     })
     .await
 }
 
-impl Site {
+impl Connection {
     /// `may_begin` is asked just before the host acts.
-    async fn answer(&self, request: &Parts, body_digest: u64, may_begin: impl FnOnce() -> bool) -> Answer {
-        let (ledger, method) = (&self.fleet.ledger, request.method.as_str());
+    async fn answer(&self, request: &Parts, body_digest: u64, may_begin: impl FnOnce() -> bool) -> Handling {
+        let (ledger, method) = (&self.host.ledger, request.method.as_str());
         let op = request
             .uri
             .query()
             .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("op=")?.parse().ok()));
         let identity = digest((method, request.uri.path(), request.uri.query(), body_digest));
         let Some(exchange) = ledger.request(&self.link, method, identity, op).await else {
-            return Answer::Cut;
+            return Handling::Cut;
         };
         let is_http2 = request.version == Version::HTTP_2;
         let mut content = Content::for_path(request.uri.path());
@@ -103,11 +107,11 @@ impl Site {
             Protocol::Status { .. } => true,
             Protocol::GoAway => is_http2,
             Protocol::ShortBody => request.method != Method::HEAD && content.length > 0,
-            Protocol::NoCloseNotify => self.http.is_tls && !is_http2,
+            Protocol::NoCloseNotify => self.host.settings.is_tls && !is_http2,
             Protocol::Endless | Protocol::Error { .. } | Protocol::WsmanFault { .. } => false,
         });
         if fault == Some(Protocol::GoAway) || !may_begin() {
-            return Answer::GoAway;
+            return Handling::GoAway;
         }
         let mut response = Response::new(());
         if let Some(Protocol::Status { code, retry_after }) = fault {
@@ -125,8 +129,8 @@ impl Site {
                     ),
                 });
             }
-            if !self.http.takes.is_zero() {
-                tokio::time::sleep(self.http.takes).await;
+            if !self.host.settings.takes.is_zero() {
+                tokio::time::sleep(self.host.settings.takes).await;
             }
         }
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content.kind()));
@@ -143,7 +147,7 @@ impl Site {
             content.cut_short();
         }
         exchange.respond();
-        Answer::Response(
+        Handling::Response(
             response.map(|()| if request.method == Method::HEAD { Content::empty() } else { content }),
         )
     }

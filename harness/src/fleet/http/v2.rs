@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::wire::{Injector, Wire};
-use super::{Answer, Site};
+use super::{Connection, Handling};
 
 #[derive(Default)]
 struct Progress {
@@ -23,7 +23,7 @@ struct Progress {
 }
 
 pub(super) async fn serve(
-    site: &Arc<Site>,
+    shared: &Arc<Connection>,
     mut wire: Wire<'_, impl AsyncRead + AsyncWrite + Unpin>,
 ) -> Result<()> {
     let injector = wire.follow_frames();
@@ -32,7 +32,7 @@ pub(super) async fn serve(
     while let Some(stream) = connection.accept().await {
         let (request, sender) = stream?;
         tokio::spawn(serve_stream(
-            Arc::clone(site),
+            Arc::clone(shared),
             request,
             sender,
             Arc::clone(&progress),
@@ -43,7 +43,7 @@ pub(super) async fn serve(
 }
 
 async fn serve_stream(
-    site: Arc<Site>,
+    shared: Arc<Connection>,
     request: Request<RecvStream>,
     mut sender: SendResponse<Bytes>,
     progress: Arc<Mutex<Progress>>,
@@ -65,14 +65,14 @@ async fn serve_stream(
     };
     let is_too_late = { progress.lock().is_going_away };
     let answer = if is_too_late && !may_begin() {
-        Answer::GoAway
+        Handling::GoAway
     } else {
-        site.answer(&request, hasher.finish(), may_begin).await
+        shared.answer(&request, hasher.finish(), may_begin).await
     };
     let (response, mut content) = match answer {
-        Answer::Response(response) => response.into_parts(),
-        Answer::Cut => return Ok(()),
-        Answer::GoAway => {
+        Handling::Response(response) => response.into_parts(),
+        Handling::Cut => return Ok(()),
+        Handling::GoAway => {
             let mut progress = progress.lock();
             if !std::mem::replace(&mut progress.is_going_away, true) {
                 // h2's own GOAWAY names the last stream received, so it would leave none in flight.

@@ -19,25 +19,35 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_A
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::io::DuplexStream;
 
-pub(super) use self::shells::Shells;
-use self::shells::Visit;
+use self::shells::{Shells, Visit};
 use self::soap::{Envelope, Fault};
-use super::Fleet;
+
 use super::http::v1;
-use super::ledger::{digest, number_in};
+use super::service::{PerHost, Simulated};
+use crate::record::ledger::{Ledger, digest, number_in};
 
 /// Ansible exceeds the `MaxEnvelopeSize` that it announces, so that is not enforced.
 const LARGEST_ENVELOPE: usize = 8 << 20;
 /// Where DSP0226 has a service answer Identify with no login. Windows does so at `/wsman`, given a header.
 const ANONYMOUS_PATH: &str = "/wsman-anon/identify";
 
-pub(super) async fn serve(
-    fleet: Arc<Fleet>,
-    winrm: &'static Winrm,
-    link: Link,
-    stream: DuplexStream,
-) -> Result<()> {
-    v1::serve(stream, |request| answer(&fleet, winrm, &link, request)).await
+pub(super) struct WinrmHost {
+    settings: Winrm,
+    ledger: Arc<Ledger>,
+    shells: PerHost<Shells>,
+}
+
+impl WinrmHost {
+    pub fn new(settings: Winrm, ledger: Arc<Ledger>) -> Self {
+        Self { settings, ledger, shells: PerHost::default() }
+    }
+}
+
+impl Simulated for WinrmHost {
+    async fn serve(self: Arc<Self>, link: Link, stream: DuplexStream) -> Result<()> {
+        let shells = self.shells.of(link.host());
+        v1::serve(stream, |request| answer(&self, &shells, &link, request)).await
+    }
 }
 
 fn bare(status: StatusCode) -> Response<Full<Bytes>> {
@@ -55,8 +65,8 @@ fn enveloped(relates_to: &str, body: Result<String, Fault>) -> Response<Full<Byt
 }
 
 async fn answer(
-    fleet: &Fleet,
-    winrm: &Winrm,
+    WinrmHost { settings: winrm, ledger, .. }: &WinrmHost,
+    shells: &Shells,
     link: &Link,
     request: Request<Incoming>,
 ) -> io::Result<Response<Full<Bytes>>> {
@@ -92,12 +102,11 @@ async fn answer(
 
     // Every command takes the same few actions, so those alone tell whether a retry has made one good.
     let (identity, number) = (digest(&envelope.action), number_in(&envelope.command.join(" ")));
-    let exchange = fleet
-        .ledger
+    let exchange = ledger
         .request(link, &envelope.action, identity, number)
         .await
         .ok_or(io::ErrorKind::ConnectionAborted)?;
-    let visit = Visit { fleet, winrm, link, exchange: &exchange, envelope: &envelope };
+    let visit = Visit { ledger, shells, winrm, link, exchange: &exchange, envelope: &envelope };
     let response = match exchange.protocol_fault(|fault| match fault {
         Protocol::Status { .. } | Protocol::WsmanFault { .. } => true,
         Protocol::GoAway

@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::psrp::{Address, Assembler, Request, Sender};
 use super::soap::{self, Envelope, Fault};
-use crate::fleet::Fleet;
 use crate::fleet::work::Work;
+use crate::record::ledger::Ledger;
 
 const LONGEST_INPUT: usize = 16 << 20;
 const OPEN_SHELL: &str = "an open shell";
@@ -52,7 +52,8 @@ struct Command {
 
 /// One request to a host.
 pub(super) struct Visit<'a> {
-    pub fleet: &'a Fleet,
+    pub ledger: &'a Ledger,
+    pub shells: &'a Shells,
     pub winrm: &'a Winrm,
     pub link: &'a Link,
     pub exchange: &'a Exchange,
@@ -78,10 +79,6 @@ impl State {
 }
 
 impl Visit<'_> {
-    fn shells(&self) -> &Shells {
-        &self.fleet.shells[self.link.host().index()]
-    }
-
     fn command_key(&self) -> Option<String> {
         self.envelope.command_id.as_ref().map(|id| id.to_uppercase())
     }
@@ -91,9 +88,9 @@ impl Visit<'_> {
         if self.envelope.action == "Receive" {
             return self.receive().await;
         }
-        let state = &mut *self.shells().state.lock();
-        self.shells().changed.notify_waiters();
-        let (ledger, host) = (&self.fleet.ledger, self.link.host());
+        let state = &mut *self.shells.state.lock();
+        self.shells.changed.notify_waiters();
+        let (ledger, host) = (self.ledger, self.link.host());
         match self.envelope.action.as_str() {
             "Create" => self.create(state),
             "Command" => self.command(state),
@@ -151,7 +148,7 @@ impl Visit<'_> {
                 opening.first().ok_or_else(|| Fault::malformed("creationXml holds no PSRP message"))?;
             shell.news = shell.sender.insert(Sender::default()).pool_opened(address);
         }
-        shell.in_ledger = self.fleet.ledger.open(self.link.host(), OPEN_SHELL.to_owned(), None);
+        shell.in_ledger = self.ledger.open(self.link.host(), OPEN_SHELL.to_owned(), None);
         let reply = soap::created(&id);
         state.shells.insert(id, shell);
         Ok(reply)
@@ -217,15 +214,8 @@ impl Visit<'_> {
 
     fn run(&self, command: &mut Command, in_ledger: u64) {
         let input = std::mem::take(&mut command.input);
-        let work = Work::start(
-            self.fleet,
-            self.link.host(),
-            &self.winrm.script,
-            self.exchange,
-            &command.text,
-            &input,
-        );
-        self.fleet.ledger.describe(
+        let work = Work::start(self.ledger, &self.winrm.script, self.exchange, &command.text, &input);
+        self.ledger.describe(
             self.link.host(),
             in_ledger,
             format!("a shell with `{}`", one_line(&work.command, 80)),
@@ -237,7 +227,7 @@ impl Visit<'_> {
     async fn receive(&self) -> Result<String, Fault> {
         let deadline = Instant::now() + self.envelope.timeout;
         loop {
-            let changed = self.shells().changed.notified();
+            let changed = self.shells.changed.notified();
             let ends = match self.collect()? {
                 Ok(reply) => return Ok(reply),
                 Err(ends) => ends,
@@ -255,7 +245,7 @@ impl Visit<'_> {
 
     /// The reply, or else when the command will end, if that is known.
     fn collect(&self) -> Result<Result<String, Option<Instant>>, Fault> {
-        let mut state = self.shells().state.lock();
+        let mut state = self.shells.state.lock();
         let shell = state.shell(self.envelope)?;
         let stdout = |fragments: Vec<Vec<u8>>| fragments.into_iter().map(|fragment| ("stdout", fragment));
         let Some((id, key)) = self.envelope.command_id.as_ref().zip(self.command_key()) else {

@@ -5,7 +5,6 @@ use flakeline_reports::card::{Grade, Row};
 use flakeline_reports::history::{Event, Mode};
 use flakeline_reports::report::VariantReport;
 use flakeline_scenarios::document::{Scenario, Variant};
-use flakeline_scenarios::plan::portable;
 use flakeline_scenarios::tree;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
@@ -18,6 +17,7 @@ use super::waits::{Timers, Waits};
 use crate::controller::out::OutDir;
 use crate::controller::{Interrupt, Recording, Run};
 use crate::exit::bad_input;
+use crate::network::capabilities;
 use crate::studies::saved;
 
 /// A conversation's turns can vary with timing, so they are counted, and aimed at, up to this often.
@@ -84,7 +84,7 @@ impl Examiner<'_> {
         let (plan, operations) = (&self.base().plan, &self.control.operations);
         let is_batch = plan.client.is_batch();
         // Portable mode sees only the built-in client's look-ups.
-        let is_blind = self.run.testbed.mode == Mode::Portable && !plan.client.is_built_in();
+        let is_blind = !capabilities(self.run.testbed.mode).sees_attempts_of(plan);
         let takes_address = plan
             .client
             .command()
@@ -192,9 +192,7 @@ impl Examiner<'_> {
         let untried = |why: &str| Ok((Finding::without_trial(Grade::NotTried, why), None));
         let trial = case.trial(&self.habits(), &self.waits, aim);
         let variant = self.variant(&trial)?;
-        if let Some(obstacle) =
-            portable::obstacle(&variant.plan).filter(|_| self.run.testbed.mode == Mode::Portable)
-        {
+        if let Some(obstacle) = capabilities(self.run.testbed.mode).obstacle(&variant.plan) {
             return untried(&obstacle.message.replace(&format!("`{FAULT}` "), "of this row "));
         }
         let is_enough = |evidence: &Evidence| matches!(trial.test, Test::Return { within_ms } if evidence.is_settled(within_ms));

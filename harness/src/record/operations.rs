@@ -2,40 +2,96 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use flakeline_faults::engine::{Cause, RuleId, Trace};
+use flakeline_faults::address::Via;
+use flakeline_faults::engine::{Cause, Engine, RuleId, Trace};
 use flakeline_reports::class::Class;
 use flakeline_reports::history::{Event, Operation, millis};
 use flakeline_reports::stats::importance::log_weight;
+use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Kind;
 
-use super::{Outcome, Surroundings};
-use crate::record::attribution::{Attribution, Failure, attribute};
-use crate::record::timeline;
-
-/// The latest hits that failures were put down to, each with the outline of that failure's message.
-pub(super) type Taken = RefCell<BTreeMap<u64, u64>>;
-/// By host, the causes of the latest failure that the client rescued.
-pub(super) type Rescued = RefCell<BTreeMap<usize, Vec<Cause>>>;
+use super::attribution::{Attribution, Failure, attribute};
+use super::ledger::Ledger;
+use super::outcome::Outcome;
+use super::recorder::Recorder;
+use super::shortage::Shortages;
+use super::timeline;
+use crate::job::Job;
+use crate::os::lag::LagMonitor;
 
 const MOST_TAKEN: usize = 100_000;
 const SHORTEST_RESOLVER_TIMEOUT: Duration = Duration::from_secs(1);
 
-impl Surroundings {
+/// What a client dials for one of a host's addresses.
+type Place = Box<dyn Fn(usize, Via) -> SocketAddr>;
+
+pub struct OperationLog {
+    job: Arc<Job>,
+    plan: Arc<Plan>,
+    engine: Arc<Engine>,
+    ledger: Arc<Ledger>,
+    recorder: Arc<Recorder>,
+    place: Place,
+    /// Of the harness's threads.
+    lags: [Arc<LagMonitor>; 2],
+    shortages: Shortages,
+    /// The latest hits that failures were put down to, each with the outline of that failure's message.
+    taken: RefCell<BTreeMap<u64, u64>>,
+    /// By host, the causes of the latest failure that the client rescued.
+    rescued: RefCell<BTreeMap<usize, Vec<Cause>>>,
+}
+
+impl OperationLog {
+    pub fn new(
+        job: &Arc<Job>,
+        plan: &Arc<Plan>,
+        engine: &Arc<Engine>,
+        ledger: &Arc<Ledger>,
+        recorder: &Arc<Recorder>,
+        place: Place,
+        lags: [Arc<LagMonitor>; 2],
+    ) -> Self {
+        Self {
+            job: Arc::clone(job),
+            plan: Arc::clone(plan),
+            engine: Arc::clone(engine),
+            ledger: Arc::clone(ledger),
+            recorder: Arc::clone(recorder),
+            place,
+            lags,
+            shortages: Shortages::new(plan, &job.scenario),
+            taken: RefCell::default(),
+            rescued: RefCell::default(),
+        }
+    }
+
     pub fn begin(&self, host: usize, op: u64, round: u64) {
-        self.fleet.engine.host(host).begin(op, round);
+        self.engine.host(host).begin(op, round);
+    }
+
+    /// Ends an operation that turned out to be none.
+    pub fn withdraw(&self, host: usize, op: u64) {
+        self.engine.host(host).end(op);
+    }
+
+    pub fn was_contacted(&self, host: usize) -> bool {
+        self.engine.host(host).was_contacted()
     }
 
     /// Records one operation. `open` has the host and the number that it began with, or those of every host if it
     /// belongs to the whole fleet.
     pub fn end(&self, open: &[(usize, u64)], duration: Duration, outcome: Outcome) {
-        let engine = &self.fleet.engine;
+        let engine = &self.engine;
         let Some(&(first, op)) = open.first() else { return };
+        let host = engine.host(first);
         let traces: Vec<Trace> = open.iter().map(|&(host, op)| engine.host(host).end(op)).collect();
-        let work = self.fleet.ledger.close_operation(open, outcome.class.is_some() && outcome.executed == 0);
+        let work = self.ledger.close_operation(open, outcome.class.is_some() && outcome.executed == 0);
         if outcome.executed > 1 {
-            self.fleet.ledger.duplicate(&engine.host(first), &format!("operation {op}"));
+            self.ledger.duplicate(&host, &format!("operation {op}"));
         }
         let is_rescued = outcome.warning.as_deref() == Some("rescued");
         let mut attribution = (outcome.class.is_some() || is_rescued)
@@ -58,9 +114,9 @@ impl Surroundings {
             Cause::Limit(limit) => limit.to_owned(),
         };
         let mut operation = Operation {
-            variant: self.setting.job.variant.as_str().into(),
+            variant: self.job.variant.as_str().into(),
             op,
-            host: if open.len() == 1 { self.fleet.name(first) } else { "*" }.into(),
+            host: if open.len() == 1 { host.spec().name.as_str() } else { "*" }.into(),
             ok: attribution.is_none(),
             causes: match &attribution {
                 Some(attribution) => attribution.causes.iter().copied().map(name).collect(),
@@ -79,22 +135,23 @@ impl Surroundings {
             ..Operation::default()
         };
         operation.bypassed = operation.causes.is_empty() && traces.iter().all(|trace| !trace.contacted);
-        let is_traced = self.setting.job.is_traced;
+        let is_traced = self.job.is_traced;
         if let [trace] = &traces[..] {
             let cut_in = touched.iter().any(|&rule| !engine.rule(rule).fault.properties().only_slows);
             if is_traced || cut_in || operation.error.is_some() {
-                operation.story = timeline::describe(trace, &self.fleet, first);
+                operation.story = timeline::describe(trace, engine, |via| (self.place)(first, via));
             }
             if is_traced {
                 operation.draws =
                     trace.draws.iter().map(|&(rule, nth)| (name(Cause::Rule(rule)), nth)).collect();
             }
-            if !self.setting.job.boosts.is_empty() {
+            if !self.job.boosts.is_empty() {
                 operation.weight = Some(self.log_weight(first, trace).exp());
             }
         }
         for draws in traces[0].backend_draws.iter().filter(|_| is_traced || !operation.ok) {
-            let place = |&nth| (name(Cause::Rule(draws.rule)), self.fleet.name(draws.host).to_owned(), nth);
+            let place =
+                |&nth| (name(Cause::Rule(draws.rule)), engine.host(draws.host).spec().name.clone(), nth);
             operation.backend_draws.extend(draws.selected.iter().take(100).map(place));
         }
         self.record(operation, duration);
@@ -107,7 +164,7 @@ impl Surroundings {
         outcome: &Outcome,
         was_answered: bool,
     ) -> Attribution {
-        let (client, taken) = (&self.setting.plan.client, &mut *self.taken.borrow_mut());
+        let (client, taken) = (&self.plan.client, &mut *self.taken.borrow_mut());
         let attribution = attribute(&Failure {
             traces,
             duration,
@@ -117,7 +174,7 @@ impl Surroundings {
             has_memory: client.is_long_lived(),
             was_answered,
             is_taken: &|hit| taken.get(&hit).is_some_and(|&outline| outline != outcome.reading.outline),
-            delays_lookups: &|rule| self.fleet.engine.rule(rule).fault.properties().point.is_dns(),
+            delays_lookups: &|rule| self.engine.rule(rule).fault.properties().point.is_dns(),
         });
         taken.extend(attribution.takes.iter().map(|&hit| (hit, outcome.reading.outline)));
         if taken.len() > MOST_TAKEN {
@@ -128,7 +185,7 @@ impl Surroundings {
 
     /// A failure that is the machine's or the harness's doing counts neither way.
     fn record(&self, operation: Operation<'_>, duration: Duration) {
-        let recorder = &self.setting.recorder;
+        let recorder = &self.recorder;
         if let Some((class, error)) = operation.class.as_deref().zip(operation.error.as_deref()) {
             if let Some(what) = self.shortages.behind(class, error).filter(|_| !recorder.is_troubled()) {
                 recorder.trouble(&what);
@@ -150,16 +207,22 @@ impl Surroundings {
             _ => false,
         };
         let only_slows = |cause: &String| {
-            let mut rules = self.setting.plan.rules.iter();
+            let mut rules = self.plan.rules.iter();
             rules.any(|rule| rule.name == *cause && rule.fault.properties().only_slows)
         };
-        ran_out_of_time && operation.causes.iter().all(only_slows) && self.setting.was_starved(duration)
+        ran_out_of_time && operation.causes.iter().all(only_slows) && self.fell_behind(duration)
+    }
+
+    /// Whether, in the last `span`, the harness lost packets, or one of its threads was stalled for most of the time.
+    fn fell_behind(&self, span: Duration) -> bool {
+        self.recorder.lost_packets_within(span)
+            || self.lags.iter().any(|lag| lag.stalled_within(span) > span / 2)
     }
 
     /// Of the host's latest operation, in a boosted run.
     fn log_weight(&self, host: usize, trace: &Trace) -> f64 {
-        let (rules, host) = (&self.setting.plan.rules, self.fleet.engine.host(host));
-        let each = self.setting.job.boosts.iter().filter_map(|boost| {
+        let (rules, host) = (&self.plan.rules, self.engine.host(host));
+        let each = self.job.boosts.iter().filter_map(|boost| {
             let rule = rules.iter().position(|rule| rule.name == boost.rule)?;
             let mut opportunities =
                 host.opportunities_in_operation(rule).min(rules[rule].trigger.first.unwrap_or(u64::MAX));
@@ -174,9 +237,9 @@ impl Surroundings {
     }
 
     pub fn record_abandoned(&self) {
-        for host in self.fleet.engine.hosts() {
+        for host in self.engine.hosts() {
             for (op, trace) in host.in_flight() {
-                self.setting.recorder.record(&Event::Abandoned {
+                self.recorder.record(&Event::Abandoned {
                     op,
                     host: host.spec().name.as_str().into(),
                     bypassed: !trace.contacted,

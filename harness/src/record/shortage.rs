@@ -32,20 +32,26 @@ static COMPILED: LazyLock<[Regex; SIGNS.len()]> =
     LazyLock::new(|| SIGNS.map(|(pattern, _)| Regex::new(pattern).expect("the patterns are constants")));
 
 pub(super) struct Shortages {
-    plan: &'static Plan,
+    own_classes: Vec<String>,
+    narrows_ports: bool,
     /// As JSON. An error that it spells out is scripted.
     scenario: String,
     oom_kills: u64,
 }
 
 impl Shortages {
-    pub fn new(plan: &'static Plan, scenario: &serde_json::Value) -> Self {
-        Self { plan, scenario: scenario.to_string(), oom_kills: machine::oom_kills() }
+    pub fn new(plan: &Plan, scenario: &serde_json::Value) -> Self {
+        Self {
+            own_classes: plan.client.classes.iter().map(|(own, _)| own.clone()).collect(),
+            narrows_ports: plan.network.sysctls.iter().any(|sysctl| sysctl.path.ends_with("port_range")),
+            scenario: scenario.to_string(),
+            oom_kills: machine::oom_kills(),
+        }
     }
 
     /// The harness's trouble, if this failure is one.
     pub fn behind(&self, class: &str, error: &str) -> Option<String> {
-        if self.plan.client.classes.iter().any(|(own, _)| own == class) {
+        if self.own_classes.iter().any(|own| own == class) {
             return None;
         }
         let was_killed = ["SIGKILL", "exit status: 137", "Killed"].iter().any(|words| error.contains(words));
@@ -61,9 +67,8 @@ impl Shortages {
     }
 
     fn named_in(&self, error: &str) -> Option<(&'static str, &'static str)> {
-        let narrows_ports =
-            self.plan.network.sysctls.iter().any(|sysctl| sysctl.path.ends_with("port_range"));
-        let is_meant = |sign: &Regex, what| sign.is_match(&self.scenario) || (what == PORTS && narrows_ports);
+        let is_meant =
+            |sign: &Regex, what| sign.is_match(&self.scenario) || (what == PORTS && self.narrows_ports);
         let mut signs = COMPILED.iter().zip(SIGNS);
         signs
             .find(|&(sign, (_, (what, _)))| sign.is_match(error) && !is_meant(sign, what))

@@ -3,16 +3,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
-use flakeline_faults::engine::{Host, Step};
+use flakeline_faults::engine::{Engine, Host, Step};
 use flakeline_faults::relay::{Delivery, Exchange, Link, Receipt};
 use flakeline_reports::history::{Event, millis};
 use flakeline_reports::text::one_line;
+use flakeline_scenarios::plan::Plan;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::duplicates::{Request, is_accident};
-use crate::cell::Setting;
+use super::recorder::Recorder;
 
 /// Different pieces of work that one host remembers, and failed operations that may yet be executed.
 const MOST_REMEMBERED: usize = 100_000;
@@ -21,12 +23,30 @@ const MOST_UNANSWERED: usize = 64;
 const NUMBERED: u64 = 0;
 
 pub struct Ledger {
-    setting: &'static Setting,
-    books: Vec<Mutex<Book>>,
+    recorder: Arc<Recorder>,
+    /// How many of its latest operations a host remembers, and a back end.
+    memory: [usize; 2],
+    is_batch: bool,
     /// The hosts that get no operations, and so work for those of other hosts.
     backends: Vec<usize>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By host, as far as any has been used.
+    books: Vec<Book>,
     /// Failed operations that nothing has executed, each with the number that the history has it under.
-    unapplied: Mutex<BTreeMap<u64, u64>>,
+    unapplied: BTreeMap<u64, u64>,
+}
+
+impl State {
+    fn book(&mut self, host: usize) -> &mut Book {
+        if self.books.len() <= host {
+            self.books.resize_with(host + 1, Book::default);
+        }
+        &mut self.books[host]
+    }
 }
 
 #[derive(Default)]
@@ -62,14 +82,14 @@ pub struct Entry {
     pub was_answered: bool,
 }
 
-pub(super) fn digest(what: impl Hash) -> u64 {
+pub fn digest(what: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     what.hash(&mut hasher);
     hasher.finish()
 }
 
 /// The N of `op=N` in a command.
-pub(super) fn number_in(command: &str) -> Option<u64> {
+pub fn number_in(command: &str) -> Option<u64> {
     let words = command.split(|c: char| !c.is_ascii_alphanumeric() && c != '=');
     words.filter_map(|word| word.strip_prefix("op=")).find_map(|number| number.parse().ok())
 }
@@ -112,25 +132,23 @@ impl Book {
 }
 
 impl Ledger {
-    pub(super) fn new(setting: &'static Setting, hosts: usize) -> Self {
-        let backends = setting
-            .plan
-            .hosts()
-            .enumerate()
-            .filter(|(_, (_, group))| !group.is_target)
-            .map(|(host, _)| host)
-            .collect();
+    pub fn new(plan: &Plan, recorder: Arc<Recorder>) -> Self {
+        let (is_batch, backends) =
+            (plan.client.is_batch(), plan.hosts().enumerate().filter(|(_, (_, group))| !group.is_target));
+        let memory = [plan.load.per_host, plan.load.concurrency]
+            .map(|in_flight| if is_batch { 4096 } else { 8 * in_flight as usize });
         Self {
-            setting,
-            backends,
-            books: (0..hosts).map(|_| Mutex::default()).collect(),
-            unapplied: Mutex::default(),
+            recorder,
+            memory,
+            is_batch,
+            backends: backends.map(|(host, _)| host).collect(),
+            state: Mutex::default(),
         }
     }
 
     /// Announces a request, as [`Link::request`] does. Requests with the same `identity` ask for the same thing, and
     /// `number` is the operation that it names.
-    pub(super) async fn request(
+    pub async fn request(
         &self,
         link: &Link,
         action: &str,
@@ -138,7 +156,8 @@ impl Ledger {
         number: Option<u64>,
     ) -> Option<Exchange> {
         let keep = |receipt: &Receipt| {
-            let book = &mut *self.books[link.host().index()].lock();
+            let mut state = self.state.lock();
+            let book = state.book(link.host().index());
             book.forget_answered();
             if book.unanswered.len() == MOST_UNANSWERED {
                 book.unanswered.remove(0);
@@ -150,30 +169,29 @@ impl Ledger {
 
     /// Notes that the host acts on a request. Work with the same `number` is the same work, and failing that, work with
     /// the same `identity` in one operation. `describe` names it for a report.
-    pub(super) fn execute(
+    pub fn execute(
         &self,
         exchange: &Exchange,
         identity: u64,
         number: Option<u64>,
         describe: impl FnOnce() -> String,
     ) {
-        let (host, load) = (exchange.host(), &self.setting.plan.load);
+        let host = exchange.host();
         exchange.tell(Step::Executed);
         let asked = Asked { identity, receipt: exchange.receipt().clone() };
         let Some(op) = number.or(asked.receipt.op) else { return };
         // The client's answer may come through a server in between, where a fault can lose it.
         let is_relayed_in_vain = host.spec().is_backend && host.has_harmed(op);
-        let mut unapplied = self.unapplied.lock();
-        if let Some(recorded) = unapplied.remove(&op) {
-            if self.setting.plan.client.is_batch() {
-                unapplied.retain(|_, other| *other != recorded);
+        let mut state = self.state.lock();
+        if let Some(recorded) = state.unapplied.remove(&op) {
+            if self.is_batch {
+                state.unapplied.retain(|_, other| *other != recorded);
             }
             let (host, at_ms) = (host.spec().name.as_str().into(), millis(host.engine().now()));
-            self.setting.recorder.record(&Event::Applied { op: recorded, host, at_ms });
+            self.recorder.record(&Event::Applied { op: recorded, host, at_ms });
         }
-        let book = &mut *self.books[host.index()].lock();
-        let in_flight = if host.spec().is_backend { load.concurrency } else { load.per_host };
-        book.remember(op, if self.setting.plan.client.is_batch() { 4096 } else { 8 * in_flight as usize });
+        let book = state.book(host.index());
+        book.remember(op, self.memory[usize::from(host.spec().is_backend)]);
         let keys = [identity].into_iter().chain(number.map(|_| NUMBERED)).map(|key| (op, key));
         let mut earlier = keys.clone().filter_map(|key| book.executions.get(&key)).peekable();
         let is_news = earlier.clone().all(|earlier| !earlier.is_reported);
@@ -192,7 +210,7 @@ impl Ledger {
     }
 
     /// The same for a command, which may hold `op=N`.
-    pub(super) fn execute_command(&self, exchange: &Exchange, command: &str) {
+    pub fn execute_command(&self, exchange: &Exchange, command: &str) {
         let number = number_in(command);
         self.execute(exchange, digest(command), number, || match number {
             Some(op) => format!("operation {op} (a command)"),
@@ -202,7 +220,7 @@ impl Ledger {
 
     pub fn duplicate(&self, host: &Host, work: &str) {
         let at_ms = millis(host.engine().now());
-        self.setting.recorder.record(&Event::Duplicate {
+        self.recorder.record(&Event::Duplicate {
             host: host.spec().name.as_str().into(),
             work: work.into(),
             at_ms,
@@ -212,10 +230,10 @@ impl Ledger {
     /// `open` has each host that the operation spans, with the number that it had there. If it `has_failed` and nothing
     /// has executed it, a later execution is recorded by itself.
     pub fn close_operation(&self, open: &[(usize, u64)], has_failed: bool) -> Entry {
-        let (mut unapplied, mut entry) = (self.unapplied.lock(), Entry::default());
+        let (mut state, mut entry) = (self.state.lock(), Entry::default());
         for &(own, op) in open {
             for &host in self.backends.iter().chain([&own]) {
-                let book = self.books[host].lock();
+                let book = state.book(host);
                 let times =
                     book.executions.range((op, 0)..=(op, u64::MAX)).map(|(_, execution)| execution.times);
                 entry.executed = times.fold(entry.executed, u32::max);
@@ -231,6 +249,7 @@ impl Ledger {
             }
         }
         if has_failed && entry.executed == 0 {
+            let unapplied = &mut state.unapplied;
             unapplied.extend(open.iter().map(|&(_, op)| (op, open[0].1)));
             while unapplied.len() > MOST_REMEMBERED {
                 unapplied.pop_first();
@@ -240,27 +259,29 @@ impl Ledger {
     }
 
     /// Notes something that is an orphan unless it is closed, or `ends`, before the run does.
-    pub(super) fn open(&self, host: &Host, what: String, ends: Option<Instant>) -> u64 {
-        let book = &mut *self.books[host.index()].lock();
+    pub fn open(&self, host: &Host, what: String, ends: Option<Instant>) -> u64 {
+        let mut state = self.state.lock();
+        let book = state.book(host.index());
         book.opened += 1;
         book.open.insert(book.opened, (what, ends));
         book.opened
     }
 
-    pub(super) fn describe(&self, host: &Host, item: u64, what: String) {
-        self.books[host.index()].lock().open.entry(item).and_modify(|(old, _)| *old = what);
+    pub fn describe(&self, host: &Host, item: u64, what: String) {
+        self.state.lock().book(host.index()).open.entry(item).and_modify(|(old, _)| *old = what);
     }
 
-    pub(super) fn close(&self, host: &Host, item: u64) {
-        self.books[host.index()].lock().open.remove(&item);
+    pub fn close(&self, host: &Host, item: u64) {
+        self.state.lock().book(host.index()).open.remove(&item);
     }
 
-    pub fn record_orphans(&self) {
-        for ((name, _), book) in self.setting.plan.hosts().zip(&self.books) {
+    pub fn record_orphans(&self, engine: &Arc<Engine>) {
+        for (host, book) in engine.hosts().zip(&self.state.lock().books) {
             for (what, _) in
-                book.lock().open.values().filter(|(_, ends)| ends.is_none_or(|ends| Instant::now() < ends))
+                book.open.values().filter(|(_, ends)| ends.is_none_or(|ends| Instant::now() < ends))
             {
-                self.setting.recorder.record(&Event::Orphan { host: name.into(), what: what.into() });
+                self.recorder
+                    .record(&Event::Orphan { host: host.spec().name.as_str().into(), what: what.into() });
             }
         }
     }

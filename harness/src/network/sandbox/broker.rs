@@ -17,7 +17,7 @@ use tokio::net::TcpSocket;
 const BATCH: usize = 16;
 const SPACE: usize = rustix::cmsg_space!(ScmRights(BATCH));
 
-pub struct Broker {
+pub(super) struct Broker {
     line: OwnedFd,
     /// For IPv4 and for IPv6.
     spares: Mutex<[Vec<OwnedFd>; 2]>,

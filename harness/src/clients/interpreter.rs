@@ -1,4 +1,4 @@
-//! How an operation ended, going by what its client said and did.
+//! Turns a client's exit status, output or result line into an outcome.
 
 use std::collections::HashSet;
 use std::os::unix::process::ExitStatusExt;
@@ -9,43 +9,20 @@ use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Client;
 
 use super::lines::Line;
-use crate::os::output::shortened;
+
 use crate::record::message::{self, Reading};
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Outcome {
-    /// Unset for a success.
-    pub class: Option<String>,
-    /// The class is only what the message suggests, so the wire may overrule it.
-    pub is_provisional: bool,
-    pub reading: Reading,
-    /// The client's words, for a failure or a warning.
-    pub message: Option<String>,
-    pub warning: Option<String>,
-    pub task: Option<String>,
-    /// How often the client knows that a real server ran it.
-    pub executed: u32,
-}
-
-impl Outcome {
-    pub fn failed(class: &str, message: impl AsRef<str>) -> Self {
-        Self { class: Some(class.to_owned()), message: Some(shortened(message.as_ref())), ..Self::default() }
-    }
-
-    fn warned(class: &str, message: &str) -> Self {
-        Self { warning: Some(class.to_owned()), message: Some(shortened(message)), ..Self::default() }
-    }
-}
+use crate::record::outcome::Outcome;
 
 /// Applies a client's own classes and warnings, and then the built-in ones.
-pub(super) struct Judge {
-    client: &'static Client,
-    hosts: HashSet<&'static str>,
+pub(super) struct Interpreter {
+    client: Client,
+    hosts: HashSet<String>,
 }
 
-impl Judge {
-    pub fn new(plan: &'static Plan) -> Self {
-        Self { client: &plan.client, hosts: plan.hosts().map(|(name, _)| name).collect() }
+impl Interpreter {
+    pub fn new(plan: &Plan) -> Self {
+        message::prepare();
+        Self { client: plan.client.clone(), hosts: plan.hosts().map(|(name, _)| name.to_owned()).collect() }
     }
 
     pub fn failure(&self, message: &str) -> Outcome {

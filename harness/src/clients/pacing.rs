@@ -3,20 +3,17 @@
 use std::time::Duration;
 
 use flakeline_faults::draw::Key;
-use flakeline_scenarios::plan::load::Pacing;
+use flakeline_scenarios::plan::load::{Load, Pacing};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::time::Instant;
 
-use super::Setting;
-
 /// `previous` is when the host's last operation ended. Nothing means at once.
-pub fn due(setting: &Setting, op: u64, previous: Option<Instant>) -> Option<Instant> {
-    let load = &setting.plan.load;
+pub fn due(load: &Load, seed: u64, op: u64, previous: Option<Instant>) -> Option<Instant> {
     let Pacing::Gap(gap) = &load.pacing else { return None };
     if load.align.is_none() && (previous.is_none() || gap.end().is_zero()) {
         return None;
     }
-    let key = Key::new(setting.job.seed).named("\0gap").at(op);
+    let key = Key::new(seed).named("\0gap").at(op);
     let Some(align) = &load.align else { return Some(previous? + key.among(gap)) };
     let (now, clock) =
         (Instant::now(), Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?.as_secs_f64());

@@ -6,18 +6,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use flakeline_faults::address::{CLIENT_IPV6, Family, RESOLVER};
+use flakeline_scenarios::plan::Plan;
 use rtnetlink::packet_route::route::{RouteScope, RouteType};
 use rtnetlink::{LinkUnspec, RouteMessageBuilder};
 
-use crate::cell::Setting;
-
 const LOOPBACK: u32 = 1;
 
-pub fn has_ipv6() -> bool {
+pub(super) fn has_ipv6() -> bool {
     fs::read_to_string("/proc/sys/net/ipv6/conf/lo/disable_ipv6").is_ok_and(|flag| flag.trim() == "0")
 }
 
-pub async fn set_up_network(setting: &Setting) -> Result<()> {
+pub(super) async fn set_up(plan: &Plan) -> Result<()> {
     let (connection, netlink, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;
     let connection = tokio::spawn(connection);
     netlink
@@ -52,14 +51,14 @@ pub async fn set_up_network(setting: &Setting) -> Result<()> {
         // The gate sends from the hosts' addresses, which no interface has.
         let _ = fs::write("/proc/sys/net/ipv6/ip_nonlocal_bind", "1");
     } else {
-        let wants_ipv6 = setting.plan.groups.iter().any(|group| group.addresses.contains(&Family::Ipv6));
+        let wants_ipv6 = plan.groups.iter().any(|group| group.addresses.contains(&Family::Ipv6));
         ensure!(!wants_ipv6, "this kernel has IPv6 turned off, so hosts cannot have IPv6 addresses");
     }
     connection.abort();
 
     // One listener serves a whole fleet, and a full queue would drop SYNs that no rule chose.
     let _ = fs::write("/proc/sys/net/core/somaxconn", "65535");
-    for sysctl in &setting.plan.network.sysctls {
+    for sysctl in &plan.network.sysctls {
         let name = sysctl.path.replace('/', ".");
         let written = fs::write(Path::new("/proc/sys").join(&sysctl.path), &sysctl.value);
         written.with_context(|| {

@@ -1,0 +1,116 @@
+//! Starts, watches and stops the real servers that a scenario gives as a `command`.
+
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::hosts::{Process, Server};
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use crate::clients::Launcher;
+use crate::os::output::Output;
+use crate::os::readiness::{PROBE_EVERY, last_words, wait_until_ready};
+use crate::record::recorder::Recorder;
+
+const STOP_GRACE: Duration = Duration::from_secs(2);
+
+pub(super) struct Servers(Vec<(oneshot::Sender<()>, JoinHandle<()>)>);
+
+impl Servers {
+    /// `addresses` has each group's.
+    pub async fn start(
+        plan: &Plan,
+        addresses: &[Option<SocketAddr>],
+        launcher: &Launcher,
+        recorder: &Arc<Recorder>,
+    ) -> Result<Self> {
+        let mut servers = Vec::new();
+        for (group, address) in plan.groups.iter().zip(addresses) {
+            if let (Server::Command(process), &Some(address)) = (&group.server, address) {
+                servers.push(start(process, address, launcher, Arc::clone(recorder)).await?);
+            }
+        }
+        Ok(Self(servers))
+    }
+
+    pub async fn stop(self) {
+        let (stops, tasks): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
+        drop(stops);
+        futures_util::future::join_all(tasks).await;
+    }
+}
+
+async fn start(
+    process: &Process,
+    address: SocketAddr,
+    launcher: &Launcher,
+    recorder: Arc<Recorder>,
+) -> Result<(oneshot::Sender<()>, JoinHandle<()>)> {
+    let what = format!("the server `{}`", process.command.words[0]);
+
+    let folder = launcher.scratch.path(format!("server-{}", address.port()));
+    std::fs::create_dir(&folder)?;
+    let mut values =
+        vec![("port", address.port().to_string()), ("dir", folder.to_string_lossy().into_owned())];
+    values.extend(without_penalties(process, address, launcher).await?.map(|path| ("sshd_config", path)));
+    let mut command = launcher.command(&process.command.words, &process.env, &values);
+    let mut child = command.stdin(Stdio::null()).spawn().with_context(|| format!("cannot start {what}"))?;
+    let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+    let output = Arc::new(Mutex::new(Output::default()));
+    child.stdout.take().map(|pipe| spawn_local(Output::follow(Arc::clone(&output), pipe)));
+    child.stderr.take().map(|pipe| spawn_local(Output::follow(Arc::clone(&output), pipe)));
+
+    tokio::select! {
+        waited = wait_until_ready(&what, address, &process.ready, &output) => waited?,
+        status = child.wait() => {
+            sleep(PROBE_EVERY).await;
+            bail!("{what} ended before it was ready ({}); it must stay in the foreground and listen on {{port}}{}", status?, last_words(&output));
+        }
+    }
+    let (stop, stopped) = oneshot::channel();
+    let watch = async move {
+        tokio::select! {
+            Ok(status) = child.wait() => {
+                sleep(PROBE_EVERY).await;
+                recorder.trouble(&format!("{what} ended during the run ({status}){}", last_words(&output)));
+            }
+            _ = stopped => {
+                group.map(|group| kill_process_group(group, Signal::TERM));
+                let _ = timeout(STOP_GRACE, child.wait()).await;
+            }
+        }
+    };
+    Ok((stop, spawn_local(watch)))
+}
+
+/// The run's sshd configuration with `PerSourcePenalties` off, if the command uses it and names an sshd that knows
+/// the keyword. Otherwise each injected fault would count against the client, until sshd refused it for minutes.
+async fn without_penalties(
+    process: &Process,
+    address: SocketAddr,
+    launcher: &Launcher,
+) -> Result<Option<String>> {
+    let words = &process.command.words;
+    let is_program = |word: &&str| word.rsplit('/').next().is_some_and(|name| name.starts_with("sshd"));
+    let in_scripts =
+        words.iter().flat_map(|word| word.split([' ', '\t', '\n', ';', '&', '(', ')', '\'', '"']));
+    let named = words.iter().take(1).map(String::as_str).chain(in_scripts).find(is_program);
+    let Some(sshd) = named.filter(|_| process.command.mentions("sshd_config")) else { return Ok(None) };
+    let usual = std::fs::read_to_string(launcher.fill("{sshd_config}", &[]))?;
+    let path = launcher
+        .scratch
+        .write(&format!("ssh/sshd_config-{}", address.port()), &(usual + "PerSourcePenalties no\n"))?;
+    let path = path.to_string_lossy().into_owned();
+    let check = [sshd, "-t", "-f", &path].map(str::to_owned);
+    let checked =
+        launcher.command(&check, &process.env, &[]).stdin(Stdio::null()).kill_on_drop(true).output();
+    let checked = timeout(process.ready.timeout, checked).await;
+    Ok(matches!(checked, Ok(Ok(output)) if output.status.success()).then_some(path))
+}

@@ -1,0 +1,155 @@
+//! Starts clients and servers with the run's environment, files and placeholders.
+
+use std::cell::Cell;
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+use std::rc::Rc;
+
+use anyhow::Result;
+use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::capabilities::Capabilities;
+use flakeline_scenarios::template;
+use tokio::process::Command;
+
+use super::inventory;
+use super::trust::{Site, Trust};
+use crate::fleet::Fleet;
+use crate::os::machine;
+use crate::os::process::{Process, find_program};
+use crate::os::scratch::Scratch;
+use crate::record::recorder::Recorder;
+
+/// They would send the traffic, or the look-ups, somewhere else.
+const DIVERTING: [&str; 9] = [
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "ftp_proxy",
+    "socks_proxy",
+    "grpc_proxy",
+    "res_options",
+    "localdomain",
+    "hostaliases",
+];
+
+pub struct Launcher {
+    pub scratch: Scratch,
+    /// The placeholders that are the same throughout the run.
+    values: Vec<(&'static str, String)>,
+    env: Vec<(String, String)>,
+    removed: Vec<String>,
+    /// Set if any host speaks TLS.
+    trust: Option<Trust>,
+    run_tag: u64,
+    processes: Cell<u64>,
+}
+
+/// A client's command line.
+pub(super) struct Program {
+    pub launcher: Rc<Launcher>,
+    pub words: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// One of our adapters, which says when it is ready.
+    pub is_bundled: bool,
+}
+
+impl Program {
+    /// Each of `values` fills its placeholder, and is also in the environment as `FLAKELINE_NAME`.
+    pub fn spawn(&self, values: &[(&'static str, String)], input: Stdio) -> Result<Process> {
+        let mut command = self.launcher.command(&self.words, &self.env, values);
+        command.stdin(input).envs(values.iter().map(|(name, value)| (variable(name), value)));
+        // A mark that no process of another run has.
+        let Launcher { run_tag, processes, .. } = &*self.launcher;
+        Process::spawn(command, format!("{run_tag}-{}", processes.replace(processes.get() + 1)))
+    }
+}
+
+fn variable(placeholder: &str) -> String {
+    format!("FLAKELINE_{}", placeholder.to_uppercase())
+}
+
+impl Launcher {
+    pub fn new(
+        plan: &Plan,
+        fleet: &Fleet,
+        mode: &Capabilities,
+        scratch: Scratch,
+        recorder: &Recorder,
+    ) -> Result<Self> {
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let mut this = Self {
+            scratch: scratch.clone(),
+            values: Vec::new(),
+            // Classes come from English messages.
+            env: vec![("LANGUAGE".to_owned(), "en".to_owned())],
+            removed: names.filter(|name| DIVERTING.contains(&name.to_lowercase().as_str())).collect(),
+            trust: None,
+            run_tag: machine::random_number(),
+            processes: Cell::new(0),
+        };
+        for (name, folder) in [("dir", "client"), ("files", "files")] {
+            fs::create_dir(scratch.path(folder))?;
+            this.define(name, &scratch.path(folder));
+        }
+        if let Some(authority) = &fleet.authority {
+            let path = scratch.write("ca.pem", &authority.pem())?;
+            this.define("ca", &path);
+        }
+        for (name, path) in inventory::write(plan, fleet, &scratch)? {
+            this.define(name, &path);
+            this.env.push((variable(name), path.to_string_lossy().into_owned()));
+        }
+        for (name, text) in &plan.files {
+            scratch.write(&format!("files/{name}"), &this.fill(text, &[]))?;
+        }
+        let site = Site {
+            plan,
+            scratch: &scratch,
+            can_mount: mode.private_system,
+            fill: &|text| this.fill(text, &[]),
+            recorder,
+        };
+        this.trust = fleet.authority.as_ref().map(|authority| Trust::new(&site, authority)).transpose()?;
+        Ok(this)
+    }
+
+    fn define(&mut self, name: &'static str, path: &Path) {
+        self.values.push((name, path.to_string_lossy().into_owned()));
+    }
+
+    pub fn fill(&self, text: &str, values: &[(&'static str, String)]) -> String {
+        template::fill(text, |name| {
+            values.iter().chain(&self.values).find(|(other, _)| *other == name).map(|(_, value)| value)
+        })
+    }
+
+    /// A command in a process group of its own, with its output piped.
+    pub fn command(
+        &self,
+        words: &[String],
+        env: &[(String, String)],
+        values: &[(&'static str, String)],
+    ) -> Command {
+        let mut command = self.bare_command(words, env, values);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        command
+    }
+
+    pub fn bare_command(
+        &self,
+        words: &[String],
+        env: &[(String, String)],
+        values: &[(&'static str, String)],
+    ) -> Command {
+        let program = self.fill(&words[0], values);
+        let env: Vec<_> = env.iter().map(|(name, value)| (name.clone(), self.fill(value, values))).collect();
+        let mut command =
+            Command::new(find_program(&program, &env, Path::new(".")).unwrap_or(program.into()));
+        command.args(words[1..].iter().map(|word| self.fill(word, values)));
+        self.removed.iter().for_each(|name| _ = command.env_remove(name));
+        let trust = self.trust.iter().flat_map(|trust| trust.variables(&env));
+        command.envs(self.env.iter().chain(&env).cloned().chain(trust));
+        command
+    }
+}

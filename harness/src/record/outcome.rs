@@ -1,0 +1,29 @@
+//! How an operation ended, going by what its client said and did.
+
+use super::message::Reading;
+use crate::os::output::shortened;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// Unset for a success.
+    pub class: Option<String>,
+    /// The class is only what the message suggests, so the wire may overrule it.
+    pub is_provisional: bool,
+    pub reading: Reading,
+    /// The client's words, for a failure or a warning.
+    pub message: Option<String>,
+    pub warning: Option<String>,
+    pub task: Option<String>,
+    /// How often the client knows that a real server ran it.
+    pub executed: u32,
+}
+
+impl Outcome {
+    pub fn failed(class: &str, message: impl AsRef<str>) -> Self {
+        Self { class: Some(class.to_owned()), message: Some(shortened(message.as_ref())), ..Self::default() }
+    }
+
+    pub fn warned(class: &str, message: &str) -> Self {
+        Self { warning: Some(class.to_owned()), message: Some(shortened(message)), ..Self::default() }
+    }
+}

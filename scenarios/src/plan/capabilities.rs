@@ -1,0 +1,125 @@
+//! What a mode can do, and so what a plan cannot have in it. A fault that cannot be produced truly is refused, not imitated.
+
+use flakeline_faults::address::Family;
+use flakeline_faults::engine::Keying;
+use flakeline_faults::kinds::Needs;
+use flakeline_faults::rule::Rule;
+use flakeline_reports::gate::{Count, Limit, Traffic};
+
+use super::Plan;
+use super::client::Kind;
+use crate::diagnostic::Diagnostic;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// As a message names the mode.
+    pub name: &'static str,
+    /// It can forge, drop and capture packets.
+    pub packets: bool,
+    /// Each host has its own name, addresses and port. Otherwise each takes a listener of its own on 127.0.0.1.
+    pub own_addresses: bool,
+    /// It sees each look-up and connection attempt of any client.
+    pub sees_attempts: bool,
+    /// The resolver's and the kernel's settings, and the system's files, can differ from the machine's.
+    pub private_system: bool,
+}
+
+impl Capabilities {
+    /// Of listeners on the machine's own loopback.
+    pub const PLAIN_PORTS: Self = Self {
+        name: "portable mode",
+        packets: false,
+        own_addresses: false,
+        sees_attempts: false,
+        private_system: false,
+    };
+
+    /// The built-in client tells the harness of each look-up and connection attempt itself.
+    pub fn sees_attempts_of(&self, plan: &Plan) -> bool {
+        self.sees_attempts || plan.client.is_built_in()
+    }
+
+    /// The first thing in `plan` that the mode cannot give.
+    pub fn obstacle(&self, plan: &Plan) -> Option<Diagnostic> {
+        let mode = self.name;
+        let rules = plan.rules.iter().zip(&plan.rule_origins).find_map(|(rule, origin)| {
+            let named = if rule.name == rule.fault.kind() {
+                String::new()
+            } else {
+                format!(" ({})", rule.fault.kind())
+            };
+            Some(origin.problem(format!(
+                "{mode} cannot produce the fault `{}`{named}: {}",
+                rule.name,
+                self.why_not(rule, plan)?
+            )))
+        });
+        let addresses = || {
+            let group = plan.groups.iter().find(|group| group.addresses != [Family::Ipv4])?;
+            Some(
+                group
+                    .origin
+                    .problem(format!("in {mode} every host is at 127.0.0.1, so it cannot have `addresses`")),
+            )
+        };
+        let network = || {
+            Some(
+                plan.network
+                    .origin
+                    .as_ref()?
+                    .problem(format!("{mode} cannot change the machine's resolver or kernel settings")),
+            )
+        };
+        let backends = || {
+            let group = plan.groups.iter().find(|group| !group.is_target)?;
+            Some(group.origin.problem(format!(
+                "in {mode} names do not resolve, so another server could not find these hosts"
+            )))
+        };
+        let port = || {
+            match &plan.client.kind {
+        Kind::Exec(command) if command.mentions("host") && !command.mentions("port") => {
+            Some(command.origin.problem(format!("in {mode} hosts differ only by port, and the command has no {{port}}; write {{host}}:{{port}}")))
+        }
+        _ => None,
+    }
+        };
+        let blind_gate = || {
+            let limit = plan.gate.limits.iter().find(|limit| match limit {
+                Limit::Count { of: Count::Strays, .. } | Limit::PerOperation { of: Traffic::Lookups, .. } => {
+                    !self.sees_attempts_of(plan)
+                }
+                _ => false,
+            })?;
+            Some(plan.gate_origin.problem(format!(
+                "{mode} cannot see this client's look-ups and strays, so it cannot judge {}",
+                limit.key()
+            )))
+        };
+        let shared_address = |problem: Option<Diagnostic>| problem.filter(|_| !self.own_addresses);
+        (rules.or_else(blind_gate).or_else(|| shared_address(addresses())))
+            .or_else(|| network().filter(|_| !self.private_system))
+            .or_else(|| shared_address(backends().or_else(port)))
+    }
+
+    fn why_not(&self, rule: &Rule, plan: &Plan) -> Option<&'static str> {
+        let (trigger, needs) = (&rule.trigger, rule.fault.properties().needs);
+        match needs {
+            Needs::Packets if !self.packets => Some("it works on packets"),
+            _ if !self.own_addresses && (needs == Needs::SecondAddress || trigger.address.is_some()) => {
+                Some("a host has only one address there")
+            }
+            _ if self.sees_attempts_of(plan) => None,
+            Needs::Resolver | Needs::SecondAddress => {
+                Some("only the built-in client asks the fleet's DNS server there")
+            }
+            Needs::Refusal if trigger.first.is_some() || trigger.watches_load() => {
+                Some("a refusal closes the host's listener there, so single attempts cannot be told apart")
+            }
+            Needs::Refusal if !trigger.is_certain() && plan.keying() == Keying::Host => Some(
+                "a refusal closes the host's listener there for one operation, and this client's operations cannot be told apart",
+            ),
+            Needs::Packets | Needs::Refusal | Needs::Host(_) | Needs::Nothing => None,
+        }
+    }
+}
