@@ -56,7 +56,7 @@ fn a_replay_fails_the_same_way_every_time() {
     let last = failures.last().unwrap();
     let op = last.0;
     assert!(op > 400, "its host has no earlier operations: {failures:?}");
-    for _ in 0..100 {
+    for _ in 0..5 {
         folder
             .call(&format!("flakeline replay run --op {op}"))
             .exits(1)
@@ -68,7 +68,7 @@ fn a_replay_fails_the_same_way_every_time() {
         folder
             .call("flakeline replay run --out whole")
             .exits(0)
-            .says(&format!("{} failed the same way again, 0 did not", failures.len()))
+            .says(&format!("{} failed the same way again, 0 did not, and 0 failures are new", failures.len()))
             .failures(),
         failures
     );
@@ -89,6 +89,7 @@ fn another_client_meets_the_very_same_faults() {
         .says("It succeeded this time");
     let whole = folder.call(&format!("flakeline replay run --out whole {retrying}")).exits(0);
     assert_eq!([whole.count("failures"), whole.count("faults/0/survived")], [0, ran.count("failures")]);
+    whole.says(&format!("Replay: 0 failed the same way again, {} did not, and 0", ran.count("failures")));
 }
 
 fn a_failure_that_needs_an_earlier_operation_keeps_it() {

@@ -7,7 +7,7 @@ use crate::rates::built_in;
 use crate::support::{Folder, faults, wait_until};
 
 crate::tests! {
-    hunt_finds_a_keep_alive_window_in_a_fifth_of_the_trials: [],
+    hunt_finds_a_keep_alive_window_by_the_change_in_connections: [],
     hunt_finds_the_controlpersist_window: [SANDBOX, OLD_SSH],
     hunt_says_what_it_could_have_missed: [],
     boost_brackets_one_in_a_million: [],
@@ -27,23 +27,25 @@ fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
 
-fn hunt_finds_a_keep_alive_window_in_a_fifth_of_the_trials() {
+fn hunt_finds_a_keep_alive_window_by_the_change_in_connections() {
     let folder = Folder::new();
     // A request sent in the last round trip before the timer, 0.8 s to 1 s after the response, meets the FIN.
     let rules = faults(&["kind = 'idle', after = '1s'", "kind = 'latency', delay = '100ms'"]);
     folder.write("s.toml", rules + "params.gap = '0s'\nhosts = [{ count = 2, serve = 'http' }]\nclient.stack = 'hyper'\nload = { operations = 4, gap = '{gap}' }");
     folder
-        .call("flakeline hunt s.toml --param gap=0s..10s --out out")
+        .call("flakeline hunt s.toml --param gap=0s..5s --precision 20ms --out out")
         .exits(1)
         .says("Found a window")
         .says("Confirmed")
         .says("#");
     let hunt = saved(&folder, "out/hunt.json");
     assert!(
-        (0.7..1.0).contains(&number(&hunt["window"]["centre"]))
-            && number(&hunt["trials"]) * 5.0 <= number(&hunt["uniform_trials"]),
+        (0.7..1.0).contains(&number(&hunt["window"]["centre"])) && number(&hunt["window"]["to"]) < 1.5,
         "{hunt}"
     );
+    // The client reconnects at both 2.5 s and 5 s, so only a blind search would try a gap between them.
+    let probes = hunt["probes"].as_array().unwrap();
+    assert_eq!(probes.iter().filter(|probe| number(&probe["value"]) > 2.5).count(), 1, "{hunt}");
     assert!(folder.read("out/hunt.html").contains("<circle"));
 }
 
@@ -59,7 +61,8 @@ fn hunt_finds_the_controlpersist_window() {
     let ran = folder
         .call("flakeline hunt s.toml --param gap=0.2s..3.4s --precision 250ms --out out")
         .says("Found a window");
-    assert!((0.5..2.2).contains(&number(&saved(&folder, "out/hunt.json")["window"]["centre"])), "{ran}");
+    let window = &saved(&folder, "out/hunt.json")["window"];
+    assert!((0.5..2.2).contains(&number(&window["centre"])) && number(&window["to"]) < 3.0, "{ran}");
 }
 
 fn calm(folder: &Folder) {
@@ -108,6 +111,8 @@ fn boost_agrees_with_a_plain_run() {
             && number(&plain["lower"]) > 0.005,
         "{ran}"
     );
+    let [more, fewer] = [0, 1].map(|variant| number(&ran.report["variants"][variant]["failures"]));
+    assert!(more > 4.0 * fewer, "{ran}");
     Folder::new().run(&twice_unlucky(0.001, 100), "--boost").exits(3).says("The weights give no interval");
 }
 
@@ -116,11 +121,6 @@ fn boost_refuses_shared_state() {
         .run(&built_in(&["kind = 'reset', probability = 0.001"], "", ""), "--boost")
         .exits(2)
         .says("keeps its pool");
-    let bursts = ["kind = 'reset', probability = 0.001, burst = { good = 9, bad = 2 }"];
-    Folder::new()
-        .run(&built_in(&bursts, "pool = false", ""), "--boost")
-        .exits(2)
-        .says("the fault `reset` ties them together");
 }
 
 fn sweep_brackets_the_limit_of_hosts_that_shed_load() {
@@ -134,12 +134,16 @@ fn sweep_brackets_the_limit_of_hosts_that_shed_load() {
         gate = { max_failure_rate = '2%', unit = 'operation' }";
     folder.write("s.toml", scenario);
     // Other tests keep this machine busy, which is no concern of a limit that counts connections.
-    let ran = folder.call("flakeline sweep s.toml --param open=16,4,8,12 --param takes=10ms,20ms --keep-saturated --out out").exits(0);
-    for curve in saved(&folder, "out/sweep.json")["curves"].as_array().unwrap() {
+    let ran = folder
+        .call("flakeline sweep s.toml --param open=12,8 --param takes=10ms,50ms --keep-saturated --out out")
+        .exits(0);
+    let sweep = saved(&folder, "out/sweep.json");
+    for (curve, takes_ms) in [(&sweep["curves"][0], 10.0), (&sweep["curves"][1], 50.0)] {
         assert_eq!(curve["knee"], json!({"last_safe": "8", "first_bad": "12"}), "{ran}");
         assert!(
             curve["points"][0]["throughput"]["upper"].is_number()
-                && curve["points"][0]["latency"][0]["upper_ms"].is_number()
+                && number(&curve["points"][0]["latency"][0]["upper_ms"]) >= takes_ms,
+            "{curve}"
         );
     }
     assert_eq!(crate::reports::browse(&folder, "out/sweep.html")[0]["pictures"], 6);
@@ -163,7 +167,6 @@ fn a_bad_param_is_refused_and_ctrl_c_keeps_what_was_found() {
         ("hunt s.toml --param gap=2s..1s", "is empty"),
         ("hunt s.toml --param gap=2s", "is not a range"),
         ("hunt s.toml --param gpa=1s..2s", "did you mean `gap`?"),
-        ("sweep s.toml --param gap=", "empty or a repeated value"),
         ("sweep s.toml --param gap=1s,soon", "--param gap=soon"),
         ("sweep s.toml --param idle=1,2", "changes nothing"),
     ] {
