@@ -206,7 +206,7 @@ async fn listen(
         }
     };
     if !state.is_finishing.get() {
-        recorder.notice(&format!("A worker {offence}, and was restarted."));
+        recorder.lost_worker(&format!("A worker {offence}, and was restarted."));
     }
     state.is_retired.set(true);
     *state.fate.borrow_mut() = Some(Outcome::failed("crashed", format!("the worker {offence}\n{evidence}")));

@@ -66,7 +66,7 @@ pub async fn probe(mode: Mode) -> Result<Vec<String>, String> {
             for line in lines.split_inclusive(|&byte| byte == b'\n') {
                 match Event::parse(line)? {
                     Event::Operation(operation) => classes.push(operation.class.unwrap_or("ok".to_owned())),
-                    Event::Notice { what } => notices.push(what.into_owned()),
+                    Event::Notice { what, .. } => notices.push(what.into_owned()),
                     Event::Trouble { what } => troubles.push(what.into_owned()),
                     _ => {}
                 }

@@ -174,6 +174,7 @@ impl Ledger {
         exchange: &Exchange,
         identity: u64,
         number: Option<u64>,
+        method: Option<&str>,
         describe: impl FnOnce() -> String,
     ) {
         let host = exchange.host();
@@ -198,7 +199,7 @@ impl Ledger {
         let is_duplicate = earlier.peek().is_some_and(|_| is_relayed_in_vain)
             || earlier.any(|earlier| is_accident(earlier.latest.state(), asked.state(), book.unanswered(op)));
         if is_duplicate && is_news {
-            self.duplicate(host, &describe());
+            self.duplicate(host, &describe(), method);
         }
         for key in keys.take(MOST_REMEMBERED.saturating_sub(book.executions.len())) {
             let first = Execution { latest: asked.clone(), times: 0, is_reported: false };
@@ -212,17 +213,18 @@ impl Ledger {
     /// The same for a command, which may hold `op=N`.
     pub fn execute_command(&self, exchange: &Exchange, command: &str) {
         let number = number_in(command);
-        self.execute(exchange, digest(command), number, || match number {
+        self.execute(exchange, digest(command), number, None, || match number {
             Some(op) => format!("operation {op} (a command)"),
             None => format!("`{}`", one_line(command, 80)),
         });
     }
 
-    pub fn duplicate(&self, host: &Host, work: &str) {
+    pub fn duplicate(&self, host: &Host, work: &str, method: Option<&str>) {
         let at_ms = millis(host.engine().now());
         self.recorder.record(&Event::Duplicate {
             host: host.spec().name.as_str().into(),
             work: work.into(),
+            method: method.map(Into::into),
             at_ms,
         });
     }

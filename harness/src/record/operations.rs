@@ -91,7 +91,7 @@ impl OperationLog {
         let traces: Vec<Trace> = open.iter().map(|&(host, op)| engine.host(host).end(op)).collect();
         let work = self.ledger.close_operation(open, outcome.class.is_some() && outcome.executed == 0);
         if outcome.executed > 1 {
-            self.ledger.duplicate(&host, &format!("operation {op}"));
+            self.ledger.duplicate(&host, &format!("operation {op}"), None);
         }
         let is_rescued = outcome.warning.as_deref() == Some("rescued");
         let mut attribution = (outcome.class.is_some() || is_rescued)

@@ -59,7 +59,11 @@ impl Recorder {
     }
 
     pub fn notice(&self, what: &str) {
-        self.record(&Event::Notice { what: what.into() });
+        self.record(&Event::Notice { what: what.into(), lost_worker: false });
+    }
+
+    pub fn lost_worker(&self, what: &str) {
+        self.record(&Event::Notice { what: what.into(), lost_worker: true });
     }
 
     pub fn trouble(&self, what: &str) {

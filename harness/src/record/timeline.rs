@@ -62,7 +62,14 @@ pub fn describe(
     trace
         .steps
         .iter()
-        .map(|&(at, step)| history::TimelineEntry { at_ms: millis(at), what: words(step) })
+        .map(|&(at, step)| history::TimelineEntry {
+            at_ms: millis(at),
+            what: words(step),
+            connected: matches!(step, Step::Connected(_)),
+            sent: if let Step::Sent(bytes) = step { Some(bytes) } else { None },
+            answered: if let Step::Answered(bytes) = step { Some(bytes) } else { None },
+            left_out: matches!(step, Step::LeftOut),
+        })
         .collect()
 }
 

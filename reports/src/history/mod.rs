@@ -50,6 +50,9 @@ pub enum Event<'a> {
     Duplicate {
         host: Cow<'a, str>,
         work: Cow<'a, str>,
+        /// Of an HTTP request.
+        #[serde(default, skip_serializing_if = "is_default")]
+        method: Option<Cow<'a, str>>,
         at_ms: f64,
     },
     /// A host executed an operation for the first time after its client had reported it as failed.
@@ -80,6 +83,9 @@ pub enum Event<'a> {
     /// Something that the reader of the figures should know.
     Notice {
         what: Cow<'a, str>,
+        /// It tells of a worker that ended or broke the protocol.
+        #[serde(default, skip_serializing_if = "is_default")]
+        lost_worker: bool,
     },
     /// The harness could not do its job.
     Trouble {
@@ -290,10 +296,23 @@ impl Operation<'_> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// `what` is for people. Programs read the fields after it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TimelineEntry {
     pub at_ms: f64,
     pub what: String,
+    /// The client opened a connection.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub connected: bool,
+    /// Bytes from the client.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sent: Option<u64>,
+    /// Bytes from the host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answered: Option<u64>,
+    /// Steps are missing here, because there were too many.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_out: bool,
 }
 
 /// A rule that was drawn more often than it really happens.

@@ -144,7 +144,7 @@ impl VariantTally {
                 run.never_contacted.extend_from_slice(never_contacted);
             }
             Event::Client { versions } => self.counts.versions.extend(versions.clone()),
-            Event::Notice { what } => self.counts.notices.add(what),
+            Event::Notice { what, .. } => self.counts.notices.add(what),
             Event::End(end) => self.end(end),
             Event::Exit { .. } | Event::Run(_) | Event::Trouble { .. } | Event::Unknown => {}
         }

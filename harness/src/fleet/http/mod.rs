@@ -121,7 +121,7 @@ impl Connection {
         } else {
             // With no number, only the same request with the same body counts as the same work.
             if op.is_some() || !request.method.is_idempotent() {
-                ledger.execute(&exchange, identity, op, || match op {
+                ledger.execute(&exchange, identity, op, Some(request.method.as_str()), || match op {
                     Some(op) => format!("operation {op} ({method})"),
                     None => format!(
                         "`{}`",

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use flakeline_reports::card::{Grade, Row};
-use flakeline_reports::history::{Event, Mode};
+use flakeline_reports::history::Event;
 use flakeline_reports::report::VariantReport;
 use flakeline_scenarios::document::{Scenario, Variant};
 use flakeline_scenarios::tree;

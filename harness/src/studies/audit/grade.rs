@@ -19,7 +19,8 @@ pub struct Evidence {
     pub operations: Vec<Operation<'static>>,
     pub fired: BTreeSet<String>,
     pub opportunities: BTreeMap<String, u64>,
-    pub duplicates: Vec<String>,
+    /// The HTTP method of each piece of work that ran twice, if it has one.
+    pub duplicates: Vec<Option<String>>,
     /// The notice of a worker that ended or broke the protocol, which it may do between operations.
     pub lost_worker: Option<String>,
     /// The harness fell behind during an operation, which is therefore missing.
@@ -32,10 +33,8 @@ impl Evidence {
             Event::Operation(operation) => self.operations.push(operation.clone().into_owned()),
             Event::Fault { rule, .. } => drop(self.fired.insert(rule.to_string())),
             Event::Tally { opportunities } => self.opportunities.clone_from(opportunities),
-            Event::Duplicate { work, .. } => self.duplicates.push(work.to_string()),
-            Event::Notice { what } if what.starts_with("A worker ") => {
-                self.lost_worker = Some(what.to_string())
-            }
+            Event::Duplicate { method, .. } => self.duplicates.push(method.as_deref().map(str::to_owned)),
+            Event::Notice { what, lost_worker: true } => self.lost_worker = Some(what.to_string()),
             Event::Abandoned { starved: true, .. } => self.was_starved = true,
             _ => {}
         }
@@ -109,8 +108,8 @@ impl Finding {
     }
 }
 
-fn is_safe_to_repeat(work: &str) -> bool {
-    ["GET", "HEAD", "PUT", "DELETE"].iter().any(|method| work.contains(&format!("({method})")))
+fn is_safe_to_repeat(method: &Option<String>) -> bool {
+    matches!(method.as_deref(), Some("GET" | "HEAD" | "PUT" | "DELETE"))
 }
 
 /// `op` is the position of the first operation that is meant to meet the rule [`FAULT`].
@@ -156,7 +155,7 @@ pub fn grade(test: Test, op: usize, norm: &Norm, evidence: &Evidence) -> Finding
         let is_fooled = (operation.ok && !asked_again)
             || (norm.is_adapter && operation.class.as_deref() == Some("wrong_response"));
         let grade = match operation.ok {
-            _ if !norm.repeats_itself && !evidence.duplicates.iter().all(|work| is_safe_to_repeat(work)) => {
+            _ if !norm.repeats_itself && !evidence.duplicates.iter().all(is_safe_to_repeat) => {
                 Grade::RunsTwice
             }
             _ if hung.is_some() => Grade::Hangs,
@@ -218,9 +217,15 @@ mod tests {
         for word in words.split(' ').filter(|&word| word != "unfired") {
             let class = Some(word.trim_end_matches('+')).filter(|&class| class != "ok");
             let event = match word {
-                "died" => Event::Notice { what: "A worker ended, and was restarted.".into() },
+                "died" => Event::Notice { what: "".into(), lost_worker: true },
+                "remark" => Event::Notice { what: "A worker is slow.".into(), lost_worker: false },
                 "starved" => Event::Abandoned { op: 0, host: "".into(), bypassed: false, starved: true },
-                "(POST)" | "(GET)" => Event::Duplicate { host: "".into(), work: word.into(), at_ms: 0.0 },
+                "POST" | "GET" => Event::Duplicate {
+                    host: "".into(),
+                    work: "/a(GET)".into(),
+                    method: Some(word.into()),
+                    at_ms: 0.0,
+                },
                 _ => Event::Operation(Operation {
                     ok: class.is_none(),
                     class: class.map(str::to_owned),
@@ -244,9 +249,10 @@ mod tests {
             (Test::Survive, "ok reset hung", Hangs),
             (Test::Survive, "ok crashed ok", Crashes),
             (Test::Survive, "ok reset died ok", Crashes),
+            (Test::Survive, "ok remark ok+ ok", Recovers),
             (Test::Survive, "ok crashed unfired", Crashes),
-            (Test::Survive, "ok (POST) ok+", RunsTwice),
-            (Test::Survive, "ok (GET) ok+", Recovers),
+            (Test::Survive, "ok POST ok+", RunsTwice),
+            (Test::Survive, "ok GET ok+", Recovers),
             (Test::Survive, "ok ok unfired", NotTried),
             (Test::Survive, "ok hung unfired", NotTried),
             (Test::Survive, "other reset", NotTried),
@@ -261,7 +267,7 @@ mod tests {
             (Test::Avoid, "ok died ok+", Crashes),
             (Test::Avoid, "ok closed unfired", NotTried),
             (RETURN, "ok reset refused ok ok", Recovers),
-            (RETURN, "ok (POST) ok ok", Recovers),
+            (RETURN, "ok POST ok ok", Recovers),
             (RETURN, "ok reset refused refused refused", NeverRecovers),
             (RETURN, "ok reset refused", NotTried),
             (RETURN, "ok reset hung", Hangs),
@@ -281,7 +287,7 @@ mod tests {
         let counted = Norm { requests: Some(1.0), ..none };
         for (norm, history, requests, expected) in [
             (Norm { is_adapter: true, ..none }, "ok wrong_response", 2, AcceptsWrongResponse),
-            (Norm { repeats_itself: true, ..none }, "ok (POST) ok+", 3, Recovers),
+            (Norm { repeats_itself: true, ..none }, "ok POST ok+", 3, Recovers),
             (Norm { connections: 1, ..none }, "ok+ ok+", 2, AcceptsWrongResponse),
             (counted, "ok ok+", 2, AcceptsWrongResponse),
             (counted, "ok ok", 3, Recovers),

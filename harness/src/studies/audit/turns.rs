@@ -20,22 +20,21 @@ pub struct Turn {
     pub answered: u64,
 }
 
-/// The turns of an operation, numbered as the relay numbers its opportunities. Nothing if the story has a gap.
-pub fn read(story: &[TimelineEntry]) -> Option<Vec<Turn>> {
+/// The turns of an operation, numbered as the relay numbers its opportunities. Nothing if the timeline has a gap.
+pub fn read(timeline: &[TimelineEntry]) -> Option<Vec<Turn>> {
     let (mut turns, mut is_new) = (Vec::<Turn>::new(), true);
-    for TimelineEntry { what, .. } in story {
-        let bytes = |start| what.strip_prefix(start)?.split(' ').next()?.replace(',', "").parse::<u64>().ok();
-        if what == "(steps left out)" {
+    for entry in timeline {
+        if entry.left_out {
             return None;
-        } else if what.starts_with("the client connects") {
+        } else if entry.connected {
             is_new = true;
-        } else if let Some(sent) = bytes("the client sends ") {
+        } else if let Some(sent) = entry.sent {
             match turns.last_mut().filter(|turn| !is_new && turn.answered == 0) {
                 Some(turn) => turn.sent += sent,
                 None => turns.push(Turn { sent, answered: 0 }),
             }
             is_new = false;
-        } else if let Some((answered, turn)) = bytes("the host sends ").zip(turns.last_mut()) {
+        } else if let Some((answered, turn)) = entry.answered.zip(turns.last_mut()) {
             // A greeting answers nothing.
             turn.answered += if is_new { 0 } else { answered };
         }
@@ -114,29 +113,15 @@ mod tests {
     }
 
     #[test]
-    fn a_story_is_read_as_turns() {
-        let story = |lines: &[&str]| {
-            read(
-                &lines
-                    .iter()
-                    .map(|&what| TimelineEntry { at_ms: 0.0, what: what.to_owned() })
-                    .collect::<Vec<_>>(),
-            )
-        };
-        let found = story(&[
-            "the client connects to 127.1.0.1:443",
-            "the client sends 517 bytes",
-            "the host sends 1,200 bytes",
-            "the client sends 80 bytes",
-            "FAULT `latency` fires",
-            "the client sends 1 byte",
-            "the client connects to 127.1.0.1:443",
-            "the host sends 20 bytes",
-            "the client sends 6 bytes",
-            "the host sends 7 bytes",
-        ]);
-        assert_eq!(found, Some(turns(&[(517, 1200), (81, 0), (6, 7)])));
-        assert_eq!(story(&["the client sends 1 byte", "(steps left out)"]), None);
+    fn a_timeline_is_read_as_turns() {
+        let other = TimelineEntry::default;
+        let connects = || TimelineEntry { connected: true, ..other() };
+        let sends = |bytes| TimelineEntry { sent: Some(bytes), ..other() };
+        let answers = |bytes| TimelineEntry { answered: Some(bytes), ..other() };
+        let first = [connects(), sends(517), answers(1200), sends(80), other(), sends(1)];
+        let second = [connects(), answers(20), sends(6), answers(7)];
+        assert_eq!(read(&[&first[..], &second].concat()), Some(turns(&[(517, 1200), (81, 0), (6, 7)])));
+        assert_eq!(read(&[sends(1), TimelineEntry { left_out: true, ..other() }]), None);
     }
 
     #[test]
