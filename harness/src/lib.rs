@@ -14,6 +14,8 @@ mod controller;
 mod exit;
 mod fleet;
 mod job;
+#[cfg(test)]
+mod layers;
 mod network;
 mod os;
 mod record;
