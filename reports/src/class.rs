@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum Class {
     Refused,
@@ -59,6 +59,12 @@ impl Class {
 impl From<String> for Class {
     fn from(name: String) -> Self {
         Self::BUILT_IN.into_iter().find(|class| class.name() == name).unwrap_or(Self::Own(name))
+    }
+}
+
+impl From<&str> for Class {
+    fn from(name: &str) -> Self {
+        name.to_owned().into()
     }
 }
 

@@ -88,7 +88,7 @@ pub fn compare(pairs: &[(Side<'_>, Side<'_>)], bounds: Bounds) -> Comparison {
         let limits = [base, candidate].into_iter().flat_map(|side| &side.tally.header.gate.limits);
         let classes = limits.filter_map(|limit| match limit {
             Limit::Rate { class: Some(class), .. } | Limit::ClassCount { class, .. } => {
-                Some(Some(class.as_str()))
+                Some(Some(class.name()))
             }
             _ => None,
         });

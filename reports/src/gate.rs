@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::class::Class;
+
 /// Ordered from best to worst, so that `max` combines verdicts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,7 +58,7 @@ pub enum Limit {
     /// Of all failures, or of those of one class.
     Rate {
         max: f64,
-        class: Option<String>,
+        class: Option<Class>,
     },
     Count {
         max: u64,
@@ -64,7 +66,7 @@ pub enum Limit {
     },
     ClassCount {
         max: u64,
-        class: String,
+        class: Class,
     },
     Latency {
         max_ms: f64,

@@ -56,7 +56,7 @@ fn foreign_text_stays_text_in_every_format() {
     let hostile = || Some(HOSTILE.to_owned());
     let failure = Operation {
         host: HOSTILE.into(),
-        class: hostile(),
+        class: hostile().map(Into::into),
         error: hostile(),
         task: hostile(),
         ..operation(0, 2, true)

@@ -83,7 +83,7 @@ fn quick_failures_rank_last_in_latency() {
 
 #[test]
 fn class_count_and_amplification_gates_look_at_their_own_figure() {
-    let class = |name: &str| Some(name.to_owned());
+    let class = |name: &str| Some(name.into());
     for (limit, verdict) in [
         (Limit::Rate { max: 0.01, class: class("dns") }, Verdict::Pass),
         (Limit::Rate { max: 0.01, class: class("reset") }, Verdict::Fail),

@@ -62,7 +62,7 @@ pub async fn main(args: Args) -> Result<Exit> {
 fn print_operation(replay: &OperationReplay, is_another_client: bool) -> Exit {
     let OperationReplay { before, again, seed, placements } = replay;
     say(terminal::timeline(again, *seed));
-    let class = |operation: &Operation<'_>| one_line(operation.class.as_deref().unwrap_or_default(), 60);
+    let class = |operation: &Operation<'_>| one_line(operation.class_name(), 60);
     say(match again.ok {
         true => format!("\nIt succeeded this time; it had failed as `{}`.\n", class(before)),
         false if again.class == before.class => format!("\nIt failed the same way: `{}`.\n", class(before)),

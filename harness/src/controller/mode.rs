@@ -65,7 +65,9 @@ pub async fn probe(mode: Mode) -> Result<Vec<String>, String> {
         while let Some(lines) = cell.read_lines().await? {
             for line in lines.split_inclusive(|&byte| byte == b'\n') {
                 match Event::parse(line)? {
-                    Event::Operation(operation) => classes.push(operation.class.unwrap_or("ok".to_owned())),
+                    Event::Operation(operation) => {
+                        classes.push(operation.class.map_or("ok".to_owned(), String::from))
+                    }
                     Event::Notice { what, .. } => notices.push(what.into_owned()),
                     Event::Trouble { what } => troubles.push(what.into_owned()),
                     _ => {}

@@ -122,7 +122,7 @@ impl OperationLog {
                 Some(attribution) => attribution.causes.iter().copied().map(name).collect(),
                 None => touched.iter().map(|&rule| name(Cause::Rule(rule))).collect(),
             },
-            class: attribution.map(|attribution| attribution.class.into()),
+            class: attribution.map(|attribution| attribution.class),
             error: outcome.message,
             warning: outcome.warning,
             task: outcome.task,
@@ -186,8 +186,9 @@ impl OperationLog {
     /// A failure that is the machine's or the harness's doing counts neither way.
     fn record(&self, operation: Operation<'_>, duration: Duration) {
         let recorder = &self.recorder;
-        if let Some((class, error)) = operation.class.as_deref().zip(operation.error.as_deref()) {
-            if let Some(what) = self.shortages.behind(class, error).filter(|_| !recorder.is_troubled()) {
+        if let Some((class, error)) = operation.class.as_ref().zip(operation.error.as_deref()) {
+            if let Some(what) = self.shortages.behind(class.name(), error).filter(|_| !recorder.is_troubled())
+            {
                 recorder.trouble(&what);
             }
             let starved = self.was_starved(&operation, duration);
@@ -201,9 +202,9 @@ impl OperationLog {
 
     /// Whether the operation ran out of time because the harness fell behind.
     fn was_starved(&self, operation: &Operation<'_>, duration: Duration) -> bool {
-        let ran_out_of_time = match operation.class.as_deref() {
-            Some("timeout" | "hung") => true,
-            Some("dns") => duration >= SHORTEST_RESOLVER_TIMEOUT,
+        let ran_out_of_time = match operation.class {
+            Some(Class::Timeout | Class::Hung) => true,
+            Some(Class::Dns) => duration >= SHORTEST_RESOLVER_TIMEOUT,
             _ => false,
         };
         let only_slows = |cause: &String| {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
+use flakeline_reports::class::Class;
 use flakeline_reports::history::{Event, Header, Operation, Reader};
 use flakeline_scenarios::plan::Plan;
 use serde_json::json;
@@ -123,7 +124,7 @@ pub async fn run(request: &Request<'_>) -> Result<RunReplay> {
 struct Failures {
     /// The variant and seed being read, if the replay has them.
     segment: Option<(usize, u64)>,
-    all: HashSet<((usize, u64), u64, Option<String>)>,
+    all: HashSet<((usize, u64), u64, Option<Class>)>,
 }
 
 impl Failures {

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::read::{Error, Reader};
+use crate::class::Class;
 use crate::gate::{Gate, Verdict};
 
 pub const VERSION: u32 = 1;
@@ -225,7 +226,7 @@ pub struct Operation<'a> {
     pub host: Cow<'a, str>,
     pub ok: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub class: Option<String>,
+    pub class: Option<Class>,
     /// For a failure, the rules and limits that could have produced it. For a success, the rules that touched it.
     #[serde(default)]
     pub causes: Vec<String>,
@@ -270,6 +271,11 @@ pub struct Operation<'a> {
 }
 
 impl Operation<'_> {
+    /// Empty for a success.
+    pub fn class_name(&self) -> &str {
+        self.class.as_ref().map_or("", Class::name)
+    }
+
     pub fn into_owned(self) -> Operation<'static> {
         Operation {
             variant: self.variant.into_owned().into(),

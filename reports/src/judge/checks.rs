@@ -1,6 +1,7 @@
 //! Judges each limit of a gate.
 
 use super::rate;
+use crate::class::Class;
 use crate::gate::{Gate, Limit, Traffic, Unit, Verdict};
 use crate::report::Check;
 use crate::stats::ALPHA;
@@ -17,12 +18,12 @@ pub(super) fn check(limit: &Limit, variant: &VariantTally) -> Check {
     let counting =
         |seen: u64, max: u64| (count(max), (within(seen <= max), format!("counted {}", count(seen)), None));
     let (limit_text, (verdict, detail, more_operations)) = match limit {
-        Limit::Rate { max, class } => match variant.sequential(class.as_deref()) {
+        Limit::Rate { max, class } => match variant.sequential(class.as_ref().map(Class::name)) {
             Some(test) => (percent(*max), sequential(test, variant)),
-            None => (percent(*max), fixed_rate(*max, class.as_deref(), variant)),
+            None => (percent(*max), fixed_rate(*max, class.as_ref().map(Class::name), variant)),
         },
         Limit::Count { max, of } => counting(variant.count(*of), *max),
-        Limit::ClassCount { max, class } => counting(variant.total(Some(class)).failures, *max),
+        Limit::ClassCount { max, class } => counting(variant.total(Some(class.name())).failures, *max),
         Limit::Latency { max_ms, quantile } => (duration(*max_ms), latency(*max_ms, *quantile, variant)),
         Limit::Recovery { max_ms } => (duration(*max_ms), recovery(*max_ms, variant)),
         Limit::PerOperation { max, of } => {

@@ -45,7 +45,7 @@ pub fn write(
             Event::Operation(op) if written.is_ok() => {
                 let text = |text: &Option<String>| inert(text.as_deref().unwrap_or_default());
                 let who = (inert(&op.variant), seed, op.op, inert(&op.host), text(&op.task));
-                let outcome = (op.ok, text(&op.class), inert(&op.causes.join(";")), text(&op.warning));
+                let outcome = (op.ok, inert(op.class_name()), inert(&op.causes.join(";")), text(&op.warning));
                 written = writer.serialize((
                     who,
                     outcome,

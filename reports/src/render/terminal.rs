@@ -277,7 +277,7 @@ fn p_value(p: f64) -> String {
 pub fn timeline(operation: &Operation<'_>, seed: u64) -> String {
     let mut page = Page::default();
     let (outcome, colour) = match &operation.class {
-        Some(class) => (format!("failed as {}", one_line(class, 60)), style(Verdict::Fail)),
+        Some(class) => (format!("failed as {}", one_line(class.name(), 60)), style(Verdict::Fail)),
         None => ("succeeded".to_owned(), style(Verdict::Pass)),
     };
     let task = operation.task.as_ref().map(|task| format!(", task {task}")).unwrap_or_default();

@@ -35,7 +35,7 @@ impl InOrder {
         let looks_once = variant.is_batch() && is_by_operation && seeds == 1;
         let tests = gate.limits.iter().filter_map(|limit| match limit {
             Limit::Rate { max, class } if gate.stop_early && !looks_once => {
-                Some((class.clone(), Sequential::new(*max, ALPHA)))
+                Some((class.clone().map(String::from), Sequential::new(*max, ALPHA)))
             }
             _ => None,
         });

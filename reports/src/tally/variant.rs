@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::messages::Messages;
 use super::order::InOrder;
 use super::{Counter, Latencies, Message, OpSet, Timeline};
+use crate::class::Class;
 use crate::gate::{Count, Limit, Unit, Verdict};
 use crate::history::{End, Event, Operation, Shard, Start, StrayKind, Usage, VariantHeader};
 use crate::stats::importance::Weighted;
@@ -172,7 +173,7 @@ impl VariantTally {
     }
 
     fn add_operation(&mut self, operation: &Operation<'_>) {
-        let class = (!operation.ok).then(|| operation.class.as_deref().unwrap_or("other"));
+        let class = (!operation.ok).then(|| operation.class.as_ref().unwrap_or(&Class::Other).name());
         let failed = u64::from(!operation.ok);
         let counts = &mut self.counts;
         counts.operations += 1;
@@ -316,10 +317,10 @@ impl VariantTally {
     pub fn is_decided(&self) -> bool {
         let gate = &self.header.gate;
         let final_verdict = |limit: &Limit| match limit {
-            Limit::Rate { class, .. } => self.sequential(class.as_deref())?.verdict,
+            Limit::Rate { class, .. } => self.sequential(class.as_ref().map(Class::name))?.verdict,
             Limit::Count { max, of } => (self.count(*of) > *max).then_some(Verdict::Fail),
             Limit::ClassCount { max, class } => {
-                (self.total(Some(class)).failures > *max).then_some(Verdict::Fail)
+                (self.total(Some(class.name())).failures > *max).then_some(Verdict::Fail)
             }
             _ => None,
         };

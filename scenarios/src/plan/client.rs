@@ -12,19 +12,6 @@ use crate::tree::Node;
 
 pub(crate) const KINDS: [&str; 4] = ["exec", "worker", "batch", "stack"];
 const KEYS: [&str; 7] = ["options", "timeout", "workers", "env", "classes", "warnings", "expect_output"];
-pub const CLASSES: [&str; 11] = [
-    "refused",
-    "reset",
-    "closed",
-    "timeout",
-    "unreachable",
-    "dns",
-    "tls",
-    "hung",
-    "crashed",
-    "wrong_response",
-    "other",
-];
 
 #[derive(Clone, Debug)]
 pub struct Client {

@@ -1,10 +1,11 @@
 //! `[gate]`.
 
 use flakeline_faults::rule::{Hosts, Rule};
+use flakeline_reports::class::Class;
 use flakeline_reports::gate::{Count, Gate, Limit, Traffic, Unit};
 use flakeline_reports::history::millis;
 
-use super::client::{CLASSES, Client};
+use super::client::Client;
 use crate::diagnostic::{Origin, Result};
 use crate::read::{self, Table};
 use crate::tree::{Entry, Node};
@@ -29,8 +30,12 @@ pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<(Gate
         &[&KEYS[..], &Count::ALL.map(Count::key), &TRAFFIC.map(Traffic::key)].concat(),
     )?;
     let stop_early = table.get("stop_early", read::boolean)?.unwrap_or(false);
-    let classes: Vec<&str> =
-        CLASSES.into_iter().chain(client.classes.iter().map(|(name, _)| name.as_str())).collect();
+    let built_in = Class::BUILT_IN;
+    let classes: Vec<&str> = built_in
+        .iter()
+        .map(Class::name)
+        .chain(client.classes.iter().map(|(name, _)| name.as_str()))
+        .collect();
     let (mut limits, mut origins) = (Vec::new(), Vec::new());
     for Entry { key, node, origin } in table.entries {
         if let Some(of) = Count::ALL.into_iter().find(|count| count.key() == key) {
@@ -43,7 +48,8 @@ pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<(Gate
             "max_failure_rate" => limits.push(Limit::Rate { max: rate(node, stop_early)?, class: None }),
             "max_class_rate" => {
                 for Entry { key, node, .. } in Table::with_keys(node, "`max_class_rate`", &classes)?.entries {
-                    limits.push(Limit::Rate { max: rate(node, stop_early)?, class: Some(key.clone()) });
+                    limits
+                        .push(Limit::Rate { max: rate(node, stop_early)?, class: Some(key.as_str().into()) });
                 }
             }
             "max_class_failures" => {
@@ -52,7 +58,7 @@ pub(super) fn read(node: &Node, rules: &[Rule], client: &Client) -> Result<(Gate
                 {
                     limits.push(Limit::ClassCount {
                         max: read::count(0..=u64::MAX)(node)?,
-                        class: key.clone(),
+                        class: key.as_str().into(),
                     });
                 }
             }

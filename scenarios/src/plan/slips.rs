@@ -66,11 +66,11 @@ fn untested(plan: &Plan, limit: &Limit, origin: &Origin) -> Option<Diagnostic> {
             // A variant with no fault is a control, and a real server may fail in any way by itself.
             let is_open = plan.rules.is_empty()
                 || any_server(|server| !server.is_simulated())
-                || plan.client.classes.iter().any(|(own, _)| own == class);
+                || plan.client.classes.iter().any(|(own, _)| own == class.name());
             let faults = || plan.rules.iter().map(|rule| rule.fault.properties());
             let has_dns_fault = faults().any(|fault| fault.point.is_dns());
             let shows = |symptom| faults().any(|fault| fault.symptom == Some(symptom));
-            match class.as_str() {
+            match class.name() {
                 _ if is_open => return None,
                 "dns" if !has_dns_fault && plan.network.origin.is_none() => {
                     ("no fault makes a look-up fail", "add a fault of kind `dns`, or limit another class")

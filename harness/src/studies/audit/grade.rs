@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flakeline_reports::card::Grade;
+use flakeline_reports::class::Class;
 use flakeline_reports::history::{Event, Operation};
 use flakeline_reports::text::one_line;
 
@@ -40,8 +41,8 @@ impl Evidence {
         }
     }
 
-    fn of_class(&self, class: &str) -> Option<&Operation<'static>> {
-        self.operations.iter().find(|operation| operation.class.as_deref() == Some(class))
+    fn of_class(&self, class: &Class) -> Option<&Operation<'static>> {
+        self.operations.iter().find(|operation| operation.class.as_ref() == Some(class))
     }
 
     pub fn requests(&self) -> u64 {
@@ -55,7 +56,7 @@ impl Evidence {
             matches!(self.operations.get(CUE..), Some([.., before, last]) if before.ok && last.ok);
         has_recovered
             || self.is_overdue(within_ms)
-            || self.of_class("hung").is_some()
+            || self.of_class(&Class::Hung).is_some()
             || self.lost_worker.is_some()
     }
 
@@ -124,7 +125,7 @@ pub fn grade(test: Test, op: usize, norm: &Norm, evidence: &Evidence) -> Finding
         dialled_again: operation.connections > if is_lasting { 0 } else { norm.connections },
         looked_up: operation.lookups > 0,
     };
-    if let Some(crashed) = evidence.of_class("crashed") {
+    if let Some(crashed) = evidence.of_class(&Class::Crashed) {
         return found(Grade::Crashes, crashed);
     }
     if let Some(notice) = &evidence.lost_worker {
@@ -145,7 +146,7 @@ pub fn grade(test: Test, op: usize, norm: &Norm, evidence: &Evidence) -> Finding
     if !has_fired && test != Test::Avoid {
         return untried("the client's traffic never met the fault");
     }
-    let hung = evidence.of_class("hung");
+    let hung = evidence.of_class(&Class::Hung);
     let Test::Return { within_ms } = test else {
         let operation = hung.or(met.iter().find(|operation| !operation.ok)).unwrap_or(first);
         let asked_again = match norm.requests {
@@ -153,7 +154,7 @@ pub fn grade(test: Test, op: usize, norm: &Norm, evidence: &Evidence) -> Finding
             None => operation.connections > norm.connections,
         };
         let is_fooled = (operation.ok && !asked_again)
-            || (norm.is_adapter && operation.class.as_deref() == Some("wrong_response"));
+            || (norm.is_adapter && operation.class == Some(Class::WrongResponse));
         let grade = match operation.ok {
             _ if !norm.repeats_itself && !evidence.duplicates.iter().all(is_safe_to_repeat) => {
                 Grade::RunsTwice
@@ -228,7 +229,7 @@ mod tests {
                 },
                 _ => Event::Operation(Operation {
                     ok: class.is_none(),
-                    class: class.map(str::to_owned),
+                    class: class.map(Class::from),
                     connections: word.ends_with('+').into(),
                     start_ms: 1000.0 * evidence.operations.len() as f64,
                     duration_ms: 10.0,

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use flakeline_faults::engine::Keying;
+use flakeline_reports::class::Class;
 use flakeline_reports::history::Operation;
 use flakeline_reports::stats::REPORT_TAIL;
 use flakeline_reports::stats::rate::clopper_pearson;
@@ -167,7 +168,7 @@ impl Shrinker<'_> {
             "Operation {op} of `{}` with seed {}, shrunk. It fails as `{}` until the client is fixed.\n{evidence}\nThe client said: {}\n",
             self.saved.header.scenario,
             self.saved.seed,
-            class.as_deref().unwrap_or_default(),
+            class.as_ref().map_or("", Class::name),
             one_line(error.as_deref().unwrap_or_default(), 300)
         );
         let name = format!("{}-op-{op}", one_line(&self.saved.header.scenario, 100));
