@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::gate::{Limit, Unit, Verdict};
+use crate::class::Class;
+use crate::gate::{Unit, Verdict};
 use crate::judge::{broken_client, rate};
 use crate::report::VariantReport;
 use crate::stats::ALPHA;
@@ -86,12 +87,7 @@ pub fn compare(pairs: &[(Side<'_>, Side<'_>)], bounds: Bounds) -> Comparison {
     let mut tested = Vec::new();
     for &(base, candidate) in pairs {
         let limits = [base, candidate].into_iter().flat_map(|side| &side.tally.header.gate.limits);
-        let classes = limits.filter_map(|limit| match limit {
-            Limit::Rate { class: Some(class), .. } | Limit::ClassCount { class, .. } => {
-                Some(Some(class.name()))
-            }
-            _ => None,
-        });
+        let classes = limits.map(|limit| limit.class().map(Class::name));
         let classes: BTreeSet<_> = classes.chain([None]).collect();
         tested.extend(
             classes.into_iter().map(|class| (base, candidate, measure(base.tally, candidate.tally, class))),

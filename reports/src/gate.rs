@@ -25,7 +25,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// The largest thing whose operations share their luck.
+/// What counts as independent: the operations within one may fail together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
@@ -81,69 +81,128 @@ pub enum Limit {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Count {
-    Failures,
-    Unexplained,
-    Duplicates,
-    Orphans,
-    Strays,
-    FailedButApplied,
+/// An enum whose variants each have a key in `[gate]`, and a description of it for editors.
+macro_rules! figures {
+    ($name:ident { $($variant:ident => $key:literal, $about:literal;)* }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $name {
+            $(#[doc = $about] $variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub const fn key(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $key,)*
+                }
+            }
+
+            pub const fn about(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $about,)*
+                }
+            }
+        }
+    };
+}
+
+figures!(Count {
+    Failures => "max_failures", "A plain count of failures.";
+    Unexplained => "max_unexplained", "Failures that no injected fault explains.";
+    Duplicates => "max_duplicates", "Work that a host executed twice.";
+    Orphans => "max_orphans", "Work or sessions left open on a host.";
+    Strays => "max_strays", "Look-ups and connections aimed outside the fleet.";
+    FailedButApplied => "max_failed_but_applied", "Operations that were reported as failed, though the host acted.";
+    Warnings => "max_warnings", "Successes that came with a warning.";
+});
+
+figures!(Traffic {
+    Connections => "max_connections_per_operation", "The mean number of connections.";
+    Lookups => "max_lookups_per_operation", "The mean number of look-ups.";
+});
+
+/// What must be there to see the figure that a limit is about. Without it, the limit tests nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Witness {
+    /// The outcomes and connections that every run records.
+    Run,
+    /// A host's record of the operations that it executed.
+    Ledger,
+    SimulatedHost,
+    /// A view of everything that the client looks up and dials.
+    Network,
+    /// A client that reports warnings, or patterns that find them.
     Warnings,
 }
 
 impl Count {
-    pub const ALL: [Self; 7] = [
-        Self::Failures,
-        Self::Unexplained,
-        Self::Duplicates,
-        Self::Orphans,
-        Self::Strays,
-        Self::FailedButApplied,
-        Self::Warnings,
-    ];
-
-    pub const fn key(self) -> &'static str {
+    /// Whether an operation adds at most one to it.
+    pub fn counts_operations(self) -> bool {
         match self {
-            Self::Failures => "max_failures",
-            Self::Unexplained => "max_unexplained",
-            Self::Duplicates => "max_duplicates",
-            Self::Orphans => "max_orphans",
-            Self::Strays => "max_strays",
-            Self::FailedButApplied => "max_failed_but_applied",
-            Self::Warnings => "max_warnings",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Traffic {
-    Connections,
-    Lookups,
-}
-
-impl Traffic {
-    pub const fn key(self) -> &'static str {
-        match self {
-            Self::Connections => "max_connections_per_operation",
-            Self::Lookups => "max_lookups_per_operation",
+            Self::Failures | Self::Unexplained | Self::FailedButApplied | Self::Warnings => true,
+            Self::Duplicates | Self::Orphans | Self::Strays => false,
         }
     }
 }
 
 impl Limit {
+    pub const FAILURE_RATE: &str = "max_failure_rate";
+    pub const CLASS_RATE: &str = "max_class_rate";
+    pub const CLASS_FAILURES: &str = "max_class_failures";
+    pub const LATENCY: &str = "max_latency";
+    pub const RECOVERY: &str = "max_recovery";
+
     /// The limit's key in a scenario's `[gate]`.
-    pub fn key(&self) -> String {
+    pub fn name(&self) -> &'static str {
         match self {
-            Self::Rate { class: None, .. } => "max_failure_rate".to_owned(),
-            Self::Rate { class: Some(class), .. } => format!("max_class_rate.{class}"),
-            Self::Count { of, .. } => of.key().to_owned(),
-            Self::ClassCount { class, .. } => format!("max_class_failures.{class}"),
-            Self::Latency { quantile, .. } => format!("max_latency.{}", crate::text::quantile(*quantile)),
-            Self::Recovery { .. } => "max_recovery".to_owned(),
-            Self::PerOperation { of, .. } => of.key().to_owned(),
+            Self::Rate { class: None, .. } => Self::FAILURE_RATE,
+            Self::Rate { class: Some(_), .. } => Self::CLASS_RATE,
+            Self::Count { of, .. } => of.key(),
+            Self::ClassCount { .. } => Self::CLASS_FAILURES,
+            Self::Latency { .. } => Self::LATENCY,
+            Self::Recovery { .. } => Self::RECOVERY,
+            Self::PerOperation { of, .. } => of.key(),
+        }
+    }
+
+    /// Its name, with its class or quantile.
+    pub fn key(&self) -> String {
+        match (self, self.class()) {
+            (Self::Latency { quantile, .. }, _) => {
+                format!("{}.{}", self.name(), crate::text::quantile(*quantile))
+            }
+            (_, Some(class)) => format!("{}.{class}", self.name()),
+            (_, None) => self.name().to_owned(),
+        }
+    }
+
+    /// The one class of failure that it limits.
+    pub fn class(&self) -> Option<&Class> {
+        match self {
+            Self::Rate { class, .. } => class.as_ref(),
+            Self::ClassCount { class, .. } => Some(class),
+            Self::Count { .. } | Self::Latency { .. } | Self::Recovery { .. } | Self::PerOperation { .. } => {
+                None
+            }
+        }
+    }
+
+    pub fn witness(&self) -> Witness {
+        match self {
+            Self::Rate { .. } | Self::ClassCount { .. } | Self::Latency { .. } | Self::Recovery { .. } => {
+                Witness::Run
+            }
+            Self::Count { of, .. } => match of {
+                Count::Failures | Count::Unexplained => Witness::Run,
+                Count::Duplicates | Count::FailedButApplied => Witness::Ledger,
+                Count::Orphans => Witness::SimulatedHost,
+                Count::Strays => Witness::Network,
+                Count::Warnings => Witness::Warnings,
+            },
+            Self::PerOperation { of: Traffic::Connections, .. } => Witness::Run,
+            Self::PerOperation { of: Traffic::Lookups, .. } => Witness::Network,
         }
     }
 }

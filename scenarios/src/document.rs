@@ -3,18 +3,19 @@
 use flakeline_reports::gate::Verdict;
 use serde_json::json;
 
-use crate::diagnostic::{Diagnostic, Origin, Result};
+use crate::keys::form::{self, Form, Shape};
+use crate::keys::{self, Key, Keys, Slot};
 use crate::plan::{self, Plan};
-use crate::read::{self, Table};
-use crate::source::Source;
-use crate::tree::{Entry, Node, Value};
-use crate::variants::{Params, merge, typed_like};
+use crate::syntax::diagnostic::{Diagnostic, Origin, Result};
+use crate::syntax::read::{self, Table};
+use crate::syntax::source::Source;
+use crate::syntax::tree::{Entry, Node, Value};
+use crate::syntax::variants::{Params, merge, typed_like};
 
 pub const VERSION: u64 = 1;
 const MOST_VARIANTS: usize = 100;
 /// Of all the resolved variants, which must fit the first line of a history.
 const LARGEST_RESOLVED: usize = 32 << 20;
-const FRAME: [&str; 7] = ["version", "name", "about", "directory", "expect", "params", "variants"];
 
 #[derive(Clone, Debug)]
 pub struct Document {
@@ -49,18 +50,86 @@ pub struct Variant {
     pub about: String,
     pub expect: Option<Verdict>,
     pub plan: Plan,
-    /// A scenario with no params or variants that gives the same plan.
-    pub resolved: serde_json::Value,
 }
 
 impl Variant {
-    /// With more overrides, given as a variant would give them.
-    pub fn with(&self, overrides: &serde_json::Value) -> Result<Self> {
-        let mut document = Document::from_json(&self.resolved);
-        merge(&mut document.root, &Node::from_json(overrides, &Origin::Nowhere))?;
-        let Self { plan, resolved, .. } = document.resolve(&Overrides::default())?.variants.remove(0);
-        Ok(Self { plan, resolved, ..self.clone() })
+    /// A copy whose plan `edit` has changed, if the result is still a valid scenario.
+    pub fn edited(&self, edit: impl FnOnce(&mut Plan)) -> Result<Self> {
+        let mut variant = self.clone();
+        edit(&mut variant.plan);
+        variant.plan.check().map(|()| variant)
     }
+}
+
+/// What a file says about itself.
+#[derive(Clone, Debug, Default)]
+pub struct Heading {
+    pub name: Option<String>,
+    pub about: String,
+    pub directory: Option<String>,
+}
+
+impl Heading {
+    fn keys(&mut self, keys: &mut Keys<'_>) {
+        keys.key(
+            "version",
+            "The version of the format: 1.",
+            form::count(1..=u64::MAX),
+            Slot::Optional(&mut Some(VERSION)),
+        );
+        keys.key(
+            "name",
+            "The name in reports. The file's name by default.",
+            form::label(),
+            Slot::Optional(&mut self.name),
+        );
+        keys.key("about", "What the scenario shows.", form::text(), Slot::Or(&mut self.about, String::new()));
+        let about = "Where clients and servers start. The file's folder by default.";
+        keys.key("directory", about, form::text(), Slot::Optional(&mut self.directory));
+    }
+
+    /// The text of a scenario file that gives `plan`.
+    pub fn file(mut self, plan: &Plan) -> std::result::Result<String, toml::ser::Error> {
+        toml::to_string(&keys::write(|keys| {
+            self.keys(keys);
+            plan.clone().keys(keys);
+        }))
+    }
+}
+
+fn verdict() -> Form<'static, Verdict> {
+    form::choice([("pass", Verdict::Pass), ("fail", Verdict::Fail), ("inconclusive", Verdict::Inconclusive)])
+}
+
+/// The keys that a scenario and its variants both have. Resolving takes the first two out of the tree.
+fn overridable_keys() -> Vec<Key> {
+    let expect =
+        Key { name: "expect", about: "The verdict that counts as passing.", shape: verdict().shape() };
+    let params = Key {
+        name: "params",
+        about: "Values for {placeholders}, which --set can change.",
+        shape: Shape::AnyTable,
+    };
+    [vec![expect, params], keys::describe(|keys| Plan::default().keys(keys))].concat()
+}
+
+fn variant_keys() -> Vec<Key> {
+    [vec![Key { name: "about", about: "What the variant shows.", shape: Shape::Text }], overridable_keys()]
+        .concat()
+}
+
+pub(crate) fn scenario_keys() -> Vec<Key> {
+    let variants = Key {
+        name: "variants",
+        about: "Overrides that run one after the other, with the same seed.",
+        shape: Shape::Map(Box::new(Shape::Table("variant", variant_keys()))),
+    };
+    [keys::describe(|keys| Heading::default().keys(keys)), overridable_keys(), vec![variants]].concat()
+}
+
+/// The plan that `Plan::to_json` wrote, or that of any other scenario's first variant.
+pub fn read_plan(json: &serde_json::Value) -> Result<Plan> {
+    Ok(Document::from_json(json).resolve(&Overrides::default())?.variants.remove(0).plan)
 }
 
 impl Document {
@@ -86,7 +155,7 @@ impl Document {
                 .problem(format!("this Flakeline reads scenarios up to version {VERSION}"))
                 .help("upgrade Flakeline"));
         }
-        let top = Table::with_keys(&self.root, "the scenario", &[&FRAME[..], &plan::SECTIONS].concat())?;
+        let top = Table::with_keys(&self.root, "the scenario", &keys::names_of(&scenario_keys()))?;
         let mut base = self.root.clone();
         let listed = base.remove("variants");
         self.set_params(&mut base, overrides)?;
@@ -116,14 +185,12 @@ impl Document {
             return Err(problem.suggest(name, entries.iter().map(|entry| &entry.key)));
         }
 
-        let name = top
-            .get("name", |node| read::label(&read::text(node)?, &node.origin))?
-            .unwrap_or(self.fallback_name.clone());
-        let about = top.get("about", read::text)?.unwrap_or_default().trim().to_owned();
+        let mut heading = Heading::default();
+        keys::read(&top, |keys| heading.keys(keys))?;
         let mut scenario = Scenario {
-            name,
-            about,
-            directory: top.get("directory", read::text)?,
+            name: heading.name.unwrap_or(self.fallback_name.clone()),
+            about: heading.about.trim().to_owned(),
+            directory: heading.directory,
             variants: Vec::new(),
             warnings: Vec::new(),
         };
@@ -132,7 +199,7 @@ impl Document {
             let mut warnings = Vec::new();
             // Even the ones that will not run: a mistake should not wait for the day that they do.
             let variant = resolve_variant(&base, entry, overrides, &mut warnings)?;
-            size += variant.resolved.to_string().len();
+            size += variant.plan.to_json().to_string().len();
             if size > LARGEST_RESOLVED {
                 let problem =
                     entry.origin.problem("written out in full, the variants come to more than 32 MiB");
@@ -176,12 +243,8 @@ fn resolve_variant(
     overrides: &Overrides,
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<Variant> {
-    let name = read::label(&entry.key, &entry.origin)?;
-    let own = Table::with_keys(
-        &entry.node,
-        "a variant",
-        &[&["about", "expect", "params"], &plan::SECTIONS[..]].concat(),
-    )?;
+    read::label(&entry.key, &entry.origin)?;
+    let own = Table::with_keys(&entry.node, "a variant", &keys::names_of(&variant_keys()))?;
     let about = own.get("about", read::text)?.unwrap_or_default().trim().to_owned();
     let declared = Params::new(base.get("params")).map(|_| base.get("params"))?;
     for param in
@@ -207,21 +270,18 @@ fn resolve_variant(
     root.remove("about");
     root.remove("directory");
     Params::new(params.as_ref())?.apply(&mut root)?;
-    let verdicts =
-        [("pass", Verdict::Pass), ("fail", Verdict::Fail), ("inconclusive", Verdict::Inconclusive)];
     let expectation = root.remove("expect");
-    let expect = expectation.as_ref().map(read::choice(&verdicts)).transpose()?;
+    let expect = expectation.as_ref().map(|node| verdict().read(node)).transpose()?;
 
     let param_names: Vec<&str> = match params.as_ref().map(|node| &node.value) {
         Some(Value::Table(entries)) => entries.iter().map(|entry| entry.key.as_str()).collect(),
         _ => Vec::new(),
     };
-    let plan = Plan::read(&Table::open(&root, "the scenario")?)?;
-    warnings.extend(plan.warnings(&param_names));
-    warnings.extend(plan::slips::find(&plan, &root));
+    let plan = Plan::read(&root)?;
+    warnings.extend(plan::slips::find(&plan, &root, &param_names));
     if let Some(node) = expectation.filter(|_| expect == Some(Verdict::Fail) && plan.gate.limits.is_empty()) {
         let problem = node.origin.problem("with no limit in [gate], a run cannot fail as expected");
         warnings.push(problem.help("add one, such as max_failures = 0"));
     }
-    Ok(Variant { name, about, expect, plan, resolved: root.to_json() })
+    Ok(Variant { name: entry.key.clone(), about, expect, plan })
 }

@@ -1,34 +1,24 @@
 //! Flakeline's scenario format, its diagnostics and the bundled catalogue.
 //!
 //! A [`document::Document`] is the text as written. Applying a variant and the params to it gives a
-//! [`plan::Plan`], which is what runs.
+//! [`plan::Plan`], which is what runs, what studies edit, and what is written out again.
 //!
 //! The modules serve the `flakeline` binary, which pins this crate's exact version. They are not a public API.
 
-mod advice;
 #[doc(hidden)]
 pub mod catalogue;
 #[doc(hidden)]
-pub mod diagnostic;
-#[doc(hidden)]
 pub mod document;
-#[doc(hidden)]
-pub mod inline;
-#[doc(hidden)]
-pub mod keys;
-mod lookalike;
+mod keys;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
-pub mod read;
-#[doc(hidden)]
 pub mod schema;
-#[doc(hidden)]
-pub mod source;
+mod syntax;
 #[doc(hidden)]
 pub mod template;
 #[doc(hidden)]
-pub mod tree;
-#[doc(hidden)]
 pub mod units;
-mod variants;
+
+#[doc(hidden)]
+pub use self::syntax::{diagnostic, inline, source, tree};

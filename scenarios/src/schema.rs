@@ -1,52 +1,121 @@
 //! A JSON Schema for editors. It knows keys, types and choices; `flakeline check` knows the rest.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Map, Value, json};
 
-use crate::plan::stacks::{STACKS, Type};
-use crate::plan::{TRIGGER_KEYS, fault_kinds};
-
-/// By table and key: a type and a description.
-type Tables = BTreeMap<String, BTreeMap<String, (String, String)>>;
+use crate::document;
+use crate::keys::Key;
+use crate::keys::form::Shape;
+use crate::plan::stacks::STACKS;
+use crate::plan::{faults, stacks};
 
 pub fn schema() -> Value {
-    let mut tables: Tables = toml::from_str(include_str!("schema.toml")).expect("a test reads it");
-    let sections = tables.remove("sections").unwrap_or_default();
-    let mut definitions = Map::new();
-    for (name, mut keys) in tables {
-        if ["scenario", "variant"].contains(&name.as_str()) {
-            keys.extend(sections.clone());
-        }
-        let describe = |(key, (kind, about)): (String, (String, String))| {
-            (key, json!({"description": about, "anyOf": forms(&kind)}))
-        };
-        definitions.insert(name, table(keys.into_iter().map(describe).collect()));
+    let mut definitions = Definitions::default();
+    let mut schema = definitions.table(&document::scenario_keys());
+
+    // A variant may also patch groups and faults by their names.
+    for (key, table, about) in [
+        ("hosts", "host", "Other hosts, or changes to groups by their names."),
+        ("faults", "fault", "Other faults, or changes to faults by their names."),
+    ] {
+        let patches =
+            json!({"type": "object", "additionalProperties": {"anyOf": [reference(table), placeholder()]}});
+        let property = &mut definitions.0["variant"]["properties"][key];
+        add(&mut property["anyOf"], [patches]);
+        property["description"] = about.into();
     }
-    definitions["fault"]["allOf"] = (fault_kinds())
-        .map(|(kind, keys)| {
-            let keys = [&["kind", "name"], &keys[..], &TRIGGER_KEYS].concat();
-            when("kind", kind, json!({"propertyNames": {"enum": keys}}))
-        })
+    definitions.0["fault"]["allOf"] = (faults::keys_by_kind())
+        .map(|(kind, keys)| when("kind", kind, json!({"propertyNames": {"enum": keys}})))
         .collect();
-    definitions["client"]["allOf"] = (STACKS.iter())
-        .map(|stack| {
-            let options = stack.options.concat().into_iter();
-            let options = options.map(|(key, kind)| (key.to_owned(), json!({"anyOf": forms(&named(kind))})));
-            let options = [table(options.collect()), placeholder()];
+    definitions.0["client"]["allOf"] = (STACKS.iter())
+        .map(|&stack| {
+            let options = [definitions.table(&stacks::option_keys(stack)), placeholder()];
             when("stack", stack.name, json!({"properties": {"options": {"anyOf": options}}}))
         })
         .collect();
 
-    let mut schema = definitions.remove("scenario").unwrap_or_default();
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "A Flakeline scenario".into();
-    schema["definitions"] = definitions.into();
+    schema["definitions"] = definitions.0.into();
     schema
 }
 
-fn table(properties: Map<String, Value>) -> Value {
-    json!({"type": "object", "properties": properties, "additionalProperties": false})
+/// The tables that have been met, by name.
+#[derive(Default)]
+struct Definitions(Map<String, Value>);
+
+impl Definitions {
+    /// A key that several kinds of host or fault declare takes the forms and descriptions of them all.
+    fn table(&mut self, keys: &[Key]) -> Value {
+        let mut properties = Map::new();
+        for Key { name, about, shape } in keys {
+            let property = properties.entry(*name).or_insert(json!({"anyOf": []}));
+            add(&mut property["anyOf"], self.forms(shape));
+            let said = property["description"].as_str().unwrap_or_default();
+            if !said.contains(about) {
+                property["description"] = format!("{said} {about}").trim_start().into();
+            }
+        }
+        json!({"type": "object", "properties": properties, "additionalProperties": false})
+    }
+
+    /// The ways to write a value of this shape. A param can stand for any.
+    fn forms(&mut self, shape: &Shape) -> Vec<Value> {
+        let choices = |words: &[&str]| vec![json!({"enum": words}), any_case(words)];
+        let quoted = |examples: &[&str]| json!({"type": "string", "pattern": r"\d", "examples": examples});
+        let duration = |example: &str| vec![quoted(&["250ms", example]), json!({"const": 0})];
+        let whole = json!({"type": "integer", "minimum": 0});
+        let mut forms = match shape {
+            Shape::Text => vec![json!({"type": ["string", "number", "boolean"]})],
+            Shape::Flag => vec![json!({"type": "boolean"}), any_case(&["true", "false"])],
+            Shape::Count => vec![whole, quoted(&[])],
+            Shape::Size => vec![whole, quoted(&["10kB", "1MiB"])],
+            Shape::Probability => {
+                vec![json!({"type": "number", "minimum": 0, "maximum": 1}), quoted(&["1/500", "0.2%"])]
+            }
+            Shape::Rate => vec![quoted(&["500/s"])],
+            Shape::Duration => duration("1.5s"),
+            Shape::Durations => duration("4.9s..5.1s"),
+            Shape::Pause => [duration("1.5s"), choices(&["forever"])].concat(),
+            Shape::Command => {
+                vec![json!({"type": "array", "items": {"anyOf": self.forms(&Shape::Text)}, "minItems": 1})]
+            }
+            Shape::Choice(words) => {
+                // A choice such as HTTP's "2" needs no quotes.
+                let numbers = words.iter().filter_map(|word| word.parse::<f64>().ok());
+                choices(words).into_iter().chain(numbers.map(|number| json!({"const": number}))).collect()
+            }
+            Shape::List(item) => {
+                let item = self.forms(item);
+                [vec![json!({"type": "array", "items": {"anyOf": item}})], item].concat()
+            }
+            Shape::Map(item) => {
+                vec![json!({"type": "object", "additionalProperties": {"anyOf": self.forms(item)}})]
+            }
+            Shape::Table(name, keys) => {
+                let table = self.table(keys);
+                self.0.insert((*name).to_owned(), table);
+                vec![reference(name)]
+            }
+            Shape::AnyTable => vec![json!({"type": "object"})],
+        };
+        forms.retain(|form| *form != placeholder());
+        forms.push(placeholder());
+        forms
+    }
+}
+
+/// Adds the forms that `list` lacks.
+fn add(list: &mut Value, forms: impl IntoIterator<Item = Value>) {
+    let Value::Array(list) = list else { return };
+    for form in forms {
+        if !list.contains(&form) {
+            list.push(form);
+        }
+    }
+}
+
+fn reference(table: &str) -> Value {
+    json!({"$ref": format!("#/definitions/{table}")})
 }
 
 fn when(key: &str, word: &str, then: Value) -> Value {
@@ -64,59 +133,22 @@ fn any_case(words: &[&str]) -> Value {
     json!({"type": "string", "pattern": format!(r"^\s*({})\s*$", words.join("|"))})
 }
 
-/// The ways to write a value of this type. A param can stand for any.
-fn forms(kind: &str) -> Vec<Value> {
-    let any_of = |kind: &str| json!({"anyOf": forms(kind)});
-    let choices = |words: &[&str]| vec![json!({"enum": words}), any_case(words)];
-    let quoted = |examples: &[&str]| json!({"type": "string", "pattern": r"\d", "examples": examples});
-    let duration = |example: &str| vec![quoted(&["250ms", example]), json!({"const": 0})];
-    let mut forms = match (kind.split_once(" of "), kind) {
-        (Some(("list", item)), _) => {
-            [vec![json!({"type": "array", "items": any_of(item)})], forms(item)].concat()
-        }
-        (Some(("map", item)), _) => vec![json!({"type": "object", "additionalProperties": any_of(item)})],
-        (Some((_, item)), _) => {
-            [forms(&format!("list of {item}")), forms(&format!("map of {item}"))].concat()
-        }
-        (_, "text") => vec![json!({"type": ["string", "number", "boolean"]})],
-        (_, "table") => vec![json!({"type": "object"})],
-        (_, "flag") => vec![json!({"type": "boolean"}), any_case(&["true", "false"])],
-        (_, "count") => vec![json!({"type": "integer", "minimum": 0}), quoted(&[])],
-        (_, "size") => vec![json!({"type": "integer", "minimum": 0}), quoted(&["10kB", "1MiB"])],
-        (_, "probability") => {
-            vec![json!({"type": "number", "minimum": 0, "maximum": 1}), quoted(&["1/500", "0.2%"])]
-        }
-        (_, "rate") => vec![quoted(&["500/s"])],
-        (_, "duration") => duration("1.5s"),
-        (_, "durations") => duration("4.9s..5.1s"),
-        (_, "pause") => [duration("1.5s"), choices(&["forever"])].concat(),
-        (_, "command") => vec![json!({"type": "array", "items": any_of("text"), "minItems": 1})],
-        (_, "kind") => choices(&fault_kinds().map(|(kind, _)| kind).collect::<Vec<_>>()),
-        (_, "stack") => choices(&STACKS.iter().map(|stack| stack.name).collect::<Vec<_>>()),
-        _ if kind.contains('|') => {
-            let words: Vec<&str> = kind.split('|').collect();
-            // A choice such as HTTP's "2" needs no quotes.
-            let numbers = words.iter().filter_map(|word| word.parse::<f64>().ok());
-            choices(&words).into_iter().chain(numbers.map(|number| json!({"const": number}))).collect()
-        }
-        _ => vec![json!({"$ref": format!("#/definitions/{kind}")})],
-    };
-    forms.retain(|form| *form != placeholder());
-    forms.push(placeholder());
-    forms
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The type of a stack's option, as `schema.toml` would write it.
-fn named(kind: Type) -> String {
-    match kind {
-        Type::Text => "text",
-        Type::Flag => "flag",
-        Type::Count => "count",
-        Type::Duration => "duration",
-        Type::Lifetime => "pause",
-        Type::Words => "list of text",
-        Type::Table => "table",
-        Type::Choice(words) => return words.join("|"),
+    #[test]
+    fn a_table_has_the_keys_of_all_its_kinds_and_a_kind_only_its_own() {
+        let definitions = &schema()["definitions"];
+        for (table, key) in
+            [("host", "max_shells"), ("host", "ready_log"), ("fault", "jitter"), ("gate", "max_strays")]
+        {
+            assert!(definitions[table]["properties"][key]["description"].is_string(), "{table}.{key}");
+        }
+        let kinds = definitions["fault"]["allOf"].as_array().unwrap();
+        let has_jitter = |kind: &&Value| kind["then"].to_string().contains("jitter");
+        let with_jitter: Vec<_> =
+            kinds.iter().filter(has_jitter).map(|kind| &kind["if"]["properties"]["kind"]).collect();
+        assert_eq!(with_jitter, [&any_case(&["latency"])]);
     }
-    .to_owned()
 }

@@ -1,4 +1,4 @@
-//! Numbers with units. Each error says how to write the value.
+//! Reads and writes numbers with units. Each error says how to write the value.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -148,6 +148,82 @@ pub fn threshold(text: &str) -> Result<Rate, Error> {
     rate.map_or_else(|| wrong(text, "a whole number per time", "\"100/s\" or \"20/500ms\""), Ok)
 }
 
+/// The first of `texts` that `parse` reads as exactly `value`.
+fn exact<T: PartialEq>(
+    value: T,
+    parse: fn(&str) -> Result<T, Error>,
+    texts: impl IntoIterator<Item = String>,
+) -> Option<String> {
+    texts.into_iter().find(|text| parse(text).is_ok_and(|read| read == value))
+}
+
+/// Without the noise that binary fractions leave in the last digits.
+pub fn rounded(number: f64) -> f64 {
+    format!("{number:.11e}").parse().unwrap_or(number)
+}
+
+/// As a percentage or as one in so many, if either is exact.
+pub fn write_probability(value: f64) -> String {
+    let texts = [format!("{}%", rounded(value * 100.0)), format!("1/{}", (1.0 / value).round())];
+    exact(value, probability, texts).unwrap_or_else(|| value.to_string())
+}
+
+pub fn write_duration(value: Duration) -> String {
+    match (value.as_secs(), value.subsec_nanos()) {
+        (seconds @ 1.., 0) if seconds % 3600 == 0 => format!("{}h", seconds / 3600),
+        (seconds @ 120.., 0) if seconds % 60 == 0 => format!("{}m", seconds / 60),
+        (seconds, 0) => format!("{seconds}s"),
+        // The debug form has the largest unit up to seconds, and exact decimals.
+        _ => format!("{value:?}").replace('µ', "u"),
+    }
+}
+
+fn write_range(start: String, end: String) -> String {
+    if start == end { start } else { format!("{start}..{end}") }
+}
+
+pub fn write_durations(range: &RangeInclusive<Duration>) -> String {
+    write_range(write_duration(*range.start()), write_duration(*range.end()))
+}
+
+pub fn write_offsets(range: &RangeInclusive<f64>) -> String {
+    let offset = |seconds: f64| {
+        let sign = if seconds < 0.0 { "-" } else { "" };
+        format!("{sign}{}", write_duration(Duration::from_secs_f64(seconds.abs())))
+    };
+    write_range(offset(*range.start()), offset(*range.end()))
+}
+
+/// With a unit, if it is a whole number of one.
+pub fn write_size(bytes: u64) -> Option<String> {
+    let units = [
+        ("GiB", 1 << 30),
+        ("GB", 1_000_000_000),
+        ("MiB", 1 << 20),
+        ("MB", 1_000_000),
+        ("kB", 1000),
+        ("KiB", 1024),
+    ];
+    let whole = units.into_iter().filter(|&(_, unit)| bytes > 0 && bytes.is_multiple_of(unit));
+    exact(bytes, size, whole.map(|(name, unit)| format!("{}{name}", bytes / unit)))
+}
+
+pub fn write_bandwidth(rate: f64) -> String {
+    let with_unit = exact(rate, bandwidth, write_size(rate as u64).map(|size| format!("{size}/s")));
+    with_unit.unwrap_or_else(|| format!("{rate}B/s"))
+}
+
+pub fn write_per_second(rate: f64) -> String {
+    let units = [("s", 1.0), ("min", 60.0), ("h", 3600.0)];
+    let texts = units.map(|(name, seconds)| format!("{}/{name}", (rate * seconds).round()));
+    exact(rate, per_second, texts).unwrap_or_else(|| format!("{rate}/s"))
+}
+
+pub fn write_threshold(rate: &Rate) -> String {
+    let per = write_duration(rate.per);
+    format!("{}/{}", rate.count, if per == "1s" { "s" } else { &per })
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -185,8 +261,31 @@ mod tests {
         }
     }
 
+    #[test]
+    fn values_are_written_as_people_type_them() {
+        for text in ["0s", "90s", "5m", "2h", "1.5s", "250ms", "5.5ms", "20us"] {
+            assert_eq!(write_duration(duration(text).unwrap()), text);
+        }
+        for text in ["0%", "0.2%", "7%", "1/3", "100%"] {
+            assert_eq!(write_probability(probability(text).unwrap()), text);
+        }
+        assert_eq!(write_offsets(&offsets("-6ms..0s").unwrap()), "-6ms..0s");
+        assert_eq!(write_bandwidth(bandwidth("1Mbit/s").unwrap()), "125kB/s");
+        assert_eq!(write_per_second(per_second("0.5/s").unwrap()), "30/min");
+        assert_eq!(write_threshold(&threshold("100/1000ms").unwrap()), "100/s");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn what_is_written_is_read_exactly(share in 0.0..=1.0, nanos in 0..1u64 << 54, shift in 0..54, rate in 1e-3..1e8) {
+            let time = Duration::from_nanos(nanos >> shift);
+            prop_assert_eq!(duration(&write_duration(time)), Ok(time));
+            prop_assert_eq!(probability(&write_probability(share)), Ok(share));
+            prop_assert_eq!(bandwidth(&write_bandwidth(rate)), Ok(rate));
+            prop_assert_eq!(per_second(&write_per_second(rate)), Ok(rate));
+        }
 
         #[test]
         fn whatever_is_accepted_is_in_range(text in "[0-9]{0,22}[.,e/ -]{0,2}[0-9]{0,4}[ %/.a-zµé]{0,5}") {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flakeline_faults::kinds::{Cut, Fault, Interruption, Stage};
-use flakeline_reports::gate::{Limit, Unit, Verdict};
+use flakeline_reports::gate::{Unit, Verdict};
 use flakeline_scenarios::diagnostic::{Diagnostic, Origin, Severity};
 use flakeline_scenarios::document::{Document, Overrides, Scenario};
 use flakeline_scenarios::plan::capabilities::Capabilities;
@@ -44,19 +44,6 @@ fn the_catalogue_and_the_starter_resolve_with_no_warning() {
             .unwrap_or_else(|error| panic!("{}", error.render(&source(text), Severity::Error)));
         assert_eq!((scenario.name.as_str(), scenario.warnings), (*name, vec![]));
         assert!(scenario.variants.iter().all(|variant| variant.expect.is_some()), "{name}");
-        for mut variant in scenario.variants {
-            let text = flakeline_scenarios::tree::to_toml(&variant.resolved).unwrap();
-            let mut again = resolve_with(&text, &Overrides::default()).unwrap().variants.remove(0);
-            // TOML writes a table's plain values before its tables.
-            [&mut again, &mut variant]
-                .iter_mut()
-                .for_each(|one| one.plan.gate.limits.sort_by_key(Limit::key));
-            assert_eq!(
-                (again.plan.rules, again.plan.gate),
-                (variant.plan.rules, variant.plan.gate),
-                "{name}"
-            );
-        }
     }
 }
 
@@ -84,10 +71,10 @@ fn variants_override_keys_params_and_named_faults() {
         variants: vec![],
     };
     let [plain, other, built_in] = resolve_with(&text, &overrides).unwrap().variants.try_into().unwrap();
-    assert_eq!(plain.plan.groups[0].names, ["web-1.fleet.test", "web-2.fleet.test", "web-3.fleet.test"]);
+    assert_eq!(plain.plan.groups[0].names[..], ["web-1.fleet.test", "web-2.fleet.test", "web-3.fleet.test"]);
     assert_eq!(plain.plan.client.command().unwrap().words[1], "http://{host}:{port}/set");
     assert_eq!(other.plan.client.command().unwrap().words[1], "http://{host}:{port}/x");
-    assert_eq!((other.expect, other.plan.load.operations), (Some(Verdict::Fail), Some(7)));
+    assert_eq!((other.expect, other.plan.operations()), (Some(Verdict::Fail), Some(7)));
     assert_eq!(
         other.plan.rules[0].fault,
         Fault::Cut(Cut { how: Interruption::Reset, at: Stage::Response, after_bytes: 0 })
@@ -219,7 +206,7 @@ fn the_triggers_choose_the_unit() {
         ("between = '1s..2s'\n[gate]\nunit = 'host'", Unit::Host),
     ] {
         assert_eq!(
-            resolve(&format!("[[faults]]\nkind = 'reset'\n{keys}")).unwrap().variants[0].plan.gate.unit,
+            resolve(&format!("[[faults]]\nkind = 'reset'\n{keys}")).unwrap().variants[0].plan.gate().unit,
             unit,
             "{keys}"
         );

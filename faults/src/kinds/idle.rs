@@ -32,7 +32,7 @@ const EXPIRIES: [(&str, Expiry); 5] = [
 
 impl Expiry {
     /// A NAT watches packets, so keepalives refresh it. A server watches requests, so they do not.
-    pub(crate) fn is_nat(self) -> bool {
+    pub fn is_nat(self) -> bool {
         match self {
             Self::Forget | Self::Vanish => true,
             Self::Close | Self::Reset | Self::Race => false,

@@ -52,9 +52,9 @@ pub(super) async fn run(
     if let Client::Batch(batch) = &**client {
         return batch.run().await;
     }
-    let operations = plan.load.operations.unwrap_or(0);
+    let operations = plan.operations().unwrap_or(0);
     let groups = client.groups() as u64;
-    let concurrency = plan.load.concurrency;
+    let concurrency = plan.concurrency();
     let share = |group: u64| (concurrency / groups + u64::from(group < concurrency % groups)).max(1);
     let load = Rc::new(Load {
         job: Arc::clone(job),
@@ -124,7 +124,7 @@ impl Load {
         self.client.make_ready(target).await?;
         let now = Instant::now();
         let start = scheduled.unwrap_or(now);
-        let deadline = start + self.plan.client.timeout;
+        let deadline = start + self.plan.client.timeout();
         self.log.begin(target.host, target.op, round);
         let outcome = match now < deadline {
             true => self.client.perform(target, deadline).await?,

@@ -18,8 +18,8 @@ mod usage;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
-use flakeline_scenarios::document::{Document, Overrides};
+use anyhow::{Context, Result};
+use flakeline_scenarios::document::read_plan;
 use rustix::process::{WaitOptions, waitpid};
 
 use crate::exit::Exit;
@@ -40,8 +40,7 @@ fn supervise(job: Job) -> Result<Exit> {
     if job.session.is_some() {
         sys::survive_terminal_signals();
     }
-    let resolved = Document::from_json(&job.scenario).resolve(&Overrides::default());
-    let plan = resolved.map_err(|problem| anyhow!(problem.message))?.variants.remove(0).plan;
+    let plan = read_plan(&job.scenario)?;
     let scratch = tempfile::Builder::new()
         .prefix("flakeline-")
         .tempdir()

@@ -29,7 +29,7 @@ pub(super) fn open_api(job: &Job, plan: &Plan, engine: Arc<Engine>) -> Result<()
         .map_err(|why| anyhow!("{BAD_CONFIG}{why}"))?;
     let listener = listen::bind((Ipv4Addr::LOCALHOST, port).into())
         .context("cannot listen for the API in the sandbox; choose another --port")?;
-    let fleet = Some(FleetRules::new(&job.scenario, plan, engine));
+    let fleet = Some(FleetRules::new(plan, engine));
     tokio::spawn(toxiproxy::listen(listener, Api { proxies, fleet, proxy_metrics, runtime_metrics }));
     Ok(())
 }

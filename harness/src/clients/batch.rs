@@ -125,7 +125,7 @@ impl Batch {
             interpreter: Interpreter::new(plan),
             log,
             recorder: Arc::clone(setup.recorder),
-            timeout: plan.client.timeout,
+            timeout: plan.client.timeout(),
             load: plan.load.clone(),
             seed,
         })

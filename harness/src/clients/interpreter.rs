@@ -45,7 +45,7 @@ impl Interpreter {
     }
 
     pub fn hung(&self, said: &str) -> Outcome {
-        let timeout = humantime::format_duration(self.client.timeout);
+        let timeout = humantime::format_duration(self.client.timeout());
         Outcome::failed("hung", format!("{said}\nkilled after {timeout} with no result"))
     }
 

@@ -34,11 +34,8 @@ pub(super) fn write(plan: &Plan, fleet: &Fleet, scratch: &Scratch) -> Result<Vec
 
 /// Who to log in as, and with what password.
 pub(super) fn login(server: &Server) -> (String, &str) {
-    match server {
-        Server::Winrm(winrm) => (winrm.user.clone(), &winrm.password),
-        Server::Ssh(ssh) => (ssh.user.clone().unwrap_or_else(sandbox::user_name), &ssh.password),
-        _ => (sandbox::user_name(), ""),
-    }
+    let (user, password) = server.login();
+    (user.map_or_else(sandbox::user_name, str::to_owned), password)
 }
 
 /// A path as OpenSSH's configuration takes it. Both programs expand % in most paths.

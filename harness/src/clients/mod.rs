@@ -71,10 +71,10 @@ impl Client {
             Kind::Exec(command) => (Style::Exec, (command.words.clone(), Vec::new())),
             Kind::Worker(command) => (Style::Worker, (command.words.clone(), Vec::new())),
             Kind::Batch(command) => (Style::Batch, (command.words.clone(), Vec::new())),
-            Kind::Stack(stack) if stack.info.style == Style::BuiltIn => {
+            Kind::Stack(stack) if stack.info.launch.style() == Style::BuiltIn => {
                 return Ok(Self::BuiltIn(BuiltIn::new(setup, stack, network, engine)?.into()));
             }
-            Kind::Stack(stack) => (stack.info.style, stacks::launch(setup, stack).await?),
+            Kind::Stack(stack) => (stack.info.launch.style(), stacks::launch(setup, stack).await?),
         };
         env.extend_from_slice(&client.env);
         let program =

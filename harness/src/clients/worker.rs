@@ -68,12 +68,8 @@ struct State {
 impl Workers {
     pub(super) async fn start(setup: &Setup<'_>, program: Program) -> Result<Self> {
         let (plan, hosts) = (setup.plan, Arc::clone(&setup.fleet.hosts));
-        let most = plan
-            .load
-            .concurrency
-            .min(hosts.targets.len() as u64)
-            .min(plan.load.operations.unwrap_or(1))
-            .max(1);
+        let most =
+            plan.concurrency().min(hosts.targets.len() as u64).min(plan.operations().unwrap_or(1)).max(1);
         // The bundled adapters run many operations at once, and more interpreters than cores only take longer to start.
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
         let usual = if program.is_bundled { cores } else { most };

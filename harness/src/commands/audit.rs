@@ -95,7 +95,10 @@ fn document(args: &Args) -> diagnostic::Result<Document> {
         }
         None => {
             let mut group = Inline::default();
-            args.server.apply(&mut group, info.and_then(|info| info.speaks.first()).unwrap_or(&"http"))?;
+            args.server.apply(
+                &mut group,
+                info.and_then(|info| info.speaks.first()).map_or("http", |usual| usual.name),
+            )?;
             tree.set_list("hosts", vec![group.0]);
         }
     }

@@ -25,7 +25,7 @@ pub fn main(args: &Args) -> Result<Exit> {
     for variant in &scenario.variants {
         let plan = &variant.plan;
         let operations =
-            plan.load.operations.map_or("a batch".to_owned(), |operations| counted(operations, "operation"));
+            plan.operations().map_or("a batch".to_owned(), |operations| counted(operations, "operation"));
         let modes = if network::capabilities(Mode::Portable).obstacle(plan).is_some() {
             "needs the sandbox"
         } else {

@@ -196,7 +196,7 @@ impl Run {
 
     fn job(&self, variant: &Variant, seed: u64, outside: &Outside, sink: &Sink<'_>) -> Job {
         Job {
-            scenario: variant.resolved.clone(),
+            scenario: variant.plan.to_json(),
             variant: variant.name.clone(),
             seed,
             mode: self.testbed.mode,

@@ -37,11 +37,13 @@ fn describe_variant(variant: &Variant, run: &Run) -> VariantHeader {
         expect: variant.expect,
         hosts: if run.focus.is_some() { 1 } else { plan.targets().len() as u64 },
         boosts: run.boosts.get(&variant.name).cloned().unwrap_or_default(),
-        operations: plan.load.operations,
-        timeout_ms: Some(millis(plan.client.timeout)),
-        gate: plan.gate.clone(),
+        operations: plan
+            .operations()
+            .map(|all| run.focus.as_ref().map_or(all, |focus| focus.ops.len() as u64)),
+        timeout_ms: Some(millis(plan.client.timeout())),
+        gate: plan.gate(),
         faults: plan.rules.iter().map(describe_rule).collect(),
-        scenario: variant.resolved.clone(),
+        scenario: plan.to_json(),
     }
 }
 

@@ -62,7 +62,7 @@ fn check_plan(plan: &Plan, directory: &Path) -> diagnostic::Result<()> {
             _ => {}
         }
     }
-    match plan.network.sysctls.iter().find(|sysctl| !Path::new("/proc/sys").join(&sysctl.path).is_file()) {
+    match plan.network.sysctls().iter().find(|sysctl| !Path::new("/proc/sys").join(&sysctl.path).is_file()) {
         None => Ok(()),
         Some(sysctl) => {
             let (folder, name) = sysctl.path.rsplit_once('/').unwrap_or_default();
@@ -104,23 +104,23 @@ fn check_program(command: &Command, env: &[(String, String)], directory: &Path) 
 
 pub fn check_shard(scenario: &Scenario, shard: Shard) -> diagnostic::Result<()> {
     for plan in scenario.variants.iter().map(|variant| &variant.plan) {
-        let hosts = (plan.targets().len() as u64).min(plan.load.operations.unwrap_or(u64::MAX));
+        let hosts = (plan.targets().len() as u64).min(plan.operations().unwrap_or(u64::MAX));
         if hosts < shard.of {
             let flag = diagnostic::Origin::flag(format!("--shard {}/{}", shard.index, shard.of));
             return Err(flag
                 .problem(format!("only {hosts} hosts get operations, so some shards would be empty"))
                 .help("use fewer shards"));
         }
-        if let Some((_, origin)) =
-            plan.rules.iter().zip(&plan.rule_origins).find(|(rule, _)| rule.trigger.fleet_wide)
-        {
-            return Err(origin
+        if let Some(rule) = plan.rules.iter().find(|rule| rule.trigger.fleet_wide) {
+            return Err(plan
+                .rule_origin(rule)
                 .problem("a shard sees only its own part of the fleet's load")
                 .help("use across = \"host\", or run without --shard"));
         }
         if plan.gate.stop_early {
             return Err(plan
-                .gate_origin
+                .gate
+                .origin
                 .problem("shards cannot agree on when to stop")
                 .help("remove `stop_early`, or run without --shard"));
         }
@@ -142,19 +142,22 @@ pub fn warn(scenario: &Scenario, source: &Source, repeat: Option<u64>) {
 
 /// For a gate that cannot fail, cannot pass, or cannot stop.
 fn gate_warnings(plan: &Plan, repeat: Option<u64>) -> Vec<Diagnostic> {
-    let operations = plan.load.operations.zip(repeat).map(|(each, repeat)| each.saturating_mul(repeat));
-    let mut warnings: Vec<_> = leniences(&plan.gate, operations, Some(millis(plan.client.timeout)))
+    let operations = plan.operations().zip(repeat).map(|(each, repeat)| each.saturating_mul(repeat));
+    let mut warnings: Vec<_> = leniences(&plan.gate(), operations, Some(millis(plan.client.timeout())))
         .into_iter()
-        .map(|found| plan.limit_origins[found.limit].problem(found.problem).help(found.remedy))
+        .map(|found| {
+            plan.gate.origin_of(&plan.gate.limits[found.limit]).problem(found.problem).help(found.remedy)
+        })
         .collect();
     let budget = repeat.and_then(|repeat| {
-        budget_warning(&plan.gate, operations, plan.targets().len() as u64 * repeat, repeat)
+        budget_warning(&plan.gate(), operations, plan.targets().len() as u64 * repeat, repeat)
     });
-    warnings.extend(budget.map(|budget| plan.gate_origin.problem(budget)));
+    warnings.extend(budget.map(|budget| plan.gate.origin.problem(budget)));
     let has_only_rates = plan.gate.limits.iter().all(|limit| matches!(limit, Limit::Rate { .. }));
     if plan.gate.stop_early && has_only_rates && plan.client.is_batch() && repeat == Some(1) {
         let problem = plan
-            .gate_origin
+            .gate
+            .origin
             .problem("a batch's rate is judged at its end, so `stop_early` stops only between seeds");
         warnings.push(problem.help("run a smaller batch with --repeat, or add a count such as max_failures"));
     }
@@ -166,10 +169,10 @@ pub fn check_descriptors(scenario: &Scenario, mode: Mode) -> Result<()> {
     for plan in scenario.variants.iter().map(|variant| &variant.plan) {
         let listeners =
             if crate::network::capabilities(mode).own_addresses { 0 } else { plan.hosts().count() as u64 };
-        let (in_flight, pooled) = (plan.load.concurrency, plan.targets().len() as u64 * plan.load.per_host);
+        let (in_flight, pooled) = (plan.concurrency(), plan.targets().len() as u64 * plan.load.per_host);
         let keeps_pool = plan.client.stack().is_some_and(|stack| stack.flag("pool") != Some(false));
         let connections =
-            if keeps_pool { pooled.min(plan.load.operations.unwrap_or(in_flight)) } else { in_flight };
+            if keeps_pool { pooled.min(plan.operations().unwrap_or(in_flight)) } else { in_flight };
         let ends = 1
             + u64::from(plan.client.is_built_in())
             + u64::from(plan.groups.iter().any(|group| !group.server.is_simulated()));

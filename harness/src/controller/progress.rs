@@ -22,8 +22,7 @@ impl Progress {
         }
         let total = variant
             .plan
-            .load
-            .operations
+            .operations()
             .map(|operations| operations * seeds.count / seeds.shard.map_or(1, |shard| shard.of));
         total.inspect(|&total| bar.set_length(total));
         let style = ProgressStyle::with_template(if total.is_some() { BAR } else { SPINNER })

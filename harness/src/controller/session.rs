@@ -4,10 +4,11 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Result, bail};
 use flakeline_reports::history::{Event, Mode};
-use flakeline_scenarios::document::{Document, Overrides};
+use flakeline_scenarios::document::{Document, Overrides, Variant};
 use flakeline_scenarios::inline::Inline;
+use flakeline_scenarios::plan::client::{Client, Kind};
+use flakeline_scenarios::plan::{Command, Plan};
 use flakeline_scenarios::source::Source;
-use serde_json::json;
 
 use super::execute::Recording;
 use super::interrupt::Interrupt;
@@ -43,8 +44,7 @@ pub async fn run(
     if tree.0.get("client").is_none() {
         tree.set("client.exec", vec!["unused"], "").within(&source)?;
     }
-    let mut written = Document::new(tree.0).resolve(&overrides).within(&source)?.variants.remove(0).resolved;
-    written.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| key != "load" && key != "gate"));
+    let mut scenario = Document::new(tree.0).resolve(&overrides).within(&source)?;
     // The command was typed here, so it runs here, while the scenario's servers start from its own folder.
     let here = std::env::current_dir()?;
     let program = crate::os::process::find_program(&command[0], &[], &here);
@@ -54,9 +54,12 @@ pub async fn run(
         })?
         .to_string_lossy()
         .into_owned();
-    written["client"] =
-        json!({"batch": [command[0]], "env": written["client"].get("env").unwrap_or(&json!({}))});
-    let scenario = Document::from_json(&written).resolve(&Default::default()).within(&source)?;
+    let alone = |plan: &mut Plan| {
+        let (kind, env) = (Kind::Batch(Command::new(vec![command[0].clone()])), plan.client.env.clone());
+        plan.client = Client { kind, env, ..Client::default() };
+        (plan.load, plan.gate) = Default::default();
+    };
+    scenario.variants = vec![Variant { expect: None, ..scenario.variants[0].edited(alone).within(&source)? }];
     let testbed = Testbed::prepare(&scenario, &source, Some(Mode::Sandbox)).await?;
 
     // Unlike the originals' numbers, which the cell uses for itself, these copies are inherited as they are.

@@ -10,7 +10,7 @@ use flakeline_faults::draw::Key;
 use flakeline_faults::relay::Link;
 use flakeline_faults::symptom::Symptom;
 use flakeline_reports::text::one_line;
-use flakeline_scenarios::plan::shell::{MaxStartups, Ssh};
+use flakeline_scenarios::plan::hosts::{MaxStartups, Ssh};
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;

@@ -2,7 +2,7 @@
 
 use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Exchange;
-use flakeline_scenarios::plan::shell::Script;
+use flakeline_scenarios::plan::hosts::Script;
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 

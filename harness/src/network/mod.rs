@@ -99,7 +99,7 @@ fn serve_dns(
     tcp: TcpListener,
     udp: Vec<std::net::UdpSocket>,
 ) -> Result<()> {
-    let resolver = dns::Resolver::new(plan.network.search.clone(), &plan.network.options);
+    let resolver = dns::Resolver::new(plan.network.search().to_vec(), &plan.network.options());
     let server = dns::Server::new(Arc::clone(engine), layout, resolver);
     for socket in udp {
         socket.set_nonblocking(true)?;

@@ -135,7 +135,7 @@ impl Ledger {
     pub fn new(plan: &Plan, recorder: Arc<Recorder>) -> Self {
         let (is_batch, backends) =
             (plan.client.is_batch(), plan.hosts().enumerate().filter(|(_, (_, group))| !group.is_target));
-        let memory = [plan.load.per_host, plan.load.concurrency]
+        let memory = [plan.load.per_host, plan.concurrency()]
             .map(|in_flight| if is_batch { 4096 } else { 8 * in_flight as usize });
         Self {
             recorder,

@@ -43,7 +43,7 @@ impl Shortages {
     pub fn new(plan: &Plan, scenario: &serde_json::Value) -> Self {
         Self {
             own_classes: plan.client.classes.iter().map(|(own, _)| own.clone()).collect(),
-            narrows_ports: plan.network.sysctls.iter().any(|sysctl| sysctl.path.ends_with("port_range")),
+            narrows_ports: plan.network.sysctls().iter().any(|sysctl| sysctl.path.ends_with("port_range")),
             scenario: scenario.to_string(),
             oom_kills: machine::oom_kills(),
         }

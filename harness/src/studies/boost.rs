@@ -12,7 +12,6 @@ use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Kind;
 use flakeline_scenarios::plan::load::Pacing;
 use flakeline_scenarios::plan::stacks::Style;
-use serde_json::json;
 
 use crate::controller::{Interrupt, Recording, Run, Seeds};
 
@@ -31,7 +30,9 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
     };
     let is_fresh = match &plan.client.kind {
         Kind::Exec(_) => true,
-        Kind::Stack(stack) if stack.info.style == Style::Exec => stack.duration("control_persist").is_none(),
+        Kind::Stack(stack) if stack.info.launch.style() == Style::Exec => {
+            stack.duration("control_persist").is_none()
+        }
         Kind::Stack(stack) => stack.flag("pool") == Some(false),
         Kind::Worker(_) | Kind::Batch(_) => false,
     };
@@ -59,7 +60,8 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
             "run without --boost",
         );
     }
-    for (rule, origin) in plan.rules.iter().zip(&plan.rule_origins) {
+    for rule in &plan.rules {
+        let origin = plan.rule_origin(rule);
         let Trigger { family, address, ref action, probability, first, .. } = rule.trigger;
         let is_plain = rule.trigger
             == Trigger { family, address, action: action.clone(), probability, first, ..Trigger::default() };
@@ -88,7 +90,7 @@ fn is_rare(rule: &Rule) -> bool {
 pub async fn boosted(run: Run, interrupt: &Interrupt) -> Result<Run> {
     let mut pilot = run.scenario.clone();
     for variant in &mut pilot.variants {
-        *variant = variant.with(&json!({"load": {"operations": PILOT_OPERATIONS}}))?;
+        *variant = variant.edited(|plan| plan.load.total = Some(PILOT_OPERATIONS))?;
     }
     let pilot = Run::new(&run.testbed, pilot, Seeds::one(run.seeds.first));
     let report = pilot.execute(Recording::default(), interrupt, |_| {}).await?.untroubled()?.report;
@@ -117,17 +119,19 @@ fn probabilities(rules: &[Rule], opportunities: impl IntoIterator<Item = f64>) -
 
 /// The boosted variant, which keeps the rate gate, and the plain one as a check on it, which keeps the other limits.
 fn pair(variant: &Variant, boosts: &[Boost]) -> Result<[Variant; 2]> {
-    let patches: serde_json::Map<_, _> =
-        boosts.iter().map(|boost| (boost.rule.clone(), json!({"probability": boost.boosted}))).collect();
-    let mut patch = json!({"faults": patches});
-    // Only then can each draw of a back end be weighed for the operation that met it.
-    if variant.plan.groups.iter().any(|group| !group.is_target) {
-        patch["load"] = json!({"concurrency": 1});
-    }
-    let mut pair = [
-        variant.with(&patch)?,
-        Variant { name: format!("{} (unboosted)", variant.name), expect: None, ..variant.clone() },
-    ];
+    let boosted = variant.edited(|plan| {
+        for rule in &mut plan.rules {
+            if let Some(boost) = boosts.iter().find(|boost| boost.rule == rule.name) {
+                rule.trigger.probability = boost.boosted;
+            }
+        }
+        // Only then can each draw of a back end be weighed for the operation that met it.
+        if plan.groups.iter().any(|group| !group.is_target) {
+            plan.load.concurrency = Some(1);
+        }
+    })?;
+    let mut pair =
+        [boosted, Variant { name: format!("{} (unboosted)", variant.name), expect: None, ..variant.clone() }];
     for (variant, keeps_rate) in pair.iter_mut().zip([true, false]) {
         variant
             .plan

@@ -39,7 +39,7 @@ impl Request {
     pub(super) async fn prepare(&self, points: &[Values<'_>]) -> Result<Runner> {
         let all = points.iter().map(|values| self.at(values)).collect::<Result<Vec<_>>>()?;
         let plain = |scenario: &Scenario| {
-            scenario.variants.iter().map(|variant| variant.resolved.clone()).collect::<Vec<_>>()
+            scenario.variants.iter().map(|variant| variant.plan.to_json()).collect::<Vec<_>>()
         };
         if all.len() > 1 && all.iter().all(|other| plain(other) == plain(&all[0])) {
             return Err(bad_input(format!(

@@ -40,7 +40,7 @@ pub fn placements(operation: &Operation<'_>, plan: &Plan) -> Result<Vec<Placemen
             operation.op, rule.name
         )));
     }
-    if plan.load.concurrency == 1 {
+    if plan.concurrency() == 1 {
         return Ok(vec![operation.backend_draws.clone()]);
     }
     let is_cause = |draw: &&(String, String, u64)| causes.iter().any(|rule| rule.name == draw.0);

@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Result, bail};
 use flakeline_reports::class::Class;
 use flakeline_reports::history::{Event, Header, Operation, Reader};
-use flakeline_scenarios::plan::Plan;
-use serde_json::json;
+use flakeline_scenarios::plan::{Command, Plan};
 
 use super::placements::placements;
 use super::saved::{Pick, SavedOperation, choose_variant, rerun};
@@ -46,23 +45,15 @@ impl Request<'_> {
     }
 
     async fn prepare(&self, header: &Header, variants: &[usize]) -> Result<Run> {
-        let swap = |scenario: &serde_json::Value| {
-            let kind = ["worker", "batch"]
-                .into_iter()
-                .find(|kind| scenario["client"].get(kind).is_some())
-                .unwrap_or("exec");
-            // The user typed the new command here, so its paths start here.
-            let here = |word: &String| {
-                std::path::absolute(word)
-                    .ok()
-                    .filter(|path| !word.is_empty() && path.is_file())
-                    .map(|path| path.to_string_lossy().into_owned())
-            };
-            let words: Vec<String> =
-                self.command.iter().map(|word| here(word).unwrap_or(word.clone())).collect();
-            (!words.is_empty()).then(|| json!({"client": {kind: words}}))
+        // The user typed the new command here, so its paths start here.
+        let here = |word: &String| {
+            std::path::absolute(word)
+                .ok()
+                .filter(|path| !word.is_empty() && path.is_file())
+                .map(|path| path.to_string_lossy().into_owned())
         };
-        let run = rerun(header, variants, swap).await?;
+        let words: Vec<String> = self.command.iter().map(|word| here(word).unwrap_or(word.clone())).collect();
+        let run = rerun(header, variants, (!words.is_empty()).then(|| Command::new(words))).await?;
         run.testbed.check_capture(self.captures_packets)?;
         Ok(run)
     }
@@ -115,7 +106,7 @@ pub async fn run(request: &Request<'_>) -> Result<RunReplay> {
     let result = run.execute(recording, &Interrupt::listen()?, |event| after.note(event, &run)).await?;
     let same = before.all.intersection(&after.all).count();
     let overlaps_behind =
-        |plan: &Plan| plan.load.concurrency > 1 && plan.groups.iter().any(|group| !group.is_target);
+        |plan: &Plan| plan.concurrency() > 1 && plan.groups.iter().any(|group| !group.is_target);
     let may_differ = run.scenario.variants.iter().any(|variant| overlaps_behind(&variant.plan));
     Ok(RunReplay { result, same, gone: before.all.len() - same, new: after.all.len() - same, may_differ })
 }

@@ -9,11 +9,12 @@ use flakeline_reports::gate::Gate;
 use flakeline_reports::history::{Event, Header, Mode, Operation, Reader, VariantHeader};
 use flakeline_reports::text::count;
 use flakeline_scenarios::diagnostic::Origin;
-use flakeline_scenarios::document::{Document, Overrides, Scenario, Variant};
-use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::document::{Heading, Scenario, Variant, read_plan};
+use flakeline_scenarios::plan::client::Kind;
 use flakeline_scenarios::plan::load::Pacing;
+use flakeline_scenarios::plan::{Command, Plan};
 use flakeline_scenarios::source::Source;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::placements::Placement;
 use crate::controller::{Run, Seeds, Testbed};
@@ -39,32 +40,32 @@ fn source() -> Source {
     Source { name: "the scenario in the saved run".to_owned(), ..Source::default() }
 }
 
-fn variant_of(saved: &VariantHeader) -> Result<Variant> {
-    let mut variant = Document::from_json(&saved.scenario)
-        .resolve(&Overrides::default())
-        .within(&source())?
-        .variants
-        .remove(0);
-    variant.plan.gate = saved.gate.clone();
-    Ok(Variant { name: saved.name.clone(), expect: saved.expect, ..variant })
-}
-
 pub fn plan_of(saved: &VariantHeader) -> Result<Plan> {
-    Ok(variant_of(saved)?.plan)
+    let mut plan = read_plan(&saved.scenario).within(&source())?;
+    plan.gate = saved.gate.clone().into();
+    Ok(plan)
 }
 
-/// The saved run again, with some of its variants. `patch` may give overrides for a variant's scenario.
-pub async fn rerun(
-    header: &Header,
-    variants: &[usize],
-    patch: impl Fn(&Value) -> Option<Value>,
-) -> Result<Run> {
+/// The saved run again, with some of its variants. A `command` takes the place of their clients.
+pub async fn rerun(header: &Header, variants: &[usize], command: Option<Command>) -> Result<Run> {
     let each = variants.iter().map(|&position| {
-        let variant = variant_of(&header.variants[position])?;
+        let saved = &header.variants[position];
+        let variant = Variant {
+            name: saved.name.clone(),
+            about: String::new(),
+            expect: saved.expect,
+            plan: plan_of(saved)?,
+        };
+        let Some(command) = command.clone() else { return Ok(variant) };
+        let swap = |plan: &mut Plan| {
+            plan.client.kind = match plan.client.kind {
+                Kind::Worker(_) => Kind::Worker(command),
+                Kind::Batch(_) => Kind::Batch(command),
+                Kind::Exec(_) | Kind::Stack(_) => Kind::Exec(command),
+            }
+        };
         // Another client makes the old expectation meaningless.
-        patch(&variant.resolved).map_or(Ok(variant.clone()), |patch| {
-            Ok(Variant { expect: None, ..variant.with(&patch).within(&source())? })
-        })
+        Ok(Variant { expect: None, ..variant.edited(swap).within(&source())? })
     });
     let variants = each.collect::<Result<_>>()?;
     let scenario = Scenario {
@@ -152,8 +153,7 @@ impl SavedOperation {
         let mut scenario = whole.scenario.clone();
         let variant = &mut scenario.variants[0];
         let focus = focus(&self.lead_up, &variant.plan, from_start, on_backends);
-        (variant.expect, variant.plan.gate) = (None, Gate::default());
-        variant.plan.load.operations = variant.plan.load.operations.map(|_| focus.ops.len() as u64);
+        (variant.expect, variant.plan.gate) = (None, Gate::default().into());
         let is_fleet_wide = self.operation().host == "*";
         let seeds = Seeds { shard: whole.seeds.shard.filter(|_| is_fleet_wide), ..Seeds::one(self.seed) };
         Run { focus: (!is_fleet_wide).then_some(focus), ..Run::new(&whole.testbed, scenario, seeds) }
@@ -225,23 +225,12 @@ fn each_event(
     read.map_err(bad_input)
 }
 
-/// A resolved scenario, whose relative paths start at `directory`, as the file at `path`.
-pub fn as_file(name: &str, about: &str, scenario: &Value, directory: &Path, path: &Path) -> Value {
-    let mut file = json!({"version": 1, "name": name, "about": about});
-    if std::path::absolute(path).is_ok_and(|path| path.parent() != Some(directory))
-        && names_a_file(scenario, directory)
-    {
-        file["directory"] = directory.to_string_lossy().into();
-    }
-    for (key, value) in scenario
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| !["version", "name"].contains(&key.as_str()))
-    {
-        file[key] = value.clone();
-    }
-    file
+/// The text of the file at `path` for a plan whose relative paths start at `directory`.
+pub fn as_file(name: &str, about: &str, plan: &Plan, directory: &Path, path: &Path) -> Result<String> {
+    let is_elsewhere = std::path::absolute(path).is_ok_and(|path| path.parent() != Some(directory));
+    let directory = (is_elsewhere && names_a_file(&plan.to_json(), directory))
+        .then(|| directory.to_string_lossy().into_owned());
+    Ok(Heading { name: Some(name.to_owned()), about: about.to_owned(), directory }.file(plan)?)
 }
 
 /// Whether any value is a relative path to a file in `directory`.

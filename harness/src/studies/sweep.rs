@@ -167,7 +167,7 @@ mod tests {
         let header: Header = serde_json::from_value(json!({
         "version": 1, "flakeline": "", "scenario": "", "about": "", "seed": 1, "repeat": 1, "mode": "sandbox",
         "mode_reason": "", "command": "", "directory": "", "started": "",
-        "variants": [{"name": "v", "hosts": 1, "operations": 1000, "gate": variant.plan.gate, "faults": [], "scenario": {}}],
+        "variants": [{"name": "v", "hosts": 1, "operations": 1000, "gate": variant.plan.gate(), "faults": [], "scenario": {}}],
     })).unwrap();
         let operation = |op: u64| {
             let class = (op < failures).then_some("reset");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use flakeline_faults::engine::Engine;
 use flakeline_faults::rule::Rule;
 use flakeline_scenarios::diagnostic::Diagnostic;
-use flakeline_scenarios::document::{Document, Overrides};
+use flakeline_scenarios::document::read_plan;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::capabilities::Capabilities;
 use serde_json::{Map, Value, json};
@@ -24,16 +24,16 @@ fn refusal(problem: Diagnostic) -> Problem {
     )
 }
 
+/// What a proxy amounts to: one real server, and a client whose operations cannot be seen.
+fn plain_port() -> Plan {
+    let scenario = json!({"hosts": [{"upstream": "unused:1"}], "client": {"batch": ["unused"]}});
+    read_plan(&scenario).expect("the scenario is a constant")
+}
+
 impl Rules {
     /// Only `faults` comes from the request, so nothing in it can become a command.
-    fn parse(hosts: &Value, faults: Vec<Value>) -> Result<(Self, Plan), Problem> {
-        let scenario = json!({"hosts": hosts, "client": {"batch": ["unused"]}, "faults": faults});
-        let plan = Document::from_json(&scenario)
-            .resolve(&Overrides::default())
-            .map_err(refusal)?
-            .variants
-            .remove(0)
-            .plan;
+    fn parse(base: &Plan, faults: Vec<Value>) -> Result<(Self, Plan), Problem> {
+        let plan = base.with_written_rules(&faults.as_slice().into()).map_err(refusal)?;
         if plan.rules.iter().any(|rule| rule.name.starts_with(PREFIX)) {
             return Err(Problem(400, format!("names that begin with `{PREFIX}` are the toxics'")));
         }
@@ -42,7 +42,7 @@ impl Rules {
 
     /// A proxy is a plain port, so it has what portable mode has.
     pub fn for_proxy(faults: Vec<Value>) -> Result<Self, Problem> {
-        let (rules, plan) = Self::parse(&json!([{"upstream": "unused:1"}]), faults)?;
+        let (rules, plan) = Self::parse(&plain_port(), faults)?;
         Capabilities::PLAIN_PORTS.obstacle(&plan).map_or(Ok(rules), |problem| {
             Err(refusal(problem.help("`flakeline serve SCENARIO -- CMD` has every fault")))
         })
@@ -81,24 +81,23 @@ pub(super) fn counts(engine: &Engine) -> Value {
 
 /// The rules of the fleet, when the API runs inside a sandbox.
 pub struct FleetRules {
-    hosts: Value,
+    plan: Plan,
     pub(super) rules: Rules,
     pub(super) engine: Arc<Engine>,
 }
 
 impl FleetRules {
-    pub fn new(scenario: &Value, plan: &Plan, engine: Arc<Engine>) -> Self {
-        let written =
-            scenario["faults"].as_array().cloned().unwrap_or_else(|| vec![scenario["faults"].clone()]);
+    pub fn new(plan: &Plan, engine: Arc<Engine>) -> Self {
+        let written = plan.to_json()["faults"].as_array().cloned().unwrap_or_default();
         Self {
-            hosts: scenario["hosts"].clone(),
+            plan: plan.clone(),
             rules: Rules(written.into_iter().zip(plan.rules.clone()).collect()),
             engine,
         }
     }
 
     pub(super) fn set(&mut self, faults: Vec<Value>) -> Result<(), Problem> {
-        self.rules = Rules::parse(&self.hosts, faults)?.0;
+        self.rules = Rules::parse(&self.plan, faults)?.0;
         self.engine = self.engine.reload(self.rules.engine_rules().collect());
         tokio::spawn(Arc::clone(&self.engine).keep_time());
         Ok(())

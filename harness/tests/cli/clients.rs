@@ -194,7 +194,7 @@ fn a_host_runs_several_tasks_of_a_batch_at_once() {
 }
 
 fn an_option_leaves_the_librarys_other_defaults() {
-    let adapters = format!("{}/adapters", env!("CARGO_MANIFEST_DIR"));
+    let adapters = format!("{}/../scenarios/adapters", env!("CARGO_MANIFEST_DIR"));
     let script = json!([crate::support::client("defaults.py"), adapters]);
     Folder::new().call(&format!("python3 -B {} {}", script[0], script[1])).exits(0).says("5 checked");
 }

@@ -189,7 +189,10 @@ pub fn budget_warning(gate: &Gate, operations: Option<u64>, hosts: u64, runs: u6
             Limit::Latency { quantile, .. } => {
                 (trials_to_decide(0.0, 1.0 - quantile, ALPHA)?, Unit::Operation)
             }
-            _ => return None,
+            Limit::Count { .. }
+            | Limit::ClassCount { .. }
+            | Limit::Recovery { .. }
+            | Limit::PerOperation { .. } => return None,
         };
         let budget = match unit {
             Unit::Operation => operations?,

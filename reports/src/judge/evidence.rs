@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::gate::{Count, Limit, Unit};
+use crate::gate::{Unit, Witness};
 use crate::history::{Shard, WHOLE_FLEET};
 use crate::report::Rate;
 use crate::stats::rate::looks_clustered;
@@ -165,10 +165,12 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         ));
     }
     doubts.extend(boost_doubt(variant, tally));
-    let needs_ledger =
-        |limit: &Limit| matches!(limit, Limit::Count { of: Count::Duplicates | Count::FailedButApplied, .. });
-    if let Some(limit) =
-        variant.header.gate.limits.iter().find(|limit| needs_ledger(limit) && counts.executions == 0)
+    if let Some(limit) = variant
+        .header
+        .gate
+        .limits
+        .iter()
+        .find(|limit| limit.witness() == Witness::Ledger && counts.executions == 0)
     {
         let advice = "Only simulated hosts keep one, and an HTTP request must carry ?op={op}.";
         doubts.push(format!(

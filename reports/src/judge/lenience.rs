@@ -1,6 +1,6 @@
 //! Limits that no run of a given size can exceed. They keep their meaning, and the user is told.
 
-use crate::gate::{Count, Gate, Limit, Unit};
+use crate::gate::{Gate, Limit, Unit};
 use crate::stats::ALPHA;
 use crate::stats::rate::clopper_pearson;
 use crate::text::{count, counted, duration, percent};
@@ -34,12 +34,8 @@ pub fn leniences(gate: &Gate, operations: Option<u64>, timeout_ms: Option<f64>) 
                     "run more operations, or use max_failures, which is a plain count".to_owned(),
                 ))
             }
-            // An operation adds at most one to each of these.
-            Limit::ClassCount { max, .. }
-            | Limit::Count {
-                max,
-                of: Count::Failures | Count::Unexplained | Count::FailedButApplied | Count::Warnings,
-            } => {
+            Limit::Count { of, .. } if !of.counts_operations() => None,
+            Limit::ClassCount { max, .. } | Limit::Count { max, .. } => {
                 let all = operations.filter(|&all| all <= max)?;
                 Some((
                     format!(
@@ -59,7 +55,7 @@ pub fn leniences(gate: &Gate, operations: Option<u64>, timeout_ms: Option<f64>) 
                     format!("lower the limit, or raise client.timeout above {}", duration(max_ms)),
                 ))
             }
-            _ => None,
+            Limit::Rate { .. } | Limit::Recovery { .. } | Limit::PerOperation { .. } => None,
         }
     };
     let each = gate.limits.iter().map(examine).enumerate();

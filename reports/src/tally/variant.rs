@@ -322,7 +322,7 @@ impl VariantTally {
             Limit::ClassCount { max, class } => {
                 (self.total(Some(class.name())).failures > *max).then_some(Verdict::Fail)
             }
-            _ => None,
+            Limit::Latency { .. } | Limit::Recovery { .. } | Limit::PerOperation { .. } => None,
         };
         gate.stop_early
             && !gate.limits.is_empty()

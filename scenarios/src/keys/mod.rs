@@ -2,7 +2,7 @@
 //!
 //! A type has a function that calls [`Keys::key`] for each of its keys. [`read`], [`write`] and [`describe`] run it.
 
-pub mod form;
+pub(crate) mod form;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -11,8 +11,8 @@ pub use flakeline_faults::keys::Slot;
 use serde_json::{Map, Value as Json};
 
 use self::form::{Form, Shape};
-use crate::diagnostic::{Diagnostic, Result};
-use crate::read::Table;
+use crate::syntax::diagnostic::{Diagnostic, Origin, Result};
+use crate::syntax::read::Table;
 
 type Text = &'static str;
 
@@ -56,8 +56,12 @@ pub fn describe(declare: impl FnOnce(&mut Keys<'_>)) -> Vec<Key> {
 
 /// Each name once, in the order declared.
 pub fn names(declare: impl FnOnce(&mut Keys<'_>)) -> Vec<Text> {
+    names_of(&describe(declare))
+}
+
+pub fn names_of(keys: &[Key]) -> Vec<Text> {
     let mut names = Vec::new();
-    for key in describe(declare) {
+    for key in keys {
         if !names.contains(&key.name) {
             names.push(key.name);
         }
@@ -77,7 +81,7 @@ impl Keys<'_> {
                         Some(form.write(value)).filter(|it| *it != form.write(&default))
                     }
                 };
-                written.extend(value.map(|value| (name.to_owned(), value)));
+                written.extend(value.filter(|value| !value.is_null()).map(|value| (name.to_owned(), value)));
             }
             Pass::Read(_) | Pass::Failed(_) => self.on_read(|table| {
                 let read = |node| form.read(node);
@@ -91,8 +95,28 @@ impl Keys<'_> {
         }
     }
 
-    /// For checks across keys, and for noting where a value was written. It runs only while reading, and only if all
-    /// has gone well so far.
+    /// One of several keys, any of which gives all of `value`. Its form writes only the values that are its own.
+    pub fn alternative<T: Clone>(&mut self, name: Text, about: Text, form: Form<'_, T>, value: &mut T) {
+        let mut given = Some(value.clone());
+        self.key(name, about, form, Slot::Optional(&mut given));
+        if let Some(given) = given {
+            *value = given;
+        }
+    }
+
+    /// A table whose keys depend on its kind must then declare those of every kind.
+    pub fn is_describing(&self) -> bool {
+        matches!(self.0, Pass::Describe(_))
+    }
+
+    /// Notes where the key's value was written, or else where the table was.
+    pub fn locate(&mut self, name: &str, origin: &mut Origin) {
+        if let Pass::Read(table) = self.0 {
+            origin.clone_from(table.origin_of(name));
+        }
+    }
+
+    /// For checks across keys. It runs only while reading, and only if all has gone well so far.
     pub fn on_read(&mut self, step: impl FnOnce(&Table<'_>) -> Result<()>) {
         if let Pass::Read(table) = self.0
             && let Err(problem) = step(table)
@@ -153,8 +177,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::diagnostic::Origin;
-    use crate::tree::Node;
+    use crate::syntax::tree::Node;
 
     #[derive(Debug, Default, PartialEq)]
     struct Example {

@@ -4,7 +4,7 @@ use flakeline_faults::address::Family;
 use flakeline_faults::engine::Keying;
 use flakeline_faults::kinds::Needs;
 use flakeline_faults::rule::Rule;
-use flakeline_reports::gate::{Count, Limit, Traffic};
+use flakeline_reports::gate::Witness;
 
 use super::Plan;
 use super::client::Kind;
@@ -42,13 +42,13 @@ impl Capabilities {
     /// The first thing in `plan` that the mode cannot give.
     pub fn obstacle(&self, plan: &Plan) -> Option<Diagnostic> {
         let mode = self.name;
-        let rules = plan.rules.iter().zip(&plan.rule_origins).find_map(|(rule, origin)| {
+        let rules = plan.rules.iter().find_map(|rule| {
             let named = if rule.name == rule.fault.kind() {
                 String::new()
             } else {
                 format!(" ({})", rule.fault.kind())
             };
-            Some(origin.problem(format!(
+            Some(plan.rule_origin(rule).problem(format!(
                 "{mode} cannot produce the fault `{}`{named}: {}",
                 rule.name,
                 self.why_not(rule, plan)?
@@ -65,8 +65,7 @@ impl Capabilities {
         let network = || {
             Some(
                 plan.network
-                    .origin
-                    .as_ref()?
+                    .origin()?
                     .problem(format!("{mode} cannot change the machine's resolver or kernel settings")),
             )
         };
@@ -85,13 +84,12 @@ impl Capabilities {
     }
         };
         let blind_gate = || {
-            let limit = plan.gate.limits.iter().find(|limit| match limit {
-                Limit::Count { of: Count::Strays, .. } | Limit::PerOperation { of: Traffic::Lookups, .. } => {
-                    !self.sees_attempts_of(plan)
-                }
-                _ => false,
-            })?;
-            Some(plan.gate_origin.problem(format!(
+            let limit = plan
+                .gate
+                .limits
+                .iter()
+                .find(|limit| limit.witness() == Witness::Network && !self.sees_attempts_of(plan))?;
+            Some(plan.gate.origin.problem(format!(
                 "{mode} cannot see this client's look-ups and strays, so it cannot judge {}",
                 limit.key()
             )))

@@ -6,18 +6,16 @@ use regex::Regex;
 
 use super::Command;
 use super::stacks::{self, Stack};
-use crate::diagnostic::{Origin, Result};
-use crate::read::{self, Table};
-use crate::tree::Node;
+use crate::keys::form::{self, Form, variant};
+use crate::keys::{Keys, Slot};
+use crate::syntax::diagnostic::{Origin, Result};
+use crate::syntax::read::{self, Table};
+use crate::syntax::variants::CLIENT_KINDS;
 
-pub(crate) const KINDS: [&str; 4] = ["exec", "worker", "batch", "stack"];
-const KEYS: [&str; 7] = ["options", "timeout", "workers", "env", "classes", "warnings", "expect_output"];
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Client {
     pub kind: Kind,
-    /// For one operation, or for the whole of a batch.
-    pub timeout: Duration,
+    pub timeout: Option<Duration>,
     pub workers: Option<u64>,
     pub env: Vec<(String, String)>,
     /// The user's own classes of failure, which are tried first.
@@ -37,7 +35,18 @@ pub enum Kind {
     Stack(Stack),
 }
 
+impl Default for Kind {
+    fn default() -> Self {
+        Self::Exec(Command::default())
+    }
+}
+
 impl Client {
+    /// For one operation, or for the whole of a batch.
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(if self.is_batch() { 3600 } else { 30 }))
+    }
+
     pub fn command(&self) -> Option<&Command> {
         match &self.kind {
             Kind::Exec(command) | Kind::Worker(command) | Kind::Batch(command) => Some(command),
@@ -55,7 +64,7 @@ impl Client {
     pub fn is_batch(&self) -> bool {
         match &self.kind {
             Kind::Batch(_) => true,
-            Kind::Stack(stack) => stack.info.style == stacks::Style::Batch,
+            Kind::Stack(stack) => stack.info.launch.style() == stacks::Style::Batch,
             _ => false,
         }
     }
@@ -64,42 +73,75 @@ impl Client {
     pub fn is_long_lived(&self) -> bool {
         match &self.kind {
             Kind::Exec(_) => false,
-            Kind::Stack(stack) => matches!(stack.info.style, stacks::Style::Worker | stacks::Style::Batch),
+            Kind::Stack(stack) => {
+                matches!(stack.info.launch.style(), stacks::Style::Worker | stacks::Style::Batch)
+            }
             Kind::Worker(_) | Kind::Batch(_) => true,
         }
     }
 
     pub fn is_built_in(&self) -> bool {
-        matches!(&self.kind, Kind::Stack(stack) if stack.info.style == stacks::Style::BuiltIn)
+        matches!(&self.kind, Kind::Stack(stack) if stack.info.launch.style() == stacks::Style::BuiltIn)
     }
 }
 
-pub(super) fn read(node: &Node) -> Result<Client> {
-    let table = Table::with_keys(node, "[client]", &[&KINDS[..], &KEYS].concat())?;
-    let Some(entry) = table.one_of(&KINDS)? else {
-        return Err(node
-            .origin
-            .problem("[client] needs one of `exec`, `worker`, `batch` and `stack`")
-            .help("for example: stack = \"hyper\""));
-    };
-    let kind = match entry.key.as_str() {
-        "exec" => Kind::Exec(Command::read(&entry.node)?),
-        "worker" => Kind::Worker(Command::read(&entry.node)?),
-        "batch" => Kind::Batch(Command::read(&entry.node)?),
-        _ => Kind::Stack(stacks::read(&entry.node, table.node("options"))?),
-    };
-    match &kind {
-        Kind::Stack(_) => {}
-        _ => table.forbid(&["options"], "is for a `stack`")?,
+pub(super) fn form() -> Form<'static, Client> {
+    form::table("client", "[client]", Client::default(), declare)
+}
+
+fn declare(client: &mut Client, keys: &mut Keys<'_>) {
+    keys.on_read(|table| {
+        let entry = table.one_of(&CLIENT_KINDS)?.ok_or_else(|| {
+            let problem = table.origin.problem("[client] needs one of `exec`, `worker`, `batch` and `stack`");
+            problem.help("for example: stack = \"hyper\"")
+        })?;
+        client.origin = entry.node.origin.clone();
+        Ok(())
+    });
+    let kind = &mut client.kind;
+    keys.alternative("exec", "One process for each operation.", variant!(Command::form(), Kind::Exec), kind);
+    let about = "A long-lived process that reads operations and writes results.";
+    keys.alternative("worker", about, variant!(Command::form(), Kind::Worker), kind);
+    keys.alternative(
+        "batch",
+        "One process for the whole fleet.",
+        variant!(Command::form(), Kind::Batch),
+        kind,
+    );
+    let about = "A bundled adapter for a real library or tool.";
+    keys.alternative("stack", about, variant!(stacks::form(), Kind::Stack), kind);
+    keys.on_read(|table| check_kind(kind, table));
+    stacks::declare_options(if let Kind::Stack(stack) = kind { Some(stack) } else { None }, keys);
+
+    let about = "When an operation is killed and classed as hung.";
+    keys.key("timeout", about, form::positive_duration(), Slot::Optional(&mut client.timeout));
+    let about = "How many worker processes share the concurrency.";
+    keys.key("workers", about, form::count(1..=10_000), Slot::Optional(&mut client.workers));
+    keys.key("env", "More variables.", form::environment(), Slot::Or(&mut client.env, Vec::new()));
+    let about = "Your own classes of failure, each with a pattern for the error.";
+    keys.key("classes", about, patterns(), Slot::Or(&mut client.classes, Vec::new()));
+    let about = "Classes of warnings that come with a success, each with a pattern.";
+    keys.key("warnings", about, patterns(), Slot::Or(&mut client.warnings, Vec::new()));
+    let about = "A pattern that an exec client must print.";
+    keys.key("expect_output", about, form::pattern(), Slot::Optional(&mut client.expect_output));
+}
+
+fn patterns() -> Form<'static, Vec<(String, Regex)>> {
+    form::map("a table of patterns", form::pattern())
+        .checked(|patterns, node| patterns.iter().try_for_each(|(name, _)| read::label(name, &node.origin)))
+}
+
+fn check_kind(kind: &Kind, table: &Table<'_>) -> Result<()> {
+    if !matches!(kind, Kind::Stack(_)) {
+        table.forbid(&["options"], "is for a `stack`")?;
     }
-    match &kind {
-        Kind::Exec(_) | Kind::Batch(_) => table.forbid(&["workers"], "is for a `worker` or a `stack`")?,
-        _ => {}
+    if matches!(kind, Kind::Exec(_) | Kind::Batch(_)) {
+        table.forbid(&["workers"], "is for a `worker` or a `stack`")?;
     }
     if !matches!(kind, Kind::Exec(_)) {
         table.forbid(&["expect_output"], "is for an `exec` client")?;
     }
-    if let Kind::Worker(command) | Kind::Batch(command) = &kind
+    if let Kind::Worker(command) | Kind::Batch(command) = kind
         && let Some(name) = ["host", "address", "op"].into_iter().find(|name| command.mentions(name))
     {
         let help = "a worker reads each operation from standard input and a batch gets {inventory}; `exec` starts a process for each";
@@ -108,24 +150,5 @@ pub(super) fn read(node: &Node) -> Result<Client> {
             .problem(format!("this process serves many operations, so `{{{name}}}` has no value"))
             .help(help));
     }
-    let patterns = |key| {
-        let patterns = table.get(key, read::map("a table of patterns", read::pattern))?.unwrap_or_default();
-        patterns
-            .into_iter()
-            .map(|(name, pattern)| Ok((read::label(&name, table.origin_of(key))?, pattern)))
-            .collect::<Result<_>>()
-    };
-    let mut client = Client {
-        kind,
-        timeout: Duration::from_secs(30),
-        workers: table.get("workers", read::count(1..=10_000))?,
-        env: table.get("env", read::environment)?.unwrap_or_default(),
-        classes: patterns("classes")?,
-        warnings: patterns("warnings")?,
-        expect_output: table.get("expect_output", read::pattern)?,
-        origin: entry.node.origin.clone(),
-    };
-    let usual = if client.is_batch() { Duration::from_secs(3600) } else { client.timeout };
-    client.timeout = table.get("timeout", read::positive_duration)?.unwrap_or(usual);
-    Ok(client)
+    Ok(())
 }

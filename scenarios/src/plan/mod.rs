@@ -1,60 +1,57 @@
 //! One variant, checked and ready to run.
+//!
+//! A plan holds what its scenario states. What follows from other keys, such as the gate's unit, comes from a method,
+//! so that it stays right when a study edits the plan.
 
 pub mod capabilities;
 pub mod client;
-mod faults;
-mod gate;
+mod command;
+pub(crate) mod faults;
+pub mod gate;
 pub mod hosts;
 pub mod load;
 pub mod network;
-
-pub mod shell;
 pub(crate) mod slips;
 pub mod stacks;
 mod trigger;
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
 use flakeline_faults::engine::Keying;
 use flakeline_faults::rule::Rule;
 use flakeline_reports::gate::Gate;
+use serde_json::Value as Json;
 
 use self::client::Client;
-pub(crate) use self::client::KINDS as CLIENT_KINDS;
-pub(crate) use self::faults::kinds as fault_kinds;
-pub(crate) use self::hosts::SERVERS as SERVER_KINDS;
+pub use self::command::Command;
+use self::gate::Criteria;
 use self::hosts::{Group, Server};
 use self::load::Load;
 use self::network::Network;
-pub use self::trigger::KEYS as TRIGGER_KEYS;
-use crate::diagnostic::{Diagnostic, Origin, Result, nearest};
-use crate::read::{self, Table};
-use crate::template;
-use crate::tree::{Node, Value};
+use crate::keys::form::{self, Form};
+use crate::keys::{self, Keys, Slot};
+use crate::syntax::diagnostic::{Origin, Result};
+use crate::syntax::read::{self, Table};
+use crate::syntax::tree::{Node, Value};
 
-pub(crate) const SECTIONS: [&str; 9] =
-    ["hosts", "client", "load", "faults", "gate", "resolver", "kernel", "files", "requires"];
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub groups: Vec<Group>,
     pub client: Client,
     pub load: Load,
     pub rules: Vec<Rule>,
-    /// Where each rule was written.
-    pub rule_origins: Vec<Origin>,
-    pub gate: Gate,
-    pub gate_origin: Origin,
-    /// Where each of the gate's limits was written.
-    pub limit_origins: Vec<Origin>,
+    pub gate: Criteria,
     pub network: Network,
     /// Names and contents of the files that `{files}` holds.
     pub files: Vec<(String, String)>,
     pub requires: Vec<Requirement>,
+    /// By each rule's name.
+    rule_origins: BTreeMap<String, Origin>,
 }
 
 /// A program that the scenario needs, and the command that installs it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Requirement {
     pub program: String,
     pub install: String,
@@ -62,81 +59,121 @@ pub struct Requirement {
 }
 
 impl Requirement {
-    fn read(node: &Node) -> Result<Self> {
-        let table = Table::with_keys(node, "[[requires]]", &["program", "install"])?;
-        Ok(Self {
-            program: table.need("program", "\"nginx\"", read::text)?,
-            install: table.need("install", "\"sudo apt-get install nginx\"", read::text)?,
-            origin: table.origin_of("program").clone(),
-        })
-    }
-}
-
-/// A program and its arguments. No shell sees them.
-#[derive(Clone, Debug)]
-pub struct Command {
-    pub words: Vec<String>,
-    pub origin: Origin,
-}
-
-impl Command {
-    fn read(node: &Node) -> Result<Self> {
-        let example = "write a list of words: [\"curl\", \"-fsS\", \"http://{host}:{port}/\"]";
-        let Value::Array(items) = &node.value else {
-            return Err(node
-                .origin
-                .problem("a command is a list of words, because no shell splits it")
-                .help(example));
-        };
-        let program = items.first().filter(|item| item.scalar().is_some_and(|word| !word.is_empty()));
-        let program =
-            program.ok_or_else(|| node.origin.problem("the command names no program").help(example))?;
-        Ok(Self { words: read::list(read::text)(node)?, origin: program.origin.clone() })
-    }
-
-    pub fn mentions(&self, placeholder: &str) -> bool {
-        self.words.iter().any(|word| template::names(word).any(|name| name == placeholder))
+    fn keys(&mut self, keys: &mut Keys<'_>) {
+        keys.key(
+            "program",
+            "A program that must be on PATH.",
+            form::text(),
+            Slot::Required(&mut self.program, "\"nginx\""),
+        );
+        let install = Slot::Required(&mut self.install, "\"sudo apt-get install nginx\"");
+        keys.key("install", "The command that installs it.", form::text(), install);
+        keys.locate("program", &mut self.origin);
     }
 }
 
 impl Plan {
-    pub(crate) fn read(top: &Table<'_>) -> Result<Self> {
-        let empty = Node { value: Value::Table(Vec::new()), origin: Origin::Nowhere };
-        let section = |key| top.node(key).unwrap_or(&empty);
-        let groups = top.need(
-            "hosts",
-            "[{ name = \"web-{n}.fleet.test\", count = 200, serve = \"http\" }]",
-            hosts::read,
-        )?;
-        let client =
-            top.need("client", "{ exec = [\"curl\", \"-fsS\", \"http://{host}:{port}/\"] }", client::read)?;
-        let load = load::read(section("load"), &groups, &client)?;
-        let (rules, rule_origins): (Vec<_>, _) =
-            top.get("faults", |node| faults::read(node, &groups))?.unwrap_or_default().into_iter().unzip();
-        let (gate, limit_origins) = gate::read(section("gate"), &rules, &client)?;
-        let plan = Self {
-            gate,
-            limit_origins,
-            gate_origin: section("gate").origin.clone(),
-            network: network::read(top.node("resolver"), top.node("kernel"))?,
-            files: read_files(section("files"))?,
-            requires: top.get("requires", read::list(Requirement::read))?.unwrap_or_default(),
-            groups,
-            client,
-            load,
-            rules,
-            rule_origins,
-        };
-        stacks::check_servers(&plan)?;
-        if let Some((_, origin)) =
-            plan.rules.iter().zip(&plan.rule_origins).find(|(rule, _)| rule.trigger.pinned.is_some())
-            && plan.keying() == Keying::Host
-        {
-            return Err(origin
+    pub(crate) fn keys(&mut self, keys: &mut Keys<'_>) {
+        let example = "[{ name = \"web-{n}.fleet.test\", count = 200, serve = \"http\" }]";
+        keys.key("hosts", "Groups of hosts.", hosts::form(), Slot::Required(&mut self.groups, example));
+        let example = "{ exec = [\"curl\", \"-fsS\", \"http://{host}:{port}/\"] }";
+        keys.key(
+            "client",
+            "The client under test.",
+            client::form(),
+            Slot::Required(&mut self.client, example),
+        );
+        let load = Slot::Or(&mut self.load, Load::default());
+        keys.key("load", "How many operations run, and when.", load::form(&self.client), load);
+        let rules = Slot::Or(&mut self.rules, Vec::new());
+        keys.key("faults", "What goes wrong, and when.", faults::form(&self.groups), rules);
+        let gate = Slot::Or(&mut self.gate, Criteria::default());
+        keys.key("gate", "The limits that decide the verdict.", gate::form(&self.rules, &self.client), gate);
+        self.network.keys(keys);
+        keys.key(
+            "files",
+            "Files by name, written to the folder {files}.",
+            files(),
+            Slot::Or(&mut self.files, Vec::new()),
+        );
+        let requirement =
+            form::table("requirement", "[[requires]]", Requirement::default(), Requirement::keys);
+        keys.key(
+            "requires",
+            "Programs that the scenario needs.",
+            form::list(requirement),
+            Slot::Or(&mut self.requires, Vec::new()),
+        );
+        keys.on_read(|top| {
+            let kinds =
+                top.node("faults").map_or(&[][..], read::items).iter().filter_map(|rule| rule.get("kind"));
+            self.rule_origins = self
+                .rules
+                .iter()
+                .zip(kinds)
+                .map(|(rule, kind)| (rule.name.clone(), kind.origin.clone()))
+                .collect();
+            stacks::check_servers(&self.client, &self.groups)?;
+            self.check_pins()
+        });
+    }
+
+    fn check_pins(&self) -> Result<()> {
+        match self.rules.iter().find(|rule| rule.trigger.pinned.is_some() && self.keying() == Keying::Host) {
+            Some(rule) => Err(self
+                .rule_origin(rule)
                 .problem("`pinned` needs one visible operation at a time on each host")
-                .help("remove `per_host`, or use a client that is no `batch`"));
+                .help("remove `per_host`, or use a client that is no `batch`")),
+            None => Ok(()),
         }
+    }
+
+    /// `root` is a scenario to which a variant and the params have been applied.
+    pub(crate) fn read(root: &Node) -> Result<Self> {
+        let mut plan = Self::default();
+        keys::read(&Table::open(root, "the scenario")?, |keys| plan.keys(keys))?;
         Ok(plan)
+    }
+
+    /// A scenario with no params or variants that gives this plan. It leaves out every default.
+    pub fn to_json(&self) -> Json {
+        keys::write(|keys| self.clone().keys(keys)).into()
+    }
+
+    /// Makes of an edited plan the checks that reading makes of a file.
+    pub fn check(&self) -> Result<()> {
+        Self::read(&Node::from_json(&self.to_json(), &Origin::Nowhere)).map(drop)
+    }
+
+    /// A copy with the rules that `faults` lists, which are written as in a scenario.
+    pub fn with_written_rules(&self, faults: &Json) -> Result<Self> {
+        let rules = faults::form(&self.groups).read(&Node::from_json(faults, &Origin::Nowhere))?;
+        let plan = Self { rules, rule_origins: BTreeMap::new(), ..self.clone() };
+        plan.check_pins().map(|()| plan)
+    }
+
+    pub fn rule_origin(&self, rule: &Rule) -> &Origin {
+        self.rule_origins.get(&rule.name).unwrap_or(&Origin::Nowhere)
+    }
+
+    /// In total. A batch client decides for itself.
+    pub fn operations(&self) -> Option<u64> {
+        (!self.client.is_batch()).then(|| self.load.total.unwrap_or_else(|| self.target_count().max(1000)))
+    }
+
+    /// How many operations may be in flight.
+    pub fn concurrency(&self) -> u64 {
+        let wanted = self.load.concurrency.unwrap_or_else(|| self.load.usual_concurrency(&self.client));
+        wanted.min(self.target_count() * self.load.per_host)
+    }
+
+    /// What the run is judged by.
+    pub fn gate(&self) -> Gate {
+        self.gate.for_rules(&self.rules)
+    }
+
+    fn target_count(&self) -> u64 {
+        self.groups.iter().filter(|group| group.is_target).map(|group| group.names.len() as u64).sum()
     }
 
     /// Each host's name with its group, in the order that numbers them.
@@ -160,8 +197,8 @@ impl Plan {
 
     /// Whether the run needs SSH keys and configuration.
     pub fn uses_ssh(&self) -> bool {
-        self.groups.iter().any(|group| group.server.kind() == "ssh")
-            || self.client.stack().is_some_and(|stack| stack.info.speaks.contains(&"ssh"))
+        self.groups.iter().any(|group| group.server.is_ssh())
+            || self.client.stack().is_some_and(|stack| stack.info.speaks.contains(&&hosts::SSH))
             || self.commands().any(|command| {
                 ["key", "known_hosts", "ssh_config", "sshd_config"].iter().any(|name| command.mentions(name))
             })
@@ -175,41 +212,23 @@ impl Plan {
         });
         self.client.command().into_iter().chain(servers)
     }
-
-    pub(crate) fn warnings(&self, params: &[&str]) -> Vec<Diagnostic> {
-        let known = [params, &template::RUN_TIME].concat();
-        let mut warnings = Vec::new();
-        for command in self.commands() {
-            for name in command
-                .words
-                .iter()
-                .flat_map(|word| template::names(word))
-                .filter(|name| name.len() > 2 && !known.contains(name))
-            {
-                warnings.extend(nearest(name, &known).map(|meant| {
-                    command
-                        .origin
-                        .problem(format!("`{{{name}}}` is no placeholder, so it stays as it is"))
-                        .help(format!("did you mean `{{{meant}}}`?"))
-                }));
-            }
-        }
-        warnings
-    }
 }
 
-fn read_files(node: &Node) -> Result<Vec<(String, String)>> {
-    for entry in Table::open(node, "[files]")?.entries {
-        let is_inside = Path::new(&entry.key).components().all(|part| matches!(part, Component::Normal(_)));
-        if !is_inside || entry.key.is_empty() || entry.key.contains('\0') {
-            return Err(entry.origin.problem("a file's name must be relative, with no `..`"));
+fn files() -> Form<'static, Vec<(String, String)>> {
+    form::map("[files]", form::text()).guarded(|node| {
+        for entry in Table::open(node, "[files]")?.entries {
+            let is_inside =
+                Path::new(&entry.key).components().all(|part| matches!(part, Component::Normal(_)));
+            if !is_inside || entry.key.is_empty() || entry.key.contains('\0') {
+                return Err(entry.origin.problem("a file's name must be relative, with no `..`"));
+            }
+            if let Value::Table(_) = entry.node.value {
+                return Err(entry
+                    .origin
+                    .problem("expected the file's text")
+                    .help("put a name with a dot in quotes: \"client.py\" = '''…'''"));
+            }
         }
-        if let Value::Table(_) = entry.node.value {
-            return Err(entry
-                .origin
-                .problem("expected the file's text")
-                .help("put a name with a dot in quotes: \"client.py\" = '''…'''"));
-        }
-    }
-    read::map("[files]", read::text)(node)
+        Ok(())
+    })
 }

@@ -1,10 +1,15 @@
 //! `[resolver]` and `[kernel]`: the settings of the sandbox itself.
 
-use crate::diagnostic::{Origin, Result};
-use crate::read::{self, Table};
-use crate::tree::{Entry, Node, Value};
+use std::time::Duration;
 
-const RESOLVER_KEYS: [&str; 5] = ["timeout", "attempts", "ndots", "search", "options"];
+use serde_json::Map;
+
+use crate::keys::form::{self, Form, Shape};
+use crate::keys::{Keys, Slot};
+use crate::syntax::diagnostic::{Origin, Result};
+use crate::syntax::read::{self, Table};
+use crate::syntax::tree::{Entry, Node, Value};
+
 /// What glibc and musl understand.
 const RESOLVER_OPTIONS: [&str; 9] = [
     "use-vc",
@@ -20,12 +25,18 @@ const RESOLVER_OPTIONS: [&str; 9] = [
 
 #[derive(Clone, Debug, Default)]
 pub struct Network {
-    pub search: Vec<String>,
-    /// The words of the `options` line in `resolv.conf`.
-    pub options: Vec<String>,
-    pub sysctls: Vec<Sysctl>,
-    /// Of the first of the two tables that is present.
-    pub origin: Option<Origin>,
+    resolver: Option<Resolver>,
+    kernel: Option<Vec<Sysctl>>,
+    origin: Origin,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Resolver {
+    timeout: Option<Duration>,
+    attempts: Option<u64>,
+    ndots: Option<u64>,
+    search: Vec<String>,
+    flags: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,36 +47,65 @@ pub struct Sysctl {
     pub origin: Origin,
 }
 
-pub(super) fn read(resolver: Option<&Node>, kernel: Option<&Node>) -> Result<Network> {
-    let mut network =
-        Network { origin: resolver.or(kernel).map(|node| node.origin.clone()), ..Network::default() };
-    if let Some(node) = resolver {
-        let table = Table::with_keys(node, "[resolver]", &RESOLVER_KEYS)?;
-        let numbers = [
-            ("timeout", table.get("timeout", whole_seconds)?),
-            ("attempts", table.get("attempts", read::count(1..=5))?),
-            ("ndots", table.get("ndots", read::count(0..=15))?),
-        ];
-        network
-            .options
-            .extend(numbers.into_iter().filter_map(|(name, value)| Some(format!("{name}:{}", value?))));
-        let options = RESOLVER_OPTIONS.map(|name| (name, name.to_owned()));
-        network.options.extend(table.get("options", read::list(read::choice(&options)))?.unwrap_or_default());
-        network.search = table.get("search", read::list(domain))?.unwrap_or_default();
+impl Network {
+    pub(super) fn keys(&mut self, keys: &mut Keys<'_>) {
+        let resolver = form::table("resolver", "[resolver]", Resolver::default(), Resolver::keys);
+        keys.key("resolver", "The sandbox's resolv.conf.", resolver, Slot::Optional(&mut self.resolver));
+        let about = "The sandbox's net.* sysctls. A short name is under net.ipv4.";
+        keys.key("kernel", about, sysctls(), Slot::Optional(&mut self.kernel));
+        keys.locate(if self.resolver.is_some() { "resolver" } else { "kernel" }, &mut self.origin);
     }
-    if let Some(node) = kernel {
-        read_sysctls(Table::open(node, "[kernel]")?.entries, "", &mut network.sysctls)?;
+
+    /// Of the first of the two tables, if either is present.
+    pub fn origin(&self) -> Option<&Origin> {
+        (self.resolver.is_some() || self.kernel.is_some()).then_some(&self.origin)
     }
-    Ok(network)
+
+    pub fn search(&self) -> &[String] {
+        self.resolver.as_ref().map_or(&[], |resolver| &resolver.search)
+    }
+
+    /// The words of the `options` line in `resolv.conf`.
+    pub fn options(&self) -> Vec<String> {
+        self.resolver.as_ref().map(Resolver::options).unwrap_or_default()
+    }
+
+    pub fn sysctls(&self) -> &[Sysctl] {
+        self.kernel.as_deref().unwrap_or_default()
+    }
 }
 
-fn whole_seconds(node: &Node) -> Result<u64> {
-    let timeout = read::duration(node)?;
-    let seconds =
-        Some(timeout.as_secs()).filter(|seconds| (1..=30).contains(seconds) && timeout.subsec_nanos() == 0);
-    seconds.ok_or_else(|| {
-        node.origin.problem("a resolver's time-out is a whole number of seconds, from 1 to 30")
-    })
+impl Resolver {
+    fn keys(&mut self, keys: &mut Keys<'_>) {
+        let about = "How long the resolver waits for a reply, in whole seconds.";
+        keys.key(
+            "timeout",
+            about,
+            form::duration().checked(whole_seconds),
+            Slot::Optional(&mut self.timeout),
+        );
+        keys.key("attempts", "How often it asks.", form::count(1..=5), Slot::Optional(&mut self.attempts));
+        let about = "A name with fewer dots is tried under the search domains first.";
+        keys.key("ndots", about, form::count(0..=15), Slot::Optional(&mut self.ndots));
+        let domains = form::list(Form::new(Shape::Text, domain, String::clone));
+        keys.key("search", "The search domains.", domains, Slot::Or(&mut self.search, Vec::new()));
+        let flags = form::list(form::word(&RESOLVER_OPTIONS));
+        keys.key("options", "More options, as in resolv.conf.", flags, Slot::Or(&mut self.flags, Vec::new()));
+    }
+
+    fn options(&self) -> Vec<String> {
+        let seconds = self.timeout.map(|timeout| timeout.as_secs());
+        let numbers = [("timeout", seconds), ("attempts", self.attempts), ("ndots", self.ndots)];
+        let numbers = numbers.into_iter().filter_map(|(name, value)| Some(format!("{name}:{}", value?)));
+        numbers.chain(self.flags.iter().cloned()).collect()
+    }
+}
+
+fn whole_seconds(timeout: &Duration, node: &Node) -> Result<()> {
+    match (timeout.as_secs(), timeout.subsec_nanos()) {
+        (1..=30, 0) => Ok(()),
+        _ => Err(node.origin.problem("a resolver's time-out is a whole number of seconds, from 1 to 30")),
+    }
 }
 
 fn domain(node: &Node) -> Result<String> {
@@ -74,6 +114,17 @@ fn domain(node: &Node) -> Result<String> {
         !domain.is_empty() && domain.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c));
     is_plain.then_some(domain).ok_or_else(|| {
         node.origin.problem("this is not a domain").help("write a list: [\"fleet.test\", \"corp.test\"]")
+    })
+}
+
+fn sysctls() -> Form<'static, Vec<Sysctl>> {
+    let read = |node: &Node| {
+        let mut sysctls = Vec::new();
+        read_sysctls(Table::open(node, "[kernel]")?.entries, "", &mut sysctls).map(|()| sysctls)
+    };
+    Form::new(Shape::AnyTable, read, |sysctls| {
+        let each = sysctls.iter().map(|sysctl| (sysctl.path.replace('/', "."), sysctl.value.as_str().into()));
+        each.collect::<Map<_, _>>()
     })
 }
 
@@ -100,7 +151,7 @@ fn read_sysctls(entries: &[Entry], prefix: &str, sysctls: &mut Vec<Sysctl>) -> R
         }
         let value = match node.value {
             Value::Bool(on) => u8::from(on).to_string(),
-            _ => read::list(read::text)(node)?.join(" ").replace("..", " "),
+            _ => form::list(form::text()).read(node)?.join(" ").replace("..", " "),
         };
         sysctls.push(Sysctl { path: name.replace('.', "/"), value, origin: origin.clone() });
     }

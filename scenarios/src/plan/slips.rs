@@ -1,26 +1,26 @@
 //! Warnings for what is valid, and probably not what its writer meant.
 
 use flakeline_faults::symptom::Symptom;
-use flakeline_reports::gate::{Count, Limit};
+use flakeline_reports::class::Class;
+use flakeline_reports::gate::{Limit, Witness};
 
 use super::Plan;
 use super::hosts::Server;
-use crate::diagnostic::{Diagnostic, Origin};
-use crate::lookalike;
-use crate::read;
-use crate::tree::{Node, Value};
+use crate::syntax::diagnostic::{Diagnostic, Origin, nearest};
+use crate::syntax::tree::{Node, Value};
+use crate::syntax::{lookalike, read};
+use crate::template;
 
 /// `root` is the tree that `plan` was read from.
-pub(crate) fn find(plan: &Plan, root: &Node) -> Vec<Diagnostic> {
-    let rules = root.get("faults").and_then(|node| read::list(Ok)(node).ok()).unwrap_or_default();
-    let mut warnings: Vec<_> = rules.into_iter().flat_map(|rule| plain_ones(plan, rule)).collect();
-    for (limit, origin) in plan.gate.limits.iter().zip(&plan.limit_origins) {
-        warnings.extend(untested(plan, limit, origin));
-    }
+pub(crate) fn find(plan: &Plan, root: &Node, params: &[&str]) -> Vec<Diagnostic> {
+    let mut warnings = misspelt_placeholders(plan, params);
+    warnings
+        .extend(root.get("faults").into_iter().flat_map(read::items).flat_map(|rule| plain_ones(plan, rule)));
+    warnings.extend(plan.gate.limits.iter().filter_map(|limit| untested(plan, limit)));
     if plan.gate.limits.is_empty()
         && root.get("gate").is_some_and(|gate| gate.value != Value::Table(Vec::new()))
     {
-        let problem = plan.gate_origin.problem("[gate] has no limit, so it cannot fail");
+        let problem = plan.gate.origin.problem("[gate] has no limit, so it cannot fail");
         warnings.push(problem.help("add one, such as max_failure_rate = \"0.1%\""));
     }
     warnings.extend(pasted_words(plan));
@@ -48,21 +48,17 @@ fn plain_ones(plan: &Plan, rule: &Node) -> Vec<Diagnostic> {
 }
 
 /// For a limit on something that the scenario does not bring about.
-fn untested(plan: &Plan, limit: &Limit, origin: &Origin) -> Option<Diagnostic> {
+fn untested(plan: &Plan, limit: &Limit) -> Option<Diagnostic> {
     let any_server = |has: fn(&Server) -> bool| plan.groups.iter().any(|group| has(&group.server));
-    let (why, help) = match limit {
-        Limit::Count { of: Count::Warnings, .. }
-            if plan.client.warnings.is_empty() && !plan.client.is_long_lived() =>
-        {
-            (
-                "the client has no `warnings` to look for",
-                "add one to [client], such as warnings.retried = \"Will retry\"",
-            )
-        }
-        Limit::Count { of: Count::Orphans, .. } if !any_server(Server::is_simulated) => {
+    let (why, help) = match (limit.witness(), limit.class()) {
+        (Witness::Warnings, _) if plan.client.warnings.is_empty() && !plan.client.is_long_lived() => (
+            "the client has no `warnings` to look for",
+            "add one to [client], such as warnings.retried = \"Will retry\"",
+        ),
+        (Witness::SimulatedHost, _) if !any_server(Server::is_simulated) => {
             ("only simulated hosts know of orphans", "use hosts with `serve`, or remove the limit")
         }
-        Limit::Rate { class: Some(class), .. } | Limit::ClassCount { class, .. } => {
+        (_, Some(class)) => {
             // A variant with no fault is a control, and a real server may fail in any way by itself.
             let is_open = plan.rules.is_empty()
                 || any_server(|server| !server.is_simulated())
@@ -70,23 +66,23 @@ fn untested(plan: &Plan, limit: &Limit, origin: &Origin) -> Option<Diagnostic> {
             let faults = || plan.rules.iter().map(|rule| rule.fault.properties());
             let has_dns_fault = faults().any(|fault| fault.point.is_dns());
             let shows = |symptom| faults().any(|fault| fault.symptom == Some(symptom));
-            match class.name() {
+            match class {
                 _ if is_open => return None,
-                "dns" if !has_dns_fault && plan.network.origin.is_none() => {
+                Class::Dns if !has_dns_fault && plan.network.origin().is_none() => {
                     ("no fault makes a look-up fail", "add a fault of kind `dns`, or limit another class")
                 }
-                "refused" if !shows(Symptom::Refused) && !has_dns_fault => (
+                Class::Refused if !shows(Symptom::Refused) && !has_dns_fault => (
                     "no fault refuses a connection",
                     "add a fault of kind `refuse` or `down`, or limit another class",
                 ),
-                "unreachable" if !shows(Symptom::Unreachable) && plan.network.origin.is_none() => (
+                Class::Unreachable if !shows(Symptom::Unreachable) && plan.network.origin().is_none() => (
                     "no fault makes a host unreachable",
                     "add a fault of kind `unreachable`, or limit another class",
                 ),
-                "tls" if !any_server(|server| matches!(server.kind(), "https" | "winrm")) => {
+                Class::Tls if !any_server(|server| server.is_tls() || server.is_winrm()) => {
                     ("no host speaks TLS", "give the hosts serve = \"https\", or limit another class")
                 }
-                "crashed" if plan.client.is_built_in() => {
+                Class::Crashed if plan.client.is_built_in() => {
                     ("a built-in client has no process that could crash", "limit another class")
                 }
                 _ => return None,
@@ -94,7 +90,12 @@ fn untested(plan: &Plan, limit: &Limit, origin: &Origin) -> Option<Diagnostic> {
         }
         _ => return None,
     };
-    Some(origin.problem(format!("nothing here can make {} fail: {why}", limit.key())).help(help))
+    Some(
+        plan.gate
+            .origin_of(limit)
+            .problem(format!("nothing here can make {} fail: {why}", limit.key()))
+            .help(help),
+    )
 }
 
 /// Commands are passed on as they are, so the program would be the first to stumble.
@@ -124,4 +125,26 @@ fn thousands(node: &Node, warnings: &mut Vec<Diagnostic>) {
         }
         _ => {}
     }
+}
+
+/// `params` are the names of the scenario's params.
+fn misspelt_placeholders(plan: &Plan, params: &[&str]) -> Vec<Diagnostic> {
+    let known = [params, &template::RUN_TIME].concat();
+    let mut warnings = Vec::new();
+    for command in plan.commands() {
+        for name in command
+            .words
+            .iter()
+            .flat_map(|word| template::names(word))
+            .filter(|name| name.len() > 2 && !known.contains(name))
+        {
+            warnings.extend(nearest(name, &known).map(|meant| {
+                command
+                    .origin
+                    .problem(format!("`{{{name}}}` is no placeholder, so it stays as it is"))
+                    .help(format!("did you mean `{{{meant}}}`?"))
+            }));
+        }
+    }
+    warnings
 }

@@ -1,62 +1,233 @@
 //! `[[faults]]`: when each rule fires.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use flakeline_faults::address::MAX_ADDRESSES;
 use flakeline_faults::kinds::{Fault, HostFeature, Needs};
 use flakeline_faults::rule::{Address, Burst, Follows, Hosts, Trigger, Window, glob_matches};
+use serde_json::Value as Json;
 
 use super::hosts::{FAMILIES, Group, Server};
-use crate::diagnostic::Result;
-use crate::read::{self, Table};
-use crate::tree::Node;
+use crate::keys::form::{self, Form, Shape};
+use crate::keys::{Keys, Slot};
+use crate::syntax::diagnostic::{Origin, Result};
+use crate::syntax::read::{self, Table};
+use crate::syntax::tree::Node;
 use crate::units;
 
-pub const KEYS: [&str; 16] = [
-    "probability",
-    "hosts",
-    "family",
-    "address",
-    "action",
-    "first",
-    "between",
-    "every",
-    "burst",
-    "when_open_over",
-    "when_rate_over",
-    "across",
-    "follows",
-    "within",
-    "while_booting",
-    "pinned",
-];
+pub(super) fn declare(trigger: &mut Trigger, fault: &Fault, groups: &[Group], keys: &mut Keys<'_>) {
+    let about = "The chance that it fires at each opportunity. 1 by default.";
+    keys.key("probability", about, form::probability(), Slot::Or(&mut trigger.probability, 1.0));
+    let about = "Only these hosts: globs, or a share of the fleet.";
+    keys.key("hosts", about, hosts(groups), Slot::Or(&mut trigger.hosts, Hosts::All));
+    keys.key(
+        "family",
+        "Only connections of this family.",
+        form::choice(FAMILIES),
+        Slot::Optional(&mut trigger.family),
+    );
+    let about = "Only a host's Nth address, or its `old` or `new` one.";
+    keys.key("address", about, address(), Slot::Optional(&mut trigger.address));
+    keys.key(
+        "action",
+        "Only this HTTP method or WinRM action.",
+        form::text(),
+        Slot::Optional(&mut trigger.action),
+    );
+    let about = "Only the first N opportunities of each operation.";
+    keys.key("first", about, form::count(1..=u64::MAX), Slot::Optional(&mut trigger.first));
+    declare_schedule(trigger, keys);
+    keys.key("burst", "Only while a host is in its bad state.", burst(), Slot::Optional(&mut trigger.burst));
+    let about = "Only while more connections than this are open.";
+    keys.key("when_open_over", about, form::count(0..=u64::MAX), Slot::Optional(&mut trigger.open_over));
+    let rate = Form::new(Shape::Rate, read::unit(units::threshold), units::write_threshold);
+    let about = "Only while opportunities come faster than this.";
+    keys.key("when_rate_over", about, rate, Slot::Optional(&mut trigger.rate_over));
+    let scopes = form::choice([("host", false), ("fleet", true)]);
+    keys.key("across", "Where the load is counted.", scopes, Slot::Or(&mut trigger.fleet_wide, false));
+    declare_follows(&mut trigger.follows, keys);
+    let about = "Only for this long after a host's first contact.";
+    keys.key("while_booting", about, form::durations(), Slot::Optional(&mut trigger.booting));
+    let about = "Only at these pairs of an operation and one of its opportunities.";
+    keys.key("pinned", about, form::list(pin()), Slot::Optional(&mut trigger.pinned));
+    keys.on_read(|table| {
+        check_fault(table, fault, trigger).and_then(|()| check_hosts(table, fault, trigger, groups))
+    });
+}
 
-pub(super) fn read(table: &Table<'_>, fault: &Fault, groups: &[Group]) -> Result<Trigger> {
-    let every_is_time =
-        table.node("every").and_then(Node::scalar).is_some_and(|text| text.contains(char::is_alphabetic));
-    let follows = match table.get("follows", read::text)? {
-        Some(rule) => {
-            Some(Follows { rule, within: table.need("within", "\"1.5s\"", read::positive_duration)? })
+fn declare_follows(follows: &mut Option<Follows>, keys: &mut Keys<'_>) {
+    let (mut rule, mut within) = follows.take().map(|follows| (follows.rule, follows.within)).unzip();
+    let about = "Only after the fault of this name has fired on the host.";
+    keys.key("follows", about, form::text(), Slot::Optional(&mut rule));
+    keys.on_read(|table| match rule {
+        Some(_) => table.need("within", "\"1.5s\"", |_| Ok(())),
+        None => table.forbid(&["within"], "goes with `follows`"),
+    });
+    keys.key("within", "For how long after.", form::positive_duration(), Slot::Optional(&mut within));
+    *follows = rule.zip(within).map(|(rule, within)| Follows { rule, within });
+}
+
+/// The two meanings of the key `every`.
+#[derive(Clone, Copy)]
+enum Every {
+    Nth(u64),
+    Period(Duration),
+}
+
+fn has_letters(node: &Node) -> bool {
+    node.scalar().is_some_and(|text| text.contains(char::is_alphabetic))
+}
+
+fn declare_schedule(trigger: &mut Trigger, keys: &mut Keys<'_>) {
+    let (mut between, period) = trigger.window.clone().map(|window| (window.span, window.period)).unzip();
+    let mut every = period.flatten().map(Every::Period).or(trigger.every.map(Every::Nth));
+    keys.key(
+        "between",
+        "Only in this span of the run, such as 10s..20s.",
+        span(),
+        Slot::Optional(&mut between),
+    );
+    let read = |node: &Node| match has_letters(node) {
+        true => form::positive_duration().read(node).map(Every::Period),
+        false => read::count(1..=u64::MAX)(node).map(Every::Nth),
+    };
+    let form = Form::new(Shape::Text, read, |every| match *every {
+        Every::Nth(nth) => Json::from(nth),
+        Every::Period(period) => units::write_duration(period).into(),
+    });
+    let about = "Every Nth opportunity, or the period at which `between` repeats.";
+    keys.key("every", about, form, Slot::Optional(&mut every));
+    keys.on_read(|table| {
+        let mut period = None;
+        match every {
+            None => {}
+            Some(Every::Nth(nth)) => trigger.every = Some(nth),
+            Some(Every::Period(length)) => period = Some(length),
         }
-        None => table.forbid(&["within"], "goes with `follows`").map(|()| None)?,
+        if let Some(period) = period {
+            table.need("between", "\"0s..2s\", the window that `every` repeats", |_| Ok(()))?;
+            if between.as_ref().is_some_and(|span| span.end - span.start >= period) {
+                return Err(table
+                    .origin_of("every")
+                    .problem("the window is as long as its period, so it would never close")
+                    .help("shorten `between`"));
+            }
+        }
+        trigger.window = between.map(|span| Window { span, period });
+        Ok(())
+    });
+}
+
+fn span() -> Form<'static, Range<Duration>> {
+    let read = |node: &Node| {
+        let text = read::text(node)?;
+        let wrong = || {
+            node.origin
+                .problem(format!("`{text}` is not a span of time"))
+                .help("write it like \"10s..20s\", or \"10s..\" for no end")
+        };
+        let (start, end) = text.split_once("..").ok_or_else(wrong)?;
+        let time = |text: &str, absent| match text.trim() {
+            "" => Ok(absent),
+            text => units::duration(text).map_err(|(message, help)| node.origin.problem(message).help(help)),
+        };
+        Some(time(start, Duration::ZERO)?..time(end, Duration::MAX)?)
+            .filter(|span| !span.is_empty())
+            .ok_or_else(wrong)
     };
-    let trigger = Trigger {
-        hosts: table.get("hosts", |node| hosts(node, groups))?.unwrap_or(Hosts::All),
-        family: table.get("family", read::choice(&FAMILIES))?,
-        address: table.get("address", address)?,
-        action: table.get("action", read::text)?,
-        window: window(table, every_is_time)?,
-        probability: table.get("probability", read::probability)?.unwrap_or(1.0),
-        first: table.get("first", read::count(1..=u64::MAX))?,
-        every: if every_is_time { None } else { table.get("every", read::count(1..=u64::MAX))? },
-        burst: table.get("burst", burst)?,
-        open_over: table.get("when_open_over", read::count(0..=u64::MAX))?,
-        rate_over: table.get("when_rate_over", read::unit(units::threshold))?,
-        fleet_wide: table.get("across", read::choice(&[("host", false), ("fleet", true)]))?.unwrap_or(false),
-        follows,
-        pinned: table.get("pinned", read::list(pin))?,
-        booting: table.get("while_booting", read::unit(units::durations))?,
+    Form::new(Shape::Text, read, |span| {
+        let end = Some(span.end).filter(|&end| end != Duration::MAX).map(units::write_duration);
+        format!("{}..{}", units::write_duration(span.start), end.unwrap_or_default())
+    })
+}
+
+fn hosts(groups: &[Group]) -> Form<'_, Hosts> {
+    let write = |hosts: &Hosts| match hosts {
+        Hosts::All => Json::Null,
+        Hosts::Globs(globs) => globs.as_slice().into(),
+        Hosts::Share(share) => units::write_probability(*share).into(),
     };
+    Form::new(Shape::List(Box::new(Shape::Text)), |node| read_hosts(node, groups), write)
+}
+
+fn read_hosts(node: &Node, groups: &[Group]) -> Result<Hosts> {
+    if node.scalar().is_some_and(|text| !text.contains(|c: char| c.is_alphabetic() || c == '*' || c == '?')) {
+        let share = Some(form::probability().read(node)?).filter(|&share| share > 0.0);
+        return share
+            .map(Hosts::Share)
+            .ok_or_else(|| node.origin.problem("a share of the hosts must be above zero"));
+    }
+    let glob = |node: &Node| {
+        let glob = read::text(node)?.to_lowercase();
+        if !groups.iter().flat_map(|group| group.names.iter()).any(|name| glob_matches(&glob, name)) {
+            let example = groups.first().and_then(|group| group.names.first()).map_or("", String::as_str);
+            let help = format!(
+                "the pattern must match a whole name, such as `{example}`, with `*` and `?` as wildcards"
+            );
+            return Err(node.origin.problem(format!("no host matches `{glob}`")).help(help));
+        }
+        Ok(glob)
+    };
+    read::items(node).iter().map(glob).collect::<Result<_>>().map(Hosts::Globs)
+}
+
+fn pin() -> Form<'static, (u64, u64)> {
+    let pair = form::list(form::count(0..=u64::MAX)).checked(|numbers, node| match numbers.len() {
+        2 => Ok(()),
+        _ => Err(node
+            .origin
+            .problem("a pin is an operation and one of its opportunities")
+            .help("write pinned = [[0, 0], [0, 1]]; both count from 0")),
+    });
+    pair.convert(|pair| (pair[0], pair[1]), |&(op, opportunity)| Some(vec![op, opportunity]))
+}
+
+fn address() -> Form<'static, Address> {
+    let words = || form::choice([("old", Address::Old), ("new", Address::New)]);
+    let read = move |node: &Node| match has_letters(node) {
+        true => words().read(node),
+        false => read::count(1..=MAX_ADDRESSES as u64)(node).map(|nth| Address::Nth(nth as u8)),
+    };
+    Form::new(Shape::Text, read, move |address| match *address {
+        Address::Nth(nth) => nth.into(),
+        Address::Old | Address::New => words().write(address),
+    })
+}
+
+/// The stays of `burst` as they are written, since each decides how the other is read.
+fn declare_stays([good, bad]: &mut [Node; 2], keys: &mut Keys<'_>) {
+    let stay = || Form::new(Shape::Text, |node| Ok(node.clone()), Node::to_json);
+    let about = "The mean stay in the good state, in operations or as a duration.";
+    keys.key("good", about, stay(), Slot::Required(good, "200"));
+    keys.key("bad", "The mean stay in the bad state.", stay(), Slot::Required(bad, "5"));
+}
+
+fn burst() -> Form<'static, Burst> {
+    let node = |json: Json| Node::from_json(&json, &Origin::Nowhere);
+    let table = move || form::table("burst", "`burst`", [0, 0].map(|stay| node(stay.into())), declare_stays);
+    let operations = |node: &Node| {
+        let mean = Some(form::number().read(node)?).filter(|mean| (1.0..=1e12).contains(mean));
+        mean.ok_or_else(|| node.origin.problem("a stay lasts at least one operation"))
+    };
+    let read = move |node: &Node| {
+        let ([good, bad], time) = (table().read(node)?, form::positive_duration());
+        match has_letters(&good) || has_letters(&bad) {
+            true => Ok(Burst::Time { good: time.read(&good)?, bad: time.read(&bad)? }),
+            false => Ok(Burst::Operations { good: operations(&good)?, bad: operations(&bad)? }),
+        }
+    };
+    Form::new(table().shape(), read, move |burst| {
+        let stays = match *burst {
+            Burst::Operations { good, bad } => [good, bad].map(form::write_number),
+            Burst::Time { good, bad } => [good, bad].map(|stay| units::write_duration(stay).into()),
+        };
+        table().write(&stays.map(node))
+    })
+}
+
+/// Whether the trigger's keys go with each other and with the fault.
+fn check_fault(table: &Table<'_>, fault: &Fault, trigger: &Trigger) -> Result<()> {
     if !trigger.watches_load() {
         table.forbid(&["across"], "goes with `when_open_over` or `when_rate_over`")?;
     }
@@ -76,93 +247,7 @@ pub(super) fn read(table: &Table<'_>, fault: &Fault, groups: &[Group]) -> Result
     if !properties.knows_action {
         table.forbid(&["action"], "needs a fault that comes after the host has read the request")?;
     }
-    check_hosts(table, fault, &trigger, groups)?;
-    Ok(trigger)
-}
-
-fn hosts(node: &Node, groups: &[Group]) -> Result<Hosts> {
-    if node.scalar().is_some_and(|text| !text.contains(|c: char| c.is_alphabetic() || c == '*' || c == '?')) {
-        let share = Some(read::probability(node)?).filter(|&share| share > 0.0);
-        return share
-            .map(Hosts::Share)
-            .ok_or_else(|| node.origin.problem("a share of the hosts must be above zero"));
-    }
-    let glob = |node: &Node| {
-        let glob = read::text(node)?.to_lowercase();
-        if !groups.iter().flat_map(|group| &group.names).any(|name| glob_matches(&glob, name)) {
-            let example = groups.first().and_then(|group| group.names.first()).map_or("", String::as_str);
-            let help = format!(
-                "the pattern must match a whole name, such as `{example}`, with `*` and `?` as wildcards"
-            );
-            return Err(node.origin.problem(format!("no host matches `{glob}`")).help(help));
-        }
-        Ok(glob)
-    };
-    read::list(glob)(node).map(Hosts::Globs)
-}
-
-fn pin(node: &Node) -> Result<(u64, u64)> {
-    match read::list(read::count(0..=u64::MAX))(node)?[..] {
-        [op, opportunity] => Ok((op, opportunity)),
-        _ => Err(node
-            .origin
-            .problem("a pin is an operation and one of its opportunities")
-            .help("write pinned = [[0, 0], [0, 1]]; both count from 0")),
-    }
-}
-
-fn address(node: &Node) -> Result<Address> {
-    if read::text(node)?.contains(char::is_alphabetic) {
-        return read::choice(&[("old", Address::Old), ("new", Address::New)])(node);
-    }
-    read::count(1..=MAX_ADDRESSES as u64)(node).map(|nth| Address::Nth(nth as u8))
-}
-
-fn window(table: &Table<'_>, repeats: bool) -> Result<Option<Window>> {
-    let span = |node: &Node| {
-        let text = read::text(node)?;
-        let wrong = || {
-            node.origin
-                .problem(format!("`{text}` is not a span of time"))
-                .help("write it like \"10s..20s\", or \"10s..\" for no end")
-        };
-        let (start, end) = text.split_once("..").ok_or_else(wrong)?;
-        let time = |text: &str, absent| match text.trim() {
-            "" => Ok(absent),
-            text => units::duration(text).map_err(|(message, help)| node.origin.problem(message).help(help)),
-        };
-        Some(time(start, Duration::ZERO)?..time(end, Duration::MAX)?)
-            .filter(|span| !span.is_empty())
-            .ok_or_else(wrong)
-    };
-    if !repeats {
-        return Ok(table.get("between", span)?.map(|span| Window { span, period: None }));
-    }
-    let span = table.need("between", "\"0s..2s\", the window that `every` repeats", span)?;
-    let period = table.need("every", "\"10s\"", read::positive_duration)?;
-    if span.end - span.start >= period {
-        return Err(table
-            .origin_of("every")
-            .problem("the window is as long as its period, so it would never close")
-            .help("shorten `between`"));
-    }
-    Ok(Some(Window { span, period: Some(period) }))
-}
-
-fn burst(node: &Node) -> Result<Burst> {
-    let table = Table::with_keys(node, "`burst`", &["good", "bad"])?;
-    let stays = [table.need("good", "200", Ok)?, table.need("bad", "5", Ok)?];
-    if stays.iter().any(|node| node.scalar().is_some_and(|text| text.contains(char::is_alphabetic))) {
-        return Ok(Burst::Time {
-            good: read::positive_duration(stays[0])?,
-            bad: read::positive_duration(stays[1])?,
-        });
-    }
-    let operations = |node: &Node| {
-        let mean = Some(read::unit(units::number)(node)?).filter(|mean| (1.0..=1e12).contains(mean));
-        mean.ok_or_else(|| node.origin.problem("a stay lasts at least one operation"))
-    };
-    Ok(Burst::Operations { good: operations(stays[0])?, bad: operations(stays[1])? })
+    Ok(())
 }
 
 /// A rule that no host can serve would only show itself after the run, as zero opportunities.
@@ -193,7 +278,7 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
     }
     if let Some(action) = &trigger.action {
         let known: Vec<&str> =
-            groups.iter().filter(is_covered).flat_map(|group| actions(&group.server)).copied().collect();
+            groups.iter().filter(is_covered).flat_map(|group| group.server.actions()).copied().collect();
         if !known.iter().any(|known| known.eq_ignore_ascii_case(action)) {
             return Err(table
                 .origin_of("action")
@@ -204,16 +289,16 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
     let Needs::Host(feature) = fault.properties().needs else { return Ok(()) };
     let (can, needs): (&dyn Fn(&Server) -> bool, _) = match feature {
         HostFeature::Commands => (&|server| server.script().is_some(), "ssh or winrm hosts"),
-        HostFeature::Winrm => (&|server| server.kind() == "winrm", "winrm hosts"),
+        HostFeature::Winrm => (&Server::is_winrm, "winrm hosts"),
         HostFeature::HttpStatus => {
-            (&|server| matches!(server, Server::Http(_) | Server::Winrm(_)), "http, https or winrm hosts")
+            (&|server| server.is_http() || server.is_winrm(), "http, https or winrm hosts")
         }
-        HostFeature::Http => (&|server| matches!(server, Server::Http(_)), "http or https hosts"),
+        HostFeature::Http => (&Server::is_http, "http or https hosts"),
         HostFeature::Http2 => (
             &|server| matches!(server, Server::Http(http) if http.offers_http2),
             "http or https hosts with HTTP/2",
         ),
-        HostFeature::Https => (&|server| server.kind() == "https", "https hosts"),
+        HostFeature::Https => (&Server::is_tls, "https hosts"),
     };
     require(
         "kind",
@@ -221,13 +306,4 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
         "can produce it",
         &format!("`{}` needs simulated {needs}", fault.kind()),
     )
-}
-
-fn actions(server: &Server) -> &'static [&'static str] {
-    match server {
-        Server::Http(_) => &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
-        Server::Winrm(_) => &["Create", "Command", "Send", "Receive", "Signal", "Delete", "Identify"],
-        Server::Ssh(_) => &["exec"],
-        _ => &[],
-    }
 }

@@ -127,8 +127,7 @@ impl BuiltIn {
 
     async fn try_once(&self, target: Assignment) -> Result<(), Failure> {
         let server = &self.hosts.group(target.host).server;
-        let scheme =
-            self.stack.text("scheme").unwrap_or(if server.kind() == "https" { "https" } else { "http" });
+        let scheme = self.stack.text("scheme").unwrap_or(if server.is_tls() { "https" } else { "http" });
         let uri = format!(
             "{scheme}://{}:{}{}{}",
             self.hosts.name(target.host),

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use flakeline_scenarios::plan::Plan;
-use flakeline_scenarios::plan::stacks::Stack;
+use flakeline_scenarios::plan::stacks::{Adapter, Stack};
 use serde_json::{Value, json};
 
 use crate::clients::{Setup, inventory};
@@ -13,14 +12,8 @@ use crate::job::Target;
 use crate::network::sandbox::SSH_CONFIG;
 use crate::os::process::find_program;
 
-const CALLBACK: &str = include_str!("../../../adapters/flakeline_callback.py");
 /// Needs no module and no collection.
 const PLAYBOOK: &str = "- hosts: all\n  gather_facts: false\n  tasks:\n    - ansible.builtin.raw: hostname\n";
-
-pub(super) fn connection<'a>(plan: &Plan, stack: &'a Stack) -> &'a str {
-    let has_winrm = plan.groups.iter().any(|group| group.server.kind() == "winrm");
-    stack.text("connection").unwrap_or(if has_winrm { "winrm" } else { "ssh" })
-}
 
 /// The user's settings as Ansible resolves them, from `ansible.cfg` and the environment.
 struct Config(Vec<Value>);
@@ -60,6 +53,7 @@ impl Config {
 pub(super) async fn words(
     setup: &Setup<'_>,
     stack: &Stack,
+    callback: Adapter,
     env: &mut Vec<(String, String)>,
 ) -> Result<Vec<String>> {
     let (plan, scratch) = (setup.plan, &setup.launcher.scratch);
@@ -80,7 +74,7 @@ pub(super) async fn words(
         .context("cannot find `ansible-playbook`")?;
     let config =
         Config::read(setup, &program.canonicalize()?, &[&env[..], &plan.client.env].concat()).await?;
-    let callback = write("adapters/callbacks/flakeline_callback.py", CALLBACK)?;
+    let callback = write(&format!("adapters/callbacks/{}", callback.name), callback.text)?;
     let callbacks =
         config.list("DEFAULT_CALLBACK_PLUGIN_PATH").chain(callback.rsplit_once('/').map(|path| path.0));
     let parsers = config.list("INVENTORY_ENABLED").chain(["ini"]);
@@ -93,7 +87,7 @@ pub(super) async fn words(
     ]);
 
     // The flag is a default that a play can overrule. Only a mixed fleet needs a variable on each host.
-    let is_winrm = |target: &Target| setup.fleet.hosts.group(target.host).server.kind() == "winrm";
+    let is_winrm = |target: &Target| setup.fleet.hosts.group(target.host).server.is_winrm();
     let default =
         stack.text("connection").or(setup.fleet.hosts.targets.iter().all(is_winrm).then_some("winrm"));
     line.extend(default.map(|connection| format!("--connection={connection}")));

@@ -5,10 +5,9 @@ use std::process::{Command, Stdio};
 
 use flakeline_scenarios::diagnostic::Result;
 use flakeline_scenarios::plan::Plan;
-use flakeline_scenarios::plan::stacks::Stack;
+use flakeline_scenarios::plan::stacks::{Launch, Need, Stack};
 use flakeline_scenarios::template;
 
-use super::ansible;
 use crate::os::process::find_program;
 use crate::os::shell::quoted;
 
@@ -25,21 +24,17 @@ pub fn check(plan: &Plan, stack: &Stack, directory: &Path) -> Result<()> {
         };
         find_program(program, &plan.client.env, directory).ok_or_else(missing)
     };
-    let mut programs = Vec::new();
-    for (program, install) in stack.info.programs {
-        programs.push(find(stack.text("program").unwrap_or(program), install)?);
-    }
-    let mut modules = stack.info.modules;
-    let mut python = stack.text("python").unwrap_or("python3").to_owned();
-    if name == "httpx" && stack.text("http") == Some("2") {
-        modules = &[("httpx", "httpx[http2]"), ("h2", "httpx[http2]")];
-    }
-    if name == "ansible" {
-        match ansible::connection(plan, stack) {
-            "winrm" => modules = &[("winrm", "pywinrm")],
-            "psrp" => modules = &[("pypsrp", "pypsrp")],
-            _ => drop(find("ssh", "sudo apt-get install openssh-client")?),
+    let (mut programs, mut modules) = (Vec::new(), Vec::new());
+    for need in (stack.info.needs)(stack, &plan.groups) {
+        match need {
+            Need::Program(program, install) => {
+                programs.push(find(stack.text("program").unwrap_or(program), install)?)
+            }
+            Need::Module(module, package) => modules.push((module, package)),
         }
+    }
+    let mut python = stack.text("python").unwrap_or("python3").to_owned();
+    if let Launch::Ansible(_) = stack.info.launch {
         python = interpreter_of(&programs[0]).map_or(python, |path| path.to_string_lossy().into_owned());
         let is_missing = |playbook: &&str| {
             template::names(playbook).next().is_none() && !directory.join(playbook).is_file()

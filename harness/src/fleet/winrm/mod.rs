@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Link;
-use flakeline_scenarios::plan::shell::Winrm;
+use flakeline_scenarios::plan::hosts::Winrm;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};

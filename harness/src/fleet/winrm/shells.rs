@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use flakeline_faults::relay::{Exchange, Link};
 use flakeline_faults::symptom::Symptom;
 use flakeline_reports::text::one_line;
-use flakeline_scenarios::plan::shell::Winrm;
+use flakeline_scenarios::plan::hosts::Winrm;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};

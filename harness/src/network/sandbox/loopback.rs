@@ -58,7 +58,7 @@ pub(super) async fn set_up(plan: &Plan) -> Result<()> {
 
     // One listener serves a whole fleet, and a full queue would drop SYNs that no rule chose.
     let _ = fs::write("/proc/sys/net/core/somaxconn", "65535");
-    for sysctl in &plan.network.sysctls {
+    for sysctl in plan.network.sysctls() {
         let name = sysctl.path.replace('/', ".");
         let written = fs::write(Path::new("/proc/sys").join(&sysctl.path), &sysctl.value);
         written.with_context(|| {

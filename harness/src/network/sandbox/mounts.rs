@@ -30,8 +30,8 @@ pub(super) fn set_up(plan: &Plan, scratch: &Path) -> Result<()> {
     let network = &plan.network;
     let resolv = format!(
         "nameserver {RESOLVER}\n{}{}",
-        line("search", &network.search),
-        line("options", &network.options)
+        line("search", network.search()),
+        line("options", &network.options())
     );
     let nsswitch = fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default();
     let nsswitch = nsswitch

@@ -2,8 +2,16 @@
 
 use std::time::Duration;
 
+use flakeline_faults::address::Family;
+use flakeline_faults::kinds::{
+    Connect, Cut, Direction, Dns, Down, Expiry, Fault, Idle, Interruption, Protocol, Reply, Shape, Shaping,
+    Stage,
+};
+use flakeline_faults::rule::{Address, Follows, Rule, Trigger};
 use flakeline_reports::history::millis;
-use serde_json::{Value, json};
+use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::client::Kind;
+use flakeline_scenarios::plan::load::Pacing;
 
 use super::grade::{CUE, FAULT, REQUESTS, Test};
 use super::remedy::Symptom;
@@ -25,12 +33,13 @@ pub struct Habits {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Injection {
-    /// The first attempt or look-up meets a rule of this kind.
-    First(&'static str),
-    CutRequest(&'static str),
-    CutResponse(&'static str),
+    /// Of the first attempt.
+    Connect(Connect),
+    CutRequest(Interruption),
+    CutResponse(Interruption),
     ShortBody,
-    Idle(&'static str),
+    Idle(Expiry),
+    FailedLookUp,
     LostReply,
     Moved,
     DeadAddress,
@@ -50,19 +59,19 @@ const fn case(name: &'static str, when: &'static str, symptom: Symptom, injectio
 
 #[rustfmt::skip]
 pub const CASES: [Case; 17] = [
-    case("refused", "a connection is refused", Symptom::Rejected, Injection::First("refuse")),
-    case("connect-blackhole", "a connection attempt gets no answer", Symptom::SilentConnect, Injection::First("blackhole")),
-    case("reset-before", "a reset before the server acts", Symptom::Broken, Injection::CutRequest("reset")),
-    case("reset-after", "a reset after the server has acted", Symptom::Broken, Injection::CutResponse("reset")),
-    case("stall", "the response never comes", Symptom::SilentResponse, Injection::CutResponse("stall")),
-    case("silent-drop", "the connection goes silent", Symptom::SilentResponse, Injection::CutRequest("vanish")),
+    case("refused", "a connection is refused", Symptom::Rejected, Injection::Connect(Connect::Refuse)),
+    case("connect-blackhole", "a connection attempt gets no answer", Symptom::SilentConnect, Injection::Connect(Connect::Blackhole)),
+    case("reset-before", "a reset before the server acts", Symptom::Broken, Injection::CutRequest(Interruption::Reset)),
+    case("reset-after", "a reset after the server has acted", Symptom::Broken, Injection::CutResponse(Interruption::Reset)),
+    case("stall", "the response never comes", Symptom::SilentResponse, Injection::CutResponse(Interruption::Stall(None))),
+    case("silent-drop", "the connection goes silent", Symptom::SilentResponse, Injection::CutRequest(Interruption::Vanish)),
     case("short-body", "the response is cut short", Symptom::ShortResponse, Injection::ShortBody),
-    case("idle-close", "the server closes an idle connection", Symptom::Stale, Injection::Idle("close")),
-    case("idle-reset", "the server resets an idle connection", Symptom::Stale, Injection::Idle("reset")),
-    case("idle-race", "the server's close crosses the next request", Symptom::Race, Injection::Idle("race")),
-    case("idle-forget", "a NAT forgets an idle connection", Symptom::NatReset, Injection::Idle("forget")),
-    case("idle-vanish", "a NAT drops an idle connection's packets", Symptom::NatSilence, Injection::Idle("vanish")),
-    case("dns-failure", "a look-up fails", Symptom::Rejected, Injection::First("dns")),
+    case("idle-close", "the server closes an idle connection", Symptom::Stale, Injection::Idle(Expiry::Close)),
+    case("idle-reset", "the server resets an idle connection", Symptom::Stale, Injection::Idle(Expiry::Reset)),
+    case("idle-race", "the server's close crosses the next request", Symptom::Race, Injection::Idle(Expiry::Race)),
+    case("idle-forget", "a NAT forgets an idle connection", Symptom::NatReset, Injection::Idle(Expiry::Forget)),
+    case("idle-vanish", "a NAT drops an idle connection's packets", Symptom::NatSilence, Injection::Idle(Expiry::Vanish)),
+    case("dns-failure", "a look-up fails", Symptom::Rejected, Injection::FailedLookUp),
     case("dns-lost-reply", "a DNS reply is lost", Symptom::SlowLookUp, Injection::LostReply),
     case("dns-moved", "the host moves to a new address", Symptom::Moved, Injection::Moved),
     case("dead-first-address", "the first of two addresses is dead", Symptom::DeadAddress, Injection::DeadAddress),
@@ -73,28 +82,44 @@ pub struct Trial {
     pub test: Test,
     /// The first operation that meets the fault.
     pub op: usize,
-    /// Overrides of the scenario with no fault.
-    pub patch: Value,
-    /// For the group of hosts.
-    pub host_keys: Value,
+    pub plan: Plan,
 }
 
-pub fn written(wait: Duration) -> String {
-    format!("{}ms", wait.as_nanos().div_ceil(1_000_000))
+/// Rounded up to a millisecond.
+pub fn rounded(wait: Duration) -> Duration {
+    Duration::from_millis(wait.as_nanos().div_ceil(1_000_000) as u64)
 }
 
-pub fn counter() -> Value {
-    json!({"name": REQUESTS, "kind": "reset", "probability": 0})
+pub fn rule(name: &str, fault: Fault, trigger: Trigger) -> Rule {
+    Rule { name: name.to_owned(), fault, trigger }
+}
+
+pub fn cut(how: Interruption, at: Stage, after_bytes: u64) -> Fault {
+    Fault::Cut(Cut { how, at, after_bytes })
+}
+
+pub fn pinned(op: usize, opportunity: usize) -> Trigger {
+    Trigger { pinned: Some(vec![(op as u64, opportunity as u64)]), ..Trigger::default() }
+}
+
+fn latency(delay: Duration) -> Fault {
+    Fault::Shaping(Shaping {
+        shape: Shape::Latency { delay, jitter: Duration::ZERO },
+        direction: Direction::Both,
+    })
+}
+
+pub fn counter() -> Rule {
+    rule(
+        REQUESTS,
+        cut(Interruption::Reset, Stage::Request, 0),
+        Trigger { probability: 0.0, ..Trigger::default() },
+    )
 }
 
 /// Makes turns repeatable. With no distance, a server's TLS tickets race the client's request, and may split its turn.
-pub fn distance() -> Value {
-    json!({"name": "distance", "kind": "latency", "delay": "50ms"})
-}
-
-fn with(mut rule: Value, key: &str, value: impl Into<Value>) -> Value {
-    rule[key] = value.into();
-    rule
+pub fn distance() -> Rule {
+    rule("distance", latency(Duration::from_millis(50)), Trigger::default())
 }
 
 impl Case {
@@ -106,7 +131,7 @@ impl Case {
     fn needs_look_up(&self) -> bool {
         matches!(
             self.injection,
-            Injection::First("dns") | Injection::LostReply | Injection::Moved | Injection::DeadAddress
+            Injection::FailedLookUp | Injection::LostReply | Injection::Moved | Injection::DeadAddress
         )
     }
 
@@ -124,75 +149,89 @@ impl Case {
         }
     }
 
-    pub fn trial(&self, habits: &Habits, waits: &Waits, aim: Aim) -> Trial {
+    /// `plan` is that of the run with no fault.
+    pub fn trial(&self, mut plan: Plan, habits: &Habits, waits: &Waits, aim: Aim) -> Trial {
         // On a connection that is open already, the first request is the operation's own and no handshake.
         let kept = usize::from(habits.reuses_connections);
-        let once = |rule, op: usize, index: usize| match habits.is_batch {
-            true => with(rule, "first", 1),
-            false => with(rule, "pinned", json!([[op, index]])),
+        let once = |op, index| match habits.is_batch {
+            true => Trigger { first: Some(1), ..Trigger::default() },
+            false => pinned(op, index),
         };
-        let cut = |rule| once(rule, kept, aim.index);
+        let aimed = once(kept, aim.index);
         // `first` tells portable mode that single attempts are meant.
-        let first = |rule| once(with(rule, "first", 1), 0, 0);
-        let after_cue =
-            |rule, within: Duration| with(with(rule, "follows", "cue"), "within", written(within));
+        let first = Trigger { first: Some(1), ..once(0, 0) };
+        let after_cue = |within| Trigger {
+            follows: Some(Follows { rule: "cue".to_owned(), within: rounded(within) }),
+            ..Trigger::default()
+        };
         let returns = |within| Test::Return { within_ms: millis(within) };
         let for_good = Duration::from_secs(86_400) + waits.recovery;
+        let failed = Dns { reply: Reply::Servfail, delay: Duration::ZERO, record: None, per_query: false };
+        let down = Fault::Down(Down { lasts: None });
 
-        let (mut patch, mut host_keys, mut gap) = (json!({}), json!({}), Duration::ZERO);
+        let mut gap = Duration::ZERO;
         let mut others = Vec::from_iter(aim.follows_handshake().then(distance));
-        let (test, op, rule) = match self.injection {
-            Injection::First(kind) => (Test::Survive, 0, first(json!({"kind": kind}))),
-            Injection::CutRequest(kind) => {
-                (Test::Survive, kept, cut(json!({"kind": kind, "after_bytes": aim.request_bytes()})))
+        let (test, op, fault, trigger) = match self.injection {
+            Injection::Connect(fault) => (Test::Survive, 0, Fault::Connect(fault), first),
+            Injection::FailedLookUp => (Test::Survive, 0, Fault::Dns(failed), first),
+            Injection::CutRequest(how) => {
+                (Test::Survive, kept, cut(how, Stage::Request, aim.request_bytes()), aimed)
             }
-            Injection::CutResponse(kind) => {
+            Injection::CutResponse(how) => {
                 // A turn that follows a handshake is known by its size, which another method would change.
-                if kind == "reset" && habits.takes_method && !aim.follows_handshake() {
-                    patch["client"] = json!({"options": {"method": "POST"}});
+                if let Kind::Stack(stack) = &mut plan.client.kind
+                    && how == Interruption::Reset
+                    && habits.takes_method
+                    && !aim.follows_handshake()
+                {
+                    stack.options.insert("method".to_owned(), "POST".into());
                 }
-                (Test::Survive, kept, cut(json!({"kind": kind, "at": "response"})))
+                (Test::Survive, kept, cut(how, Stage::Response, 0), aimed)
             }
             Injection::ShortBody => {
                 others.push(counter());
-                let rule = match habits.speaks_http {
-                    true => json!({"kind": "short_body"}),
-                    false => json!({"kind": "close", "at": "response", "after_bytes": aim.response_bytes()}),
+                let fault = match habits.speaks_http {
+                    true => Fault::Protocol(Protocol::ShortBody),
+                    false => cut(Interruption::Close, Stage::Response, aim.response_bytes()),
                 };
-                (Test::Notice, kept, cut(rule))
+                (Test::Notice, kept, fault, aimed)
             }
             Injection::Idle(then) => {
-                let after =
-                    if matches!(then, "forget" | "vanish") { waits.nat_idle } else { waits.server_idle };
+                let after = if then.is_nat() { waits.nat_idle } else { waits.server_idle };
                 gap = pause_for(after);
-                (Test::Avoid, 1, json!({"kind": "idle", "after": written(after), "then": then}))
+                (Test::Avoid, 1, Fault::Idle(Idle { after: rounded(after), then }), Trigger::default())
             }
             Injection::LostReply => {
                 // The resolver's wait is not the client's doing.
-                patch["client"] = json!({"timeout": written(waits.patience + RESOLVER)});
-                (
-                    Test::Survive,
-                    0,
-                    first(json!({"kind": "dns", "reply": "drop", "type": "A", "per": "query"})),
-                )
+                plan.client.timeout = Some(rounded(waits.patience + RESOLVER));
+                let lost = Dns { reply: Reply::Drop, record: Some(Family::Ipv4), per_query: true, ..failed };
+                (Test::Survive, 0, Fault::Dns(lost), first)
             }
             Injection::DeadAddress => {
-                host_keys = json!({"addresses": ["ipv4", "ipv4"]});
-                (Test::Survive, 0, json!({"kind": "blackhole", "address": 1}))
+                plan.groups[0].addresses = vec![Family::Ipv4; 2];
+                let trigger = Trigger { address: Some(Address::Nth(1)), ..Trigger::default() };
+                (Test::Survive, 0, Fault::Connect(Connect::Blackhole), trigger)
             }
             Injection::Moved => {
-                host_keys = json!({"ttl": "1s"});
-                others.push(after_cue(json!({"kind": "dns", "reply": "moved"}), for_good));
-                (returns(waits.recovery), CUE, after_cue(json!({"kind": "down", "address": "old"}), for_good))
+                plan.groups[0].ttl = Duration::from_secs(1);
+                others.push(rule(
+                    "dns",
+                    Fault::Dns(Dns { reply: Reply::Moved, ..failed }),
+                    after_cue(for_good),
+                ));
+                (
+                    returns(waits.recovery),
+                    CUE,
+                    down,
+                    Trigger { address: Some(Address::Old), ..after_cue(for_good) },
+                )
             }
-            Injection::Outage => {
-                (returns(OUTAGE + waits.recovery), CUE, after_cue(json!({"kind": "down"}), OUTAGE))
-            }
+            Injection::Outage => (returns(OUTAGE + waits.recovery), CUE, down, after_cue(OUTAGE)),
         };
         let operations = match test {
             Test::Return { within_ms } => {
                 // The change comes with an operation, however long the first took to start.
-                others.push(json!({"name": "cue", "kind": "latency", "delay": "0s", "pinned": [[CUE, 0]]}));
+                others.push(rule("cue", latency(Duration::ZERO), pinned(CUE, 0)));
                 gap = Duration::from_secs(1);
                 (within_ms / 1000.0).ceil() as usize + CUE + 2
             }
@@ -201,9 +240,10 @@ impl Case {
             _ => op + 1,
         };
         if !habits.is_batch {
-            patch["load"] = json!({"operations": operations, "gap": written(gap)});
+            plan.load.total = Some(operations as u64);
+            plan.load.pacing = Pacing::gap(rounded(gap));
         }
-        patch["faults"] = [with(rule, "name", FAULT)].into_iter().chain(others).collect();
-        Trial { test, op, patch, host_keys }
+        plan.rules = [rule(FAULT, fault, trigger)].into_iter().chain(others).collect();
+        Trial { test, op, plan }
     }
 }

@@ -1,13 +1,18 @@
 //! Runs the trials, each in a cell of its own.
 
 use anyhow::Result;
+use flakeline_faults::kinds::{Interruption, Stage};
+use flakeline_faults::rule::Rule;
 use flakeline_reports::card::{Grade, Row};
+use flakeline_reports::class::Class;
+use flakeline_reports::gate::{Count, Limit};
 use flakeline_reports::history::Event;
 use flakeline_reports::report::VariantReport;
 use flakeline_scenarios::document::{Scenario, Variant};
-use flakeline_scenarios::tree;
+use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::gate::Criteria;
+use flakeline_scenarios::plan::hosts::HTTP;
 use futures_util::future::try_join_all;
-use serde_json::{Value, json};
 
 use super::battery::{self, Case, Habits, Trial};
 use super::grade::{self, Evidence, FAULT, Finding, Norm, Test};
@@ -76,8 +81,7 @@ impl Examiner<'_> {
 
     /// Whether the host knows where requests begin, and keeps a ledger of them.
     pub fn knows_requests(&self) -> bool {
-        let server = &self.base().plan.groups[0].server;
-        server.is_simulated() && server.kind() != "echo"
+        !self.base().plan.groups[0].server.actions().is_empty()
     }
 
     pub fn habits(&self) -> Habits {
@@ -95,11 +99,11 @@ impl Examiner<'_> {
                 || operations.iter().any(|operation| operation.lookups > 0),
             is_batch,
             is_long_lived: plan.client.is_long_lived(),
-            speaks_http: plan.groups[0].server.kind().starts_with("http"),
+            speaks_http: plan.groups[0].server.is_http(),
             takes_method: plan
                 .client
                 .stack()
-                .is_some_and(|stack| stack.info.speaks.contains(&"http") && stack.text("method").is_none()),
+                .is_some_and(|stack| stack.info.speaks.contains(&&HTTP) && stack.text("method").is_none()),
         }
     }
 
@@ -130,9 +134,11 @@ impl Examiner<'_> {
             return Ok(Ok(vec![Aim::at(&seen, 0)]));
         }
 
-        let at_a_distance = async |cut: Option<Value>| {
-            let faults: Value = cut.into_iter().chain([battery::distance()]).collect();
-            let variant = self.base().with(&json!({"load": {"operations": op + 1}, "faults": faults}))?;
+        let at_a_distance = async |cut: Option<Rule>| {
+            let variant = self.base().edited(|plan| {
+                plan.load.total = Some(op as u64 + 1);
+                plan.rules = cut.into_iter().chain([battery::distance()]).collect();
+            })?;
             anyhow::Ok(observe(self.run, &variant, self.interrupt, |_| false).await?.0)
         };
         let surveys = try_join_all((0..ATTEMPTS).map(|_| at_a_distance(None))).await?;
@@ -151,7 +157,11 @@ impl Examiner<'_> {
             };
         }
         let is_needed = async |index: usize| {
-            let cut = json!({"name": FAULT, "kind": "reset", "at": "response", "pinned": [[op, index]]});
+            let cut = battery::rule(
+                FAULT,
+                battery::cut(Interruption::Reset, Stage::Response, 0),
+                battery::pinned(op, index),
+            );
             for _ in 0..ATTEMPTS {
                 let evidence = at_a_distance(Some(cut.clone())).await?;
                 let Some(operation) = evidence.operations.get(op) else { continue };
@@ -178,20 +188,11 @@ impl Examiner<'_> {
         }))
     }
 
-    fn variant(&self, trial: &Trial) -> Result<Variant> {
-        let mut patch = trial.patch.clone();
-        patch["hosts"] = self.base().resolved["hosts"].clone();
-        for (key, value) in trial.host_keys.as_object().into_iter().flatten() {
-            patch["hosts"][0][key] = value.clone();
-        }
-        Ok(self.base().with(&patch)?)
-    }
-
     /// With the scenario that repeats the finding, if there was a trial.
     async fn attempt(&self, case: &Case, aim: Aim) -> Result<(Finding, Option<Variant>)> {
         let untried = |why: &str| Ok((Finding::without_trial(Grade::NotTried, why), None));
-        let trial = case.trial(&self.habits(), &self.waits, aim);
-        let variant = self.variant(&trial)?;
+        let trial = case.trial(self.base().plan.clone(), &self.habits(), &self.waits, aim);
+        let variant = self.base().edited(|plan| plan.clone_from(&trial.plan))?;
         if let Some(obstacle) = capabilities(self.run.testbed.mode).obstacle(&variant.plan) {
             return untried(&obstacle.message.replace(&format!("`{FAULT}` "), "of this row "));
         }
@@ -208,8 +209,8 @@ impl Examiner<'_> {
                 && turns.get(aim.index).is_some_and(|turn| turn.answered <= aim.response_bytes());
             if aim.is_met_by(&turns) && !falls_later {
                 let finding = grade::grade(trial.test, trial.op, &self.norm(trial.op), &evidence);
-                let repeat = variant.with(&repetition(&trial, finding.grade, &evidence))?;
-                return Ok((finding, Some(repeat)));
+                let again = variant.edited(|plan| repeat(plan, &trial, finding.grade, &evidence))?;
+                return Ok((finding, Some(again)));
             }
         }
         untried("the cut missed the operation's own turn, which differs from one time to the next")
@@ -237,11 +238,11 @@ impl Examiner<'_> {
             let file = saved::as_file(
                 case.name,
                 about.trim_end(),
-                &variant.resolved,
+                &variant.plan,
                 &self.run.testbed.directory,
                 &path,
             );
-            out.write(name, &tree::to_toml(&file)?)?;
+            out.write(name, &file?)?;
         }
         Ok(Row {
             name: case.name.to_owned(),
@@ -265,18 +266,21 @@ fn describe(turns: &[Turn]) -> String {
     )
 }
 
-/// The gate, and for a trial that was stopped the length, with which its scenario shows the finding again.
-fn repetition(trial: &Trial, grade: Grade, evidence: &Evidence) -> Value {
-    let (operations, is_lasting) = (&evidence.operations, matches!(trial.test, Test::Return { .. }));
-    let gate = match grade {
-        Grade::RunsTwice => json!({"max_duplicates": 0}),
-        Grade::Hangs => json!({"max_class_failures": {"hung": 0}}),
-        Grade::Crashes => json!({"max_class_failures": {"crashed": 0}}),
-        Grade::AcceptsWrongResponse => json!({}),
-        _ => json!({"max_failures": if is_lasting { operations.len().saturating_sub(2) } else { 0 }}),
-    };
-    match is_lasting {
-        true => json!({"gate": gate, "load": {"operations": operations.len().max(trial.op + 1)}}),
-        false => json!({"gate": gate}),
+/// Sets the gate, and for a trial that was stopped the length, with which its scenario shows the finding again.
+fn repeat(plan: &mut Plan, trial: &Trial, grade: Grade, evidence: &Evidence) {
+    let (operations, is_lasting) =
+        (evidence.operations.len() as u64, matches!(trial.test, Test::Return { .. }));
+    plan.gate = Criteria::of(match grade {
+        Grade::RunsTwice => Some(Limit::Count { max: 0, of: Count::Duplicates }),
+        Grade::Hangs => Some(Limit::ClassCount { max: 0, class: Class::Hung }),
+        Grade::Crashes => Some(Limit::ClassCount { max: 0, class: Class::Crashed }),
+        Grade::AcceptsWrongResponse => None,
+        _ => Some(Limit::Count {
+            max: if is_lasting { operations.saturating_sub(2) } else { 0 },
+            of: Count::Failures,
+        }),
+    });
+    if is_lasting {
+        plan.load.total = Some(operations.max(trial.op as u64 + 1));
     }
 }

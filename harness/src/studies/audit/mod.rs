@@ -18,7 +18,6 @@ use flakeline_scenarios::diagnostic;
 use flakeline_scenarios::document::{Document, Overrides, Scenario};
 use flakeline_scenarios::source::Source;
 use futures_util::future::join_all;
-use serde_json::json;
 
 use self::battery::CASES;
 use self::examiner::{Aims, Examiner, observe};
@@ -57,13 +56,13 @@ fn control(request: &Request<'_>) -> diagnostic::Result<(Scenario, Timers, Waits
     let mut scenario = request.document.resolve(&Overrides::default())?;
     let client = &scenario.variants[0].plan.client;
     let timers = client.stack().map(Timers::of).unwrap_or_default();
-    let patience = request.sets_timeout.then_some(client.timeout);
+    let patience = request.sets_timeout.then_some(client.timeout());
     let waits = Waits::new(&timers, patience, request.idle_timeout, request.recovery);
-    scenario.variants[0] = scenario.variants[0].with(&json!({
-        "client": {"timeout": battery::written(waits.patience)},
-        "load": if client.is_batch() { json!({}) } else { json!({"operations": 2}) },
-        "faults": [battery::counter()],
-    }))?;
+    scenario.variants[0] = scenario.variants[0].edited(|plan| {
+        plan.client.timeout = Some(battery::rounded(waits.patience));
+        plan.load.total = plan.operations().map(|_| 2);
+        plan.rules = vec![battery::counter()];
+    })?;
     Ok((scenario, timers, waits))
 }
 

@@ -1,15 +1,16 @@
 //! A candidate reproducer: one host, some operations, and the faults that fire in each.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use flakeline_faults::rule::{Hosts, Rule, Trigger};
+use flakeline_reports::gate::{Count, Limit};
 use flakeline_reports::history::Operation;
 use flakeline_scenarios::document::Variant;
-use flakeline_scenarios::plan::TRIGGER_KEYS;
-use flakeline_scenarios::plan::load::Pacing;
-use serde_json::{Value, json};
-
-/// The keys of a rule that say what an opportunity is, and so keep their meaning beside pins.
-const KEPT_KEYS: [&str; 3] = ["family", "address", "action"];
+use flakeline_scenarios::plan::Plan;
+use flakeline_scenarios::plan::gate::Criteria;
+use flakeline_scenarios::plan::hosts::Names;
+use flakeline_scenarios::plan::load::{Load, Pacing};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Firing {
@@ -88,68 +89,49 @@ impl Candidate {
         }
     }
 
-    /// An ordinary scenario, which fails until every operation succeeds.
-    pub fn scenario(&self, original: &Variant, host: &str) -> Value {
-        let (plan, mut scenario) = (&original.plan, original.resolved.clone());
-        let list = |value: &Value| {
-            value
-                .as_array()
-                .cloned()
-                .unwrap_or_else(|| Vec::from_iter(value.is_object().then(|| value.clone())))
+    /// Makes `plan` an ordinary scenario for `host` alone, which fails until every operation succeeds.
+    pub fn narrow(&self, plan: &mut Plan, host: &str) {
+        plan.groups.retain(|group| !group.is_target || group.names.iter().any(|name| name == host));
+        for group in plan.groups.iter_mut().filter(|group| group.is_target) {
+            group.names = Names::new(host, 1);
+        }
+        plan.rules = plan.rules.iter().flat_map(|rule| self.pinned(rule)).collect();
+
+        let is_batch = plan.client.is_batch();
+        let pacing = match plan.load.pacing.clone() {
+            pacing if plan.load.align.is_some() || is_batch => pacing,
+            _ if self.rounds.len() <= 1 => Pacing::NO_GAP,
+            Pacing::Gap(_) if self.pause_ms < 1.0 => Pacing::NO_GAP,
+            Pacing::Gap(_) | Pacing::Rate(_) => {
+                Pacing::gap(Duration::from_millis(self.pause_ms.round() as u64))
+            }
         };
-        let groups =
-            list(&scenario["hosts"]).into_iter().zip(&plan.groups).filter_map(|(mut written, group)| {
-                if group.is_target {
-                    group.names.iter().find(|name| *name == host)?;
-                    (written["name"], written["count"]) = (host.into(), 1.into());
-                }
-                Some(written)
-            });
-        scenario["hosts"] = groups.collect();
+        let total = (!is_batch).then_some(self.rounds.len() as u64);
+        plan.load = Load { total, pacing, align: plan.load.align.take(), ..Load::default() };
+        plan.gate = Criteria::of([Limit::Count { max: 0, of: Count::Failures }]);
+    }
 
-        let mut rules = Vec::new();
-        for (mut written, rule) in list(&scenario["faults"]).into_iter().zip(&plan.rules) {
-            written.as_object_mut().into_iter().for_each(|keys| {
-                keys.retain(|key, _| {
-                    !TRIGGER_KEYS.contains(&key.as_str()) || KEPT_KEYS.contains(&key.as_str())
-                })
-            });
-            let mut pins: BTreeMap<Option<&String>, Vec<Value>> = BTreeMap::new();
-            for (op, firings) in self.rounds.iter().enumerate() {
-                for firing in firings.iter().filter(|firing| firing.rule == rule.name) {
-                    pins.entry(firing.backend.as_ref()).or_default().push(json!([op, firing.opportunity]));
-                }
-            }
-            // Pins count one host's opportunities, so each back end takes a rule of its own.
-            for (position, (backend, pins)) in pins.into_iter().enumerate() {
-                let written = rules.push_mut(written.clone());
-                if let Some(backend) = backend {
-                    written["hosts"] = backend.as_str().into();
-                }
-                if position > 0 {
-                    written["name"] = format!("{}-{}", rule.name, position + 1).into();
-                }
-                written["pinned"] = pins.into();
+    /// `rule`, pinned to its firings. Pins count one host's opportunities, so each back end takes a rule of its own.
+    fn pinned(&self, rule: &Rule) -> Vec<Rule> {
+        let mut pins: BTreeMap<Option<&String>, Vec<(u64, u64)>> = BTreeMap::new();
+        for (op, firings) in (0..).zip(&self.rounds) {
+            for firing in firings.iter().filter(|firing| firing.rule == rule.name) {
+                pins.entry(firing.backend.as_ref()).or_default().push((op, firing.opportunity));
             }
         }
-        scenario["faults"] = rules.into();
-
-        let mut load = json!({});
-        if plan.load.operations.is_some() {
-            load["operations"] = self.rounds.len().into();
-        }
-        if plan.load.align.is_some() || plan.client.is_batch() {
-            ["gap", "align"]
-                .into_iter()
-                .filter_map(|key| Some((key, scenario["load"].get(key)?)))
-                .for_each(|(key, value)| load[key] = value.clone());
-        } else if self.rounds.len() > 1
-            && (self.pause_ms >= 1.0 || !matches!(plan.load.pacing, Pacing::Gap(_)))
-        {
-            load["gap"] = format!("{:.0}ms", self.pause_ms).into();
-        }
-        scenario["load"] = load;
-        scenario["gate"] = json!({"max_failures": 0});
-        scenario
+        let each = pins.into_iter().enumerate().map(|(position, (backend, pins))| Rule {
+            name: if position == 0 { rule.name.clone() } else { format!("{}-{}", rule.name, position + 1) },
+            fault: rule.fault.clone(),
+            trigger: Trigger {
+                hosts: backend.map_or(Hosts::All, |backend| Hosts::Globs(vec![backend.clone()])),
+                pinned: Some(pins),
+                // These say what an opportunity is, and so keep their meaning beside pins.
+                family: rule.trigger.family,
+                address: rule.trigger.address,
+                action: rule.trigger.action.clone(),
+                ..Trigger::default()
+            },
+        });
+        each.collect()
     }
 }

@@ -13,9 +13,7 @@ use flakeline_reports::history::Operation;
 use flakeline_reports::stats::REPORT_TAIL;
 use flakeline_reports::stats::rate::clopper_pearson;
 use flakeline_reports::text::{counted, one_line, percent};
-use flakeline_scenarios::document::{Document, Overrides, Variant};
-use flakeline_scenarios::tree;
-use serde_json::Value;
+use flakeline_scenarios::document::{Scenario, Variant};
 
 use self::candidate::Candidate;
 use self::minimize::{MOST_TRIES, calibrate, minimize};
@@ -56,7 +54,7 @@ struct Shrinker<'a> {
 pub async fn shrink(pick: Pick<'_>, op: u64, budget: Duration, out: &Path) -> Result<Shrunk> {
     check_new(out)?;
     let saved = &SavedOperation::find_failed(pick, op)?;
-    let whole = &rerun(&saved.header, &[saved.variant], |_| None).await?;
+    let whole = &rerun(&saved.header, &[saved.variant], None).await?;
     let original = &whole.scenario.variants[0];
     if original.plan.keying() == Keying::Host {
         return Err(bad_input(
@@ -70,14 +68,13 @@ pub async fn shrink(pick: Pick<'_>, op: u64, budget: Duration, out: &Path) -> Re
         return Ok(Shrunk { reproducer: None, was_interrupted: interrupt.has_come() });
     };
     log(format_args!("Reproduced with {}. Shrinking.", counted(first.rounds.len() as u64, "operation")));
-    let alone =
-        |candidate: &Candidate| original.plan.load.operations.map(|_| candidate.reconnecting(original));
+    let alone = |candidate: &Candidate| original.plan.operations().map(|_| candidate.reconnecting(original));
     let least = minimize(first, alone, async |candidate| shrinker.fails(&candidate, tries).await).await?;
     let was_cut_short = shrinker.is_spent();
 
     shrinker.deadline = started + budget;
     let evidence = shrinker.confirm(&least).await?;
-    create_new(out, &tree::to_toml(&shrinker.file(&least, &evidence, out))?)?;
+    create_new(out, &shrinker.file(&least, &evidence, out)?)?;
     let (operations, firings) = (least.rounds.len(), least.firings().len());
     let reproducer = Some(Reproducer { operations, firings, was_cut_short, evidence });
     Ok(Shrunk { reproducer, was_interrupted: interrupt.has_come() })
@@ -151,18 +148,19 @@ impl Shrinker<'_> {
         if self.is_spent() {
             return Ok(None);
         }
-        let scenario = Document::from_json(&self.scenario(candidate)).resolve(&Overrides::default())?;
+        let scenario = Scenario { variants: vec![self.variant(candidate)?], ..self.whole.scenario.clone() };
         let run = Run::new(&self.whole.testbed, scenario, Seeds::one(self.saved.seed));
         let operations = run.collect(Recording::default(), self.interrupt).await?;
         let is_last = |operation: &Operation<'_>| operation.op + 1 == candidate.rounds.len() as u64;
         Ok(Some(operations.iter().any(|operation| is_last(operation) && self.is_same(operation))))
     }
 
-    fn scenario(&self, candidate: &Candidate) -> Value {
-        candidate.scenario(self.original, &self.saved.operation().host)
+    fn variant(&self, candidate: &Candidate) -> Result<Variant> {
+        let variant = self.original.edited(|plan| candidate.narrow(plan, &self.saved.operation().host))?;
+        Ok(Variant { expect: None, ..variant })
     }
 
-    fn file(&self, candidate: &Candidate, evidence: &str, path: &Path) -> Value {
+    fn file(&self, candidate: &Candidate, evidence: &str, path: &Path) -> Result<String> {
         let Operation { op, class, error, .. } = self.saved.operation();
         let about = format!(
             "Operation {op} of `{}` with seed {}, shrunk. It fails as `{}` until the client is fixed.\n{evidence}\nThe client said: {}\n",
@@ -172,6 +170,6 @@ impl Shrinker<'_> {
             one_line(error.as_deref().unwrap_or_default(), 300)
         );
         let name = format!("{}-op-{op}", one_line(&self.saved.header.scenario, 100));
-        as_file(&name, &about, &self.scenario(candidate), &self.whole.testbed.directory, path)
+        as_file(&name, &about, &self.variant(candidate)?.plan, &self.whole.testbed.directory, path)
     }
 }

@@ -1,13 +1,10 @@
-//! Reads typed values out of the tree. An unknown key is an error, because a misspelt fault would make a run
+//! Looks at the tree's tables and plain values. An unknown key is an error, because a misspelt fault would make a run
 //! meaningless.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
-use regex::Regex;
-
-use crate::diagnostic::{Origin, Result};
-use crate::tree::{Entry, Node, Value};
+use super::diagnostic::{Origin, Result};
+use super::tree::{Entry, Node, Value};
 use crate::units;
 
 pub struct Table<'a> {
@@ -97,19 +94,6 @@ pub fn unit<T>(parse: impl Fn(&str) -> std::result::Result<T, units::Error>) -> 
     move |node| parse(&text(node)?).map_err(|(message, help)| node.origin.problem(message).help(help))
 }
 
-pub fn duration(node: &Node) -> Result<Duration> {
-    unit(units::duration)(node)
-}
-
-pub fn positive_duration(node: &Node) -> Result<Duration> {
-    let duration = Some(duration(node)?).filter(|duration| *duration >= Duration::from_millis(1));
-    duration.ok_or_else(|| node.origin.problem("this duration must be at least 1 ms"))
-}
-
-pub fn probability(node: &Node) -> Result<f64> {
-    unit(units::probability)(node)
-}
-
 pub fn count(range: RangeInclusive<u64>) -> impl Fn(&Node) -> Result<u64> {
     move |node| {
         let count = unit(units::count)(node)?;
@@ -121,14 +105,6 @@ pub fn count(range: RangeInclusive<u64>) -> impl Fn(&Node) -> Result<u64> {
             .filter(|count| range.contains(count))
             .ok_or_else(|| node.origin.problem(format!("{count} is out of range")).help(help))
     }
-}
-
-pub fn port(node: &Node) -> Result<u16> {
-    count(1..=65_535)(node).map(|port| port as u16)
-}
-
-pub fn boolean(node: &Node) -> Result<bool> {
-    choice(&[("true", true), ("false", false)])(node)
 }
 
 /// One of several words, in any letter case.
@@ -145,47 +121,18 @@ pub fn choice<'a, T: Clone>(choices: &'a [(&'a str, T)]) -> impl Fn(&Node) -> Re
     }
 }
 
-/// A list, or one value that stands for a list of one.
-pub fn list<'a, T>(read: impl Fn(&'a Node) -> Result<T>) -> impl Fn(&'a Node) -> Result<Vec<T>> {
-    move |node| match &node.value {
-        Value::Array(items) => items.iter().map(&read).collect(),
-        _ => Ok(vec![read(node)?]),
+/// The items of a list. Any other value stands for a list of one.
+pub fn items(node: &Node) -> &[Node] {
+    match &node.value {
+        Value::Array(items) => items,
+        _ => std::slice::from_ref(node),
     }
-}
-
-/// A table with any keys, in the order written.
-pub fn map<T>(name: &str, read: impl Fn(&Node) -> Result<T>) -> impl Fn(&Node) -> Result<Vec<(String, T)>> {
-    move |node| {
-        Table::open(node, name)?
-            .entries
-            .iter()
-            .map(|entry| Ok((entry.key.clone(), read(&entry.node)?)))
-            .collect()
-    }
-}
-
-pub fn environment(node: &Node) -> Result<Vec<(String, String)>> {
-    let is_bad = |entry: &&Entry| entry.key.is_empty() || entry.key.contains(['=', '\0']);
-    match Table::open(node, "`env`")?.entries.iter().find(is_bad) {
-        Some(entry) => Err(entry.origin.problem("the name of a variable cannot be empty or hold `=`")),
-        None => map("`env`", text)(node),
-    }
-}
-
-pub fn pattern(node: &Node) -> Result<Regex> {
-    Regex::new(&text(node)?).map_err(|error| {
-        let why =
-            error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
-        node.origin
-            .problem(format!("this is not a regular expression: {why}"))
-            .help("put a backslash before a literal ( [ * or +")
-    })
 }
 
 /// For a variant, a rule or a class.
-pub fn label(name: &str, origin: &Origin) -> Result<String> {
+pub fn label(name: &str, origin: &Origin) -> Result<()> {
     if name.trim().is_empty() || name.len() > 200 || name.contains(char::is_control) {
         return Err(origin.problem("a name must have 1 to 200 printable characters"));
     }
-    Ok(name.to_owned())
+    Ok(())
 }

@@ -1,14 +1,16 @@
 //! Applies a variant's overrides and the params to the tree.
 
-use crate::diagnostic::{Origin, Result};
-use crate::plan::{CLIENT_KINDS, SERVER_KINDS};
-use crate::read::Table;
-use crate::source::LARGEST;
+use super::diagnostic::{Origin, Result};
+use super::read::Table;
+use super::source::LARGEST;
+use super::tree::{Entry, Node, Value};
 use crate::template;
-use crate::tree::{Entry, Node, Value};
 
+pub const CLIENT_KINDS: [&str; 4] = ["exec", "worker", "batch", "stack"];
+pub const SERVER_KINDS: [&str; 4] = ["serve", "upstream", "command", "container"];
+pub const PACINGS: [&str; 2] = ["gap", "rate"];
 /// Keys of which a table has one, so that overriding any of them removes the others.
-const RIVALS: [&[&str]; 3] = [&CLIENT_KINDS, &SERVER_KINDS, &["gap", "rate"]];
+const RIVALS: [&[&str]; 3] = [&CLIENT_KINDS, &SERVER_KINDS, &PACINGS];
 
 /// Tables merge key by key, a table over a list of tables patches the ones that it names, and all else replaces.
 pub fn merge(base: &mut Node, over: &Node) -> Result<()> {

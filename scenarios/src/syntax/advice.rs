@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use toml::de::DeValue;
 
-use crate::diagnostic::{Diagnostic, Origin};
-use crate::lookalike;
+use super::diagnostic::{Diagnostic, Origin};
+use super::lookalike;
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns are constants")

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value as Json};
 
-use crate::diagnostic::{Origin, Result};
-use crate::tree::{Entry, Node, Value};
-use crate::variants::merge;
+use super::diagnostic::{Origin, Result};
+use super::tree::{Entry, Node, Value};
+use super::variants::merge;
 
 /// Builds a tree in which each value points back to its flag.
 pub struct Inline(pub Node);

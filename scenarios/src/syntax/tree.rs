@@ -4,8 +4,8 @@ use serde_json::Value as Json;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::advice;
-use crate::diagnostic::{Diagnostic, Origin, Result};
+use super::advice;
+use super::diagnostic::{Diagnostic, Origin, Result};
 
 const DEEPEST: usize = 32;
 const MOST_KEYS: usize = 10_000;
@@ -150,9 +150,4 @@ fn convert(spanned: Spanned<DeValue<'_>>, depth: usize) -> Result<Node> {
         DeValue::Table(table) => convert_table(table, depth + 1)?,
     };
     Ok(Node { value, origin })
-}
-
-/// A resolved scenario as the text of a file.
-pub fn to_toml(scenario: &Json) -> std::result::Result<String, toml::ser::Error> {
-    toml::to_string(scenario)
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use flakeline_reports::text::{one_line, printable};
 
-use crate::lookalike;
-use crate::source::Source;
+use super::lookalike;
+use super::source::Source;
 
 pub type Result<T> = std::result::Result<T, Diagnostic>;
 

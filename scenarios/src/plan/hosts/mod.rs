@@ -1,0 +1,129 @@
+//! `[[hosts]]`.
+
+mod http;
+mod names;
+mod real;
+mod script;
+mod server;
+mod ssh;
+mod winrm;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use flakeline_faults::address::{Family, MAX_ADDRESSES, MAX_HOSTS};
+use flakeline_faults::engine::HostSpec;
+
+pub use self::http::{HTTP, HTTPS, Http};
+pub use self::names::Names;
+pub use self::real::{Container, Process, Ready};
+pub use self::script::{LOGIN, Script, ScriptEntry};
+pub use self::server::{ECHO, Protocol, Server};
+pub use self::ssh::{MaxStartups, SSH, Ssh};
+pub use self::winrm::{WINRM, Winrm};
+use crate::keys::form::{self, Form, Shape};
+use crate::keys::{Keys, Slot};
+use crate::syntax::diagnostic::{Origin, Result};
+use crate::syntax::read;
+use crate::syntax::tree::Node;
+
+pub(super) const FAMILIES: [(&str, Family); 2] = [("ipv4", Family::Ipv4), ("ipv6", Family::Ipv6)];
+
+/// Hosts that differ only in their name and address.
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    pub names: Names,
+    pub port: u16,
+    pub addresses: Vec<Family>,
+    pub ttl: Duration,
+    /// Whether operations go to it. A back end that only another server talks to gets none.
+    pub is_target: bool,
+    pub server: Server,
+    pub origin: Origin,
+}
+
+impl Group {
+    pub fn spec(&self, name: &str) -> HostSpec {
+        HostSpec {
+            name: name.to_owned(),
+            ports: vec![self.port],
+            addresses: self.addresses.clone(),
+            ttl: self.ttl,
+            is_backend: !self.is_target,
+        }
+    }
+
+    fn keys(&mut self, keys: &mut Keys<'_>) {
+        self.names.keys(keys);
+        self.server.keys(keys);
+        let port = match self.server.usual_port() {
+            Some(usual) => Slot::Or(&mut self.port, usual),
+            None => Slot::Required(&mut self.port, "6379"),
+        };
+        keys.key("port", "The port that clients dial.", form::port(), port);
+        let addresses = Slot::Or(&mut self.addresses, vec![Family::Ipv4]);
+        keys.key(
+            "addresses",
+            "The addresses that each name resolves to.",
+            form::list(form::choice(FAMILIES)),
+            addresses,
+        );
+        let ttl = Slot::Or(&mut self.ttl, Duration::from_secs(30));
+        keys.key("ttl", "The time to live of the DNS records.", form::duration(), ttl);
+        let about = "False for a back end, which gets no operations of its own.";
+        keys.key("target", about, form::flag(), Slot::Or(&mut self.is_target, true));
+        keys.on_read(|table| {
+            self.origin = table.origin.clone();
+            if self.port == 53 {
+                return Err(table
+                    .origin_of("port")
+                    .problem("port 53 belongs to the fleet's DNS server")
+                    .help("choose another `port`"));
+            }
+            if !(1..=MAX_ADDRESSES).contains(&self.addresses.len()) {
+                return Err(table
+                    .origin_of("addresses")
+                    .problem(format!("a host has 1 to {MAX_ADDRESSES} addresses")));
+            }
+            Ok(())
+        });
+    }
+}
+
+pub(super) fn form() -> Form<'static, Vec<Group>> {
+    let group = || form::table("host", "[[hosts]]", Group::default(), Group::keys);
+    let shape = Shape::List(Box::new(group().shape()));
+    Form::new(shape, move |node| read_groups(node, &group()), move |groups| form::list(group()).write(groups))
+}
+
+fn read_groups(node: &Node, form: &Form<'_, Group>) -> Result<Vec<Group>> {
+    let (mut groups, mut total) = (Vec::new(), 0);
+    // Counted as they come, so that a file cannot fill the memory with names.
+    for item in read::items(node) {
+        let group = form.read(item)?;
+        total += group.names.len();
+        if total > MAX_HOSTS {
+            return Err(group
+                .origin
+                .problem(format!("a fleet has at most {MAX_HOSTS} hosts"))
+                .help("lower a `count`"));
+        }
+        groups.push(group);
+    }
+    let mut seen = HashSet::new();
+    for group in &groups {
+        if let Some(name) = group.names.iter().find(|name| !seen.insert(*name)) {
+            return Err(group
+                .origin
+                .problem(format!("two hosts are called `{name}`"))
+                .help("give each group a `name` of its own"));
+        }
+    }
+    if !groups.iter().any(|group| group.is_target) {
+        return Err(node
+            .origin
+            .problem("no host gets any operation")
+            .help("add a [[hosts]] table without `target = false`"));
+    }
+    Ok(groups)
+}

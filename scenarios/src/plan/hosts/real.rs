@@ -1,0 +1,100 @@
+//! Real servers: `upstream`, `command` and `container`.
+
+use std::time::Duration;
+
+use regex::Regex;
+
+use crate::keys::form::{self, Form};
+use crate::keys::{Keys, Slot};
+use crate::plan::Command;
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub command: Command,
+    pub env: Vec<(String, String)>,
+    pub ready: Ready,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Container {
+    pub image: String,
+    pub port: u16,
+    pub command: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub ready: Ready,
+}
+
+/// A server is ready once it keeps a connection open and its output has matched `log`.
+#[derive(Clone, Debug, Default)]
+pub struct Ready {
+    pub timeout: Duration,
+    pub log: Option<Regex>,
+}
+
+pub(super) fn port_of(address: &str) -> Option<u16> {
+    let (_, port) =
+        address.rsplit_once(':').filter(|(host, _)| !host.is_empty() && !address.contains('/'))?;
+    port.parse().ok().filter(|&port| port > 0)
+}
+
+pub(super) fn upstream() -> Form<'static, String> {
+    form::text().checked(|address, node| {
+        port_of(address).map(drop).ok_or_else(|| {
+            node.origin
+                .problem(format!("`{address}` is not HOST:PORT"))
+                .help("write it like \"127.0.0.1:5432\"")
+        })
+    })
+}
+
+fn start_keys(env: &mut Vec<(String, String)>, ready: &mut Ready, keys: &mut Keys<'_>) {
+    keys.key("env", "More variables for a real server.", form::environment(), Slot::Or(env, Vec::new()));
+    let timeout = Slot::Or(&mut ready.timeout, Duration::from_secs(30));
+    keys.key(
+        "ready_timeout",
+        "How long a real server may take to start.",
+        form::positive_duration(),
+        timeout,
+    );
+    let about = "A pattern that a real server prints once it is ready.";
+    keys.key("ready_log", about, form::pattern(), Slot::Optional(&mut ready.log));
+}
+
+impl Process {
+    pub(super) fn keys(&mut self, keys: &mut Keys<'_>) {
+        start_keys(&mut self.env, &mut self.ready, keys);
+    }
+}
+
+impl Container {
+    /// The table `container`.
+    pub(super) fn form() -> Form<'static, Self> {
+        form::table("container", "`container`", Self::default(), |container, keys| {
+            let image = Slot::Required(&mut container.image, "\"postgres:17\"");
+            keys.key("image", "The image, such as postgres:17.", form::text(), image);
+            keys.key(
+                "port",
+                "The port inside the container.",
+                form::port(),
+                Slot::Required(&mut container.port, "5432"),
+            );
+            let words =
+                Command::form().convert(|command| command.words, |words| Some(Command::new(words.clone())));
+            keys.key(
+                "command",
+                "Replaces the image's command.",
+                words,
+                Slot::Or(&mut container.command, Vec::new()),
+            );
+            keys.key("env", "More variables.", form::environment(), Slot::Or(&mut container.env, Vec::new()));
+        })
+    }
+
+    /// The keys beside that table. The container's own variables win over the group's.
+    pub(super) fn keys(&mut self, keys: &mut Keys<'_>) {
+        let mut env = Vec::new();
+        start_keys(&mut env, &mut self.ready, keys);
+        env.retain(|(name, _)| self.env.iter().all(|(own, _)| own != name));
+        self.env.splice(..0, env);
+    }
+}

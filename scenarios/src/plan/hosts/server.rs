@@ -1,0 +1,189 @@
+//! What answers on a group's hosts: a simulated protocol or a real server.
+
+use super::http::{HTTP, HTTPS, Http};
+use super::real::{self, Container, Process};
+use super::script::Script;
+use super::ssh::{SSH, Ssh};
+use super::winrm::{WINRM, Winrm};
+use crate::keys::form::{self, variant};
+use crate::keys::{self, Keys};
+use crate::plan::Command;
+use crate::syntax::diagnostic::Result;
+use crate::syntax::read::Table;
+use crate::syntax::variants::SERVER_KINDS;
+
+/// The choices of `serve`.
+const PROTOCOLS: [&Protocol; 5] = [&ECHO, &HTTP, &HTTPS, &SSH, &WINRM];
+
+pub const ECHO: Protocol = Protocol { name: "echo", port: 7, actions: &[], blank: || Server::Echo };
+
+/// A protocol that Flakeline simulates.
+#[derive(Debug)]
+pub struct Protocol {
+    pub name: &'static str,
+    /// Unless the scenario gives another.
+    pub port: u16,
+    /// What a rule's `action` can name.
+    pub actions: &'static [&'static str],
+    /// Its server, before the keys are read into it.
+    pub(super) blank: fn() -> Server,
+}
+
+impl PartialEq for Protocol {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Server {
+    #[default]
+    Echo,
+    Http(Http),
+    Ssh(Ssh),
+    Winrm(Winrm),
+    /// `host:port`, outside the sandbox.
+    Upstream(String),
+    Command(Process),
+    Container(Container),
+}
+
+impl Server {
+    /// What it simulates, or else the key that names such a real server.
+    fn identity(&self) -> std::result::Result<&'static Protocol, &'static str> {
+        match self {
+            Self::Echo => Ok(&ECHO),
+            Self::Http(http) => Ok(if http.is_tls { &HTTPS } else { &HTTP }),
+            Self::Ssh(_) => Ok(&SSH),
+            Self::Winrm(_) => Ok(&WINRM),
+            Self::Upstream(_) => Err("upstream"),
+            Self::Command(_) => Err("command"),
+            Self::Container(_) => Err("container"),
+        }
+    }
+
+    /// Unset for a real server.
+    pub fn protocol(&self) -> Option<&'static Protocol> {
+        self.identity().ok()
+    }
+
+    /// As a scenario names it.
+    pub fn kind(&self) -> &'static str {
+        self.identity().map_or_else(|key| key, |protocol| protocol.name)
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.protocol().is_some()
+    }
+
+    /// Over TLS or not.
+    pub fn is_http(&self) -> bool {
+        matches!(self, Self::Http(_))
+    }
+
+    pub fn is_tls(&self) -> bool {
+        matches!(self, Self::Http(http) if http.is_tls)
+    }
+
+    pub fn is_ssh(&self) -> bool {
+        matches!(self, Self::Ssh(_))
+    }
+
+    pub fn is_winrm(&self) -> bool {
+        matches!(self, Self::Winrm(_))
+    }
+
+    pub fn actions(&self) -> &'static [&'static str] {
+        self.protocol().map_or(&[], |protocol| protocol.actions)
+    }
+
+    /// Of a host that takes commands.
+    pub fn script(&self) -> Option<&Script> {
+        match self {
+            Self::Ssh(Ssh { script, .. }) | Self::Winrm(Winrm { script, .. }) => Some(script),
+            Self::Echo | Self::Http(_) | Self::Upstream(_) | Self::Command(_) | Self::Container(_) => None,
+        }
+    }
+
+    /// The user, unless any will do, and the password.
+    pub fn login(&self) -> (Option<&str>, &str) {
+        match self {
+            Self::Ssh(ssh) => (ssh.user.as_deref(), &ssh.password),
+            Self::Winrm(winrm) => (Some(&winrm.user), &winrm.password),
+            Self::Echo | Self::Http(_) | Self::Upstream(_) | Self::Command(_) | Self::Container(_) => {
+                (None, "")
+            }
+        }
+    }
+
+    pub(super) fn usual_port(&self) -> Option<u16> {
+        match self {
+            Self::Upstream(address) => real::port_of(address),
+            Self::Container(container) => Some(container.port),
+            _ => self.protocol().map(|protocol| protocol.port),
+        }
+    }
+
+    pub(super) fn keys(&mut self, keys: &mut Keys<'_>) {
+        keys.on_read(|table| {
+            let help = "add serve = \"http\", or a real server with `upstream`, `command` or `container`";
+            let nothing = || table.origin.problem("these hosts serve nothing").help(help);
+            table.one_of(&SERVER_KINDS)?.map(drop).ok_or_else(nothing)
+        });
+        let protocols = form::choice(PROTOCOLS.map(|protocol| (protocol.name, protocol)));
+        keys.alternative(
+            "serve",
+            "A simulated host.",
+            protocols.convert(|protocol| (protocol.blank)(), Self::protocol),
+            self,
+        );
+        let about = "A real server outside the sandbox, as HOST:PORT.";
+        keys.alternative("upstream", about, variant!(real::upstream(), Self::Upstream), self);
+        let process = Command::form().convert(
+            |command| Process { command, ..Process::default() },
+            |process| Some(process.command.clone()),
+        );
+        let about = "A real server to start. It must listen on {port}.";
+        keys.alternative("command", about, variant!(process, Self::Command), self);
+        let about = "A real server to start in a container.";
+        keys.alternative("container", about, variant!(Container::form(), Self::Container), self);
+
+        if keys.is_describing() {
+            return Self::blanks().for_each(|mut server| server.settings(keys));
+        }
+        self.settings(keys);
+        keys.on_read(|table| self.forbid_others_settings(table));
+    }
+
+    /// The keys that only some kinds of server have.
+    fn settings(&mut self, keys: &mut Keys<'_>) {
+        match self {
+            Self::Echo | Self::Upstream(_) => {}
+            Self::Http(http) => http.keys(keys),
+            Self::Ssh(ssh) => ssh.keys(keys),
+            Self::Winrm(winrm) => winrm.keys(keys),
+            Self::Command(process) => process.keys(keys),
+            Self::Container(container) => container.keys(keys),
+        }
+    }
+
+    /// One of each kind that has settings.
+    fn blanks() -> impl Iterator<Item = Self> {
+        let real = [Self::Command(Process::default()), Self::Container(Container::default())];
+        PROTOCOLS.iter().map(|protocol| (protocol.blank)()).chain(real)
+    }
+
+    fn forbid_others_settings(&self, table: &Table<'_>) -> Result<()> {
+        let settings: Vec<_> = Self::blanks()
+            .map(|mut server| (server.kind(), keys::names(|keys| server.settings(keys))))
+            .collect();
+        for key in table.entries.iter().map(|entry| entry.key.as_str()) {
+            let kinds: Vec<_> =
+                settings.iter().filter(|(_, keys)| keys.contains(&key)).map(|(kind, _)| *kind).collect();
+            if !kinds.is_empty() && !kinds.contains(&self.kind()) {
+                table.forbid(&[key], &format!("is only for hosts of these kinds: {}", kinds.join(", ")))?;
+            }
+        }
+        Ok(())
+    }
+}
