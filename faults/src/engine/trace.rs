@@ -96,9 +96,19 @@ pub struct Delay {
     pub last_wait: Duration,
     /// It broke a message into pieces.
     pub splits: bool,
-    /// The latest unbroken hold.
+    /// The latest unbroken hold, and when the first of what it holds is let go.
     since: Duration,
     until: Duration,
+    next_due: Duration,
+}
+
+impl Delay {
+    /// A client that has just been handed a whole message is not waiting for what trails it, such as a TLS goodbye.
+    fn catch_up(&mut self, now: Duration) {
+        if self.next_due <= now && !self.splits {
+            (self.since, self.next_due) = (self.since.max(self.next_due), self.until);
+        }
+    }
 }
 
 /// A rule holds some bytes, or an answer, back.
@@ -160,8 +170,9 @@ impl Trace {
             Some(position) => &mut self.delays[position],
             None => self.delays.push_mut(Delay { rule: hold.rule, since: now, ..Delay::default() }),
         };
+        delay.catch_up(now);
         if delay.until <= now {
-            delay.since = now;
+            (delay.since, delay.next_due) = (now, now.saturating_add(hold.lasts));
         }
         delay.until = delay.until.max(now.saturating_add(hold.lasts));
         delay.total = delay.total.saturating_add(hold.added / sharers.max(1) as u32);
@@ -171,6 +182,7 @@ impl Trace {
 
     pub(super) fn stop_waiting(&mut self, now: Duration) {
         for delay in self.delays.iter_mut().filter(|delay| now < delay.until) {
+            delay.catch_up(now);
             (delay.until, delay.last_wait) = (now, now.saturating_sub(delay.since));
         }
     }
@@ -183,5 +195,29 @@ impl Trace {
 
     pub fn hits(&self) -> impl Iterator<Item = Hit> {
         self.steps.iter().filter_map(|&(_, step)| if let Step::Hit(hit) = step { Some(hit) } else { None })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The wait of a client that leaves at `end`, when each message was held for 100 ms from its start.
+    fn last_wait(starts: &[u64], end: u64) -> u128 {
+        let mut trace = Trace::default();
+        for &start in starts {
+            trace.hold(Duration::from_millis(start), Hold::once(0, Duration::from_millis(100)), 1);
+        }
+        trace.stop_waiting(Duration::from_millis(end));
+        trace.delays[0].last_wait.as_millis()
+    }
+
+    #[test]
+    fn a_wait_is_counted_from_the_last_message_that_was_let_go() {
+        assert_eq!(last_wait(&[0], 80), 80);
+        assert_eq!(last_wait(&[0, 101], 180), 79);
+        assert_eq!(last_wait(&[0], 120), 0);
+        assert_eq!(last_wait(&[0, 5], 102), 2);
+        assert_eq!(last_wait(&[0, 2, 101, 104], 203), 2);
     }
 }

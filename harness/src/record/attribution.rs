@@ -18,6 +18,8 @@ const SHARE_ALONE: f64 = 0.05;
 const SHARE_BESIDE_ANOTHER: f64 = 0.25;
 /// A client that leaves this long after something was held back has run out of time, whatever it says.
 const LEAST_WAIT: Duration = Duration::from_millis(20);
+/// A slow operation outlasts many quick ones on its host, whose messages are held too. It is charged for this many.
+const MOST_SHARED_HOLDS: u32 = 10;
 
 /// All that is known of one failed operation.
 pub struct Failure<'a> {
@@ -121,10 +123,11 @@ pub fn attribute(failure: &Failure<'_>) -> Attribution {
     if is_late {
         blamed.extend(harms.iter().filter(|harm| !harm.is_dormant() && harm.cost.is_some_and(is_long)));
     }
-    let delays = failure.traces.iter().flat_map(|trace| &trace.delays);
+    let delays = failure.traces.iter().flat_map(|trace| trace.delays.iter().map(move |delay| (trace, delay)));
     let slow = delays
-        .filter(|delay| is_late || (class == Class::Dns && (failure.delays_lookups)(delay.rule)))
-        .filter(|delay| is_long(delay.total.max(delay.longest)));
+        .filter(|(trace, delay)| is_long(time_lost(trace, delay)))
+        .map(|(_, delay)| delay)
+        .filter(|delay| is_late || (class == Class::Dns && (failure.delays_lookups)(delay.rule)));
 
     blamed.sort_by_key(|harm| harm.hit.id);
     let mut causes = Vec::new();
@@ -142,6 +145,11 @@ pub fn attribute(failure: &Failure<'_>) -> Attribution {
     // An operation meets its end once, so of several like hits the rest are left for others.
     let takes = takes.filter(|&id| !(failure.is_taken)(id)).take(1).collect();
     Attribution { class: failure.settled.clone().unwrap_or(class), causes, takes }
+}
+
+fn time_lost(trace: &Trace, delay: &Delay) -> Duration {
+    let most = if trace.is_shared { delay.longest.saturating_mul(MOST_SHARED_HOLDS) } else { Duration::MAX };
+    delay.total.min(most).max(delay.longest)
 }
 
 /// The class that the wire gives, if any, and the hits behind the failure.
@@ -262,7 +270,7 @@ fn unspoken(failure: &Failure<'_>) -> Option<Class> {
         let least = if trace.is_shared { LEAST_WAIT.max(failure.duration / 2) } else { LEAST_WAIT };
         let is_awaited = |delay: &&Delay| {
             delay.last_wait >= least
-                && delay.longest.max(delay.total) >= failure.duration.mul_f64(SHARE_ALONE).max(LEAST_DELAY)
+                && time_lost(trace, delay) >= failure.duration.mul_f64(SHARE_ALONE).max(LEAST_DELAY)
         };
         if let Some(delay) = trace.delays.iter().filter(is_awaited).max_by_key(|delay| delay.last_wait) {
             return Some(if (failure.delays_lookups)(delay.rule) { Class::Dns } else { Class::Timeout });

@@ -180,6 +180,15 @@ fn among_other_operations_a_hit_explains_only_a_failure_that_could_be_its_own() 
 }
 
 #[test]
+fn a_slow_operation_is_not_charged_for_the_latency_of_the_quick_ones_beside_it() {
+    for (each, expected) in [(1, "timeout: silence"), (50, "timeout: silence latency")] {
+        let mut trace = Trace { is_shared: true, ..trace("+ > silence ~200") };
+        trace.delays[0].longest = Duration::from_millis(each);
+        assert_eq!(judge(trace, "timed out", |_| {}), expected);
+    }
+}
+
+#[test]
 fn a_process_that_has_just_started_remembers_no_lookup() {
     assert_eq!(judge(trace("earlier:dns"), BUG, |failure| failure.has_memory = false), "other:");
 }
