@@ -23,7 +23,7 @@ impl Interrupt {
                 if sender.send_replace(true) {
                     std::process::exit(Exit::Interrupted as i32);
                 }
-                log("\nStopping. A second Ctrl-C stops at once, with no report.");
+                log("\nStopping. A second Ctrl-C stops at once, without finishing.");
             }
         });
         Ok(this)

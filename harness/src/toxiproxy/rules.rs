@@ -43,7 +43,7 @@ impl Rules {
     /// A proxy is a plain port, so it has what portable mode has.
     pub fn for_proxy(faults: Vec<Value>) -> Result<Self, Problem> {
         let (rules, plan) = Self::parse(&plain_port(), faults)?;
-        Capabilities::PLAIN_PORTS.obstacle(&plan).map_or(Ok(rules), |problem| {
+        Capabilities { name: "a proxy's port", ..Capabilities::PLAIN_PORTS }.obstacle(&plan).map_or(Ok(rules), |problem| {
             Err(refusal(problem.help("`flakeline serve SCENARIO -- CMD` has every fault")))
         })
     }
