@@ -1,5 +1,5 @@
 //! Any history that is read gives every report, and its XML is well formed.
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 mod extremes;
 

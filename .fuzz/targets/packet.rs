@@ -1,5 +1,5 @@
 //! Any packet that the SYN filter reads can be answered, and the answers read back.
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 use flakeline_faults::syn_filter::packet::{Segment, concerns};
 

@@ -1,5 +1,5 @@
 //! A scenario gets a message, or resolves to variants that a cell can read again.
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 mod extremes;
 

@@ -1,5 +1,5 @@
 //! Whatever is accepted is in range.
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 use flakeline_scenarios::units;
 

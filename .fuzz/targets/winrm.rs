@@ -1,12 +1,7 @@
 //! Any bytes, as an envelope or as PSRP fragments, get a well-formed reply.
-#![no_main]
-#![allow(dead_code)]
+#![cfg_attr(not(test), no_main)]
 
-// The harness is a binary, so its parsers are compiled in.
-#[path = "../../harness/src/fleet/winrm/psrp.rs"]
-mod psrp;
-#[path = "../../harness/src/fleet/winrm/soap.rs"]
-mod soap;
+use flakeline::parsers::{psrp, soap};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut assembler = psrp::Assembler::default();

@@ -1,10 +1,7 @@
 //! A line is a result only if it is a JSON object that says the same.
-#![no_main]
-#![allow(dead_code)]
+#![cfg_attr(not(test), no_main)]
 
-// The harness is a binary, so its parser is compiled in.
-#[path = "../../harness/src/clients/lines.rs"]
-mod lines;
+use flakeline::parsers::lines;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some(line) = lines::Line::parse(bytes) else { return };

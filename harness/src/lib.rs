@@ -22,6 +22,13 @@ mod record;
 mod studies;
 mod toxiproxy;
 
+/// The parsers that the fuzz targets feed.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::clients::lines;
+    pub use crate::fleet::winrm::{psrp, soap};
+}
+
 use std::process::ExitCode;
 
 use clap::Parser;

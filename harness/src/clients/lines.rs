@@ -10,7 +10,7 @@ pub(super) const LONGEST: u64 = 1 << 20;
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
 #[serde(default)]
-pub(super) struct Line {
+pub struct Line {
     pub op: Option<u64>,
     pub ok: Option<bool>,
     pub error: Option<String>,

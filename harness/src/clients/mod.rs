@@ -6,7 +6,7 @@ mod exec;
 mod interpreter;
 mod inventory;
 mod launcher;
-mod lines;
+pub mod lines;
 pub mod pacing;
 pub mod stacks;
 mod trust;

@@ -6,7 +6,7 @@ mod real;
 mod service;
 pub mod ssh;
 pub mod tls;
-mod winrm;
+pub mod winrm;
 mod work;
 
 use std::net::SocketAddr;

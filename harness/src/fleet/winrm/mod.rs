@@ -1,8 +1,8 @@
 //! The `winrm` host: WS-Management over HTTP with Basic authentication.
 
-mod psrp;
+pub mod psrp;
 mod shells;
-mod soap;
+pub mod soap;
 
 use std::io;
 use std::sync::Arc;

@@ -23,10 +23,10 @@ const PIPELINE_STATE: u32 = 0x41006;
 const PIPELINE_HOST_CALL: u32 = 0x41100;
 
 /// The identifiers of a runspace pool and a pipeline, as a message's header has them.
-pub(super) type Address = [u8; 32];
+pub type Address = [u8; 32];
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Request {
+pub enum Request {
     Create { script: String, reads_input: bool },
     Input(Vec<u8>),
     EndOfInput,
@@ -35,7 +35,7 @@ pub(super) enum Request {
 
 /// Joins fragments into messages. A fragment may not span two requests, and messages do not interleave.
 #[derive(Default)]
-pub(super) struct Assembler {
+pub struct Assembler {
     /// The message so far, with its object number and the number of the fragment that must come next.
     partial: Option<(u64, u64, Vec<u8>)>,
 }

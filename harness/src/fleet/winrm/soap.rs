@@ -13,7 +13,7 @@ const LONGEST_TIMEOUT: f64 = 3600.0;
 const IDENTIFY: &str = "Identify";
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Envelope {
+pub struct Envelope {
     /// The last part of the action's URI.
     pub action: String,
     pub message_id: String,
@@ -28,7 +28,7 @@ pub(super) struct Envelope {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Fault {
+pub struct Fault {
     code: u32,
     message: String,
 }
@@ -117,7 +117,7 @@ pub(super) fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
-pub(super) fn reply(relates_to: &str, body: &str) -> String {
+pub fn reply(relates_to: &str, body: &str) -> String {
     format!(
         r#"<s:Envelope xmlns:s="http://www.w3.org/2003/05/soap-envelope" xmlns:a="http://schemas.xmlsoap.org/ws/2004/08/addressing" xmlns:x="http://schemas.xmlsoap.org/ws/2004/09/transfer" xmlns:w="http://schemas.dmtf.org/wbem/wsman/1/wsman.xsd" xmlns:rsp="http://schemas.microsoft.com/wbem/wsman/1/windows/shell"><s:Header><a:RelatesTo>{}</a:RelatesTo></s:Header><s:Body>{body}</s:Body></s:Envelope>"#,
         escape(relates_to)
@@ -132,7 +132,7 @@ pub(super) fn identified(is_logged_in: bool) -> String {
     )
 }
 
-pub(super) fn created(shell_id: &str) -> String {
+pub fn created(shell_id: &str) -> String {
     let id = escape(shell_id);
     format!(
         r#"<x:ResourceCreated><a:ReferenceParameters><w:SelectorSet><w:Selector Name="ShellId">{id}</w:Selector></w:SelectorSet></a:ReferenceParameters></x:ResourceCreated><rsp:Shell><rsp:ShellId>{id}</rsp:ShellId></rsp:Shell>"#
