@@ -6,6 +6,8 @@ pub mod cli;
 pub mod compare;
 pub mod completions;
 mod doctor;
+#[cfg(test)]
+mod examples;
 pub mod exec;
 pub mod explain;
 pub mod hunt;

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use crate::support::{Folder, client, wait_until};
 
 crate::tests! {
-    a_careful_client_gets_no_finding_and_is_the_baseline_for_a_careless_one: [SANDBOX, PYTHON, BROWSER],
-    each_planted_defect_is_found_and_its_scenario_repeats_it: [SANDBOX, PYTHON],
-    a_plain_command_is_audited_too: [SANDBOX, CURL],
-    cuts_fall_between_a_real_servers_handshake_and_its_goodbye: [SANDBOX, PYTHON, OPENSSL],
+    a_careful_client_gets_no_finding_and_is_the_baseline_for_a_careless_one: [SANDBOX, PYTHON, BROWSER] Long,
+    each_planted_defect_is_found_and_its_scenario_repeats_it: [SANDBOX, PYTHON] Long,
+    a_plain_command_is_audited_too: [SANDBOX, CURL] Long,
+    cuts_fall_between_a_real_servers_handshake_and_its_goodbye: [SANDBOX, PYTHON, OPENSSL] Long,
     rows_that_portable_mode_cannot_try_make_the_audit_inconclusive: [CURL],
     a_client_that_never_works_is_not_graded: [],
     every_http_stack_checks_its_bodies_and_gives_its_versions: [HTTP_LIBRARIES, NODE, CURL],
@@ -23,7 +23,7 @@ fn audit(defect: &str, flags: &str) -> String {
     )
 }
 
-fn grades(folder: &Folder, out: &str) -> BTreeMap<String, String> {
+pub fn grades(folder: &Folder, out: &str) -> BTreeMap<String, String> {
     let card: Value = serde_json::from_str(&folder.read(&format!("{out}/audit.json"))).unwrap();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     card["rows"].as_array().unwrap().iter().map(|row| (text(&row["name"]), text(&row["result"]))).collect()

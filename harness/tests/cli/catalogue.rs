@@ -3,19 +3,20 @@
 use serde_json::{Value, json};
 
 use crate::support::needs::{self, Need};
+use crate::support::schedule::{Pace, Test};
 use crate::support::{Folder, Ran};
 
 crate::tests! {
-    winrm_fleet: [SANDBOX, ANSIBLE],
-    controlpersist_race: [SANDBOX, ANSIBLE, OLD_SSH],
+    winrm_fleet: [SANDBOX, ANSIBLE] Long,
+    controlpersist_race: [SANDBOX, ANSIBLE, OLD_SSH] Long,
     the_systems_ssh_falls_back_in_the_window: [SANDBOX, SSH],
     runaway_task: [ANSIBLE],
     wrong_endpoint: [SANDBOX, PYTHON],
-    cold_boot: [ANSIBLE, SALT],
+    cold_boot: [ANSIBLE, SALT] Long,
 }
 
 /// Each scenario, with what it needs and the symptom that its first variant must show.
-pub fn from_the_field() -> Vec<libtest_mimic::Trial> {
+pub fn from_the_field() -> Vec<Test> {
     use needs::{CURL, HTTP_LIBRARIES, IPV6, NGINX, NODE, POSTGRES, REDIS, REDIS_PY, SANDBOX, SSH};
     let cases: [(&str, &[Need], &str); 15] = [
         ("keepalive-race", &[HTTP_LIBRARIES, NODE], "socket hang up"),
@@ -43,8 +44,11 @@ pub fn from_the_field() -> Vec<libtest_mimic::Trial> {
         );
     };
     cases
-        .map(|(name, needs, symptom)| {
-            needs::trial(format!("catalogue::field::{name}"), needs, move || check(name, symptom))
+        .map(|(name, needs, symptom)| Test {
+            name: format!("catalogue::field::{name}"),
+            needs,
+            pace: Pace::Brief,
+            body: Box::new(move || check(name, symptom)),
         })
         .into()
 }

@@ -5,17 +5,17 @@ use serde_json::{Value, json};
 use crate::support::{Folder, Ran, client, faults};
 
 crate::tests! {
-    each_fault_has_its_class_for_every_client: [SANDBOX, CURL, WGET, PYTHON, NODE, GO, JAVA, RUBY],
+    each_fault_has_its_class_for_every_client: [SANDBOX, CURL, WGET, PYTHON, NODE, GO, JAVA, RUBY] Long,
     a_clients_own_bug_is_explained_by_no_fault_that_it_survived: [SANDBOX, CURL],
-    a_stalled_connection_stays_the_cause_beside_a_harmless_rule: [],
+    a_stalled_connection_stays_the_cause_beside_a_harmless_rule: [] Sleeps,
     a_remembered_lookup_explains_the_failures_that_follow: [SANDBOX, PYTHON],
     a_rescue_that_gives_up_has_the_cause_of_what_it_rescued: [SANDBOX, ANSIBLE, SSH],
-work_that_arrives_after_its_client_has_gone_still_counts: [],
+    work_that_arrives_after_its_client_has_gone_still_counts: [] Sleeps,
     a_loop_is_no_duplicate_and_starting_over_is: [CURL],
     overlapping_operations_count_each_connection_once: [SANDBOX],
     a_hosts_limit_explains_only_the_failures_that_met_it: [WINRM],
     a_fault_on_a_back_end_replays_and_shrinks: [SANDBOX, CURL],
-    boost_weighs_the_draws_of_back_ends: [SANDBOX, CURL],
+    boost_weighs_the_draws_of_back_ends: [SANDBOX, CURL] Long,
 }
 
 /// Each rule with its class. Only a time-out of the client's ends the first two.

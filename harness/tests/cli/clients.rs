@@ -5,17 +5,17 @@ use serde_json::json;
 use crate::support::{Folder, Ran, marker, processes_with};
 
 crate::tests! {
-    a_batch_reports_through_lines_or_its_exit_status: [CURL],
+    a_batch_reports_through_lines_or_its_exit_status: [CURL] Sleeps,
     a_host_runs_several_tasks_of_a_batch_at_once: [],
     an_option_leaves_the_librarys_other_defaults: [HTTP_LIBRARIES, REDIS_PY, WINRM],
     a_missing_library_comes_with_its_install_command: [PYTHON],
     placeholders_reach_the_client_as_plain_words: [SANDBOX],
     each_way_to_end_has_its_class: [],
-    a_hung_client_is_killed_with_its_descendants: [SANDBOX],
+    a_hung_client_is_killed_with_its_descendants: [SANDBOX] Sleeps,
     output_is_kept_up_to_a_limit: [PYTHON],
     a_daemon_that_holds_the_pipes_does_not_hold_up_the_operation: [],
     a_host_stays_with_one_worker: [PYTHON],
-    a_misbehaving_worker_is_restarted_and_cannot_corrupt_the_counts: [PYTHON],
+    a_misbehaving_worker_is_restarted_and_cannot_corrupt_the_counts: [PYTHON] Sleeps,
 }
 
 fn shell(script: &str, keys: &str, operations: u32, flags: &str) -> (Folder, Ran) {

@@ -5,12 +5,12 @@ use serde_json::json;
 use crate::support::{Folder, faults, symptoms};
 
 crate::tests! {
-    each_fault_has_its_errno_on_ipv4: [SANDBOX, PYTHON],
-    each_fault_has_its_errno_on_ipv6: [SANDBOX, IPV6, PYTHON],
-    a_black_hole_ends_in_the_kernels_own_time_out: [SANDBOX, PYTHON],
+    each_fault_has_its_errno_on_ipv4: [SANDBOX, PYTHON] Sleeps,
+    each_fault_has_its_errno_on_ipv6: [SANDBOX, IPV6, PYTHON] Sleeps,
+    a_black_hole_ends_in_the_kernels_own_time_out: [SANDBOX, PYTHON] Sleeps,
     a_fault_can_hit_one_family_or_one_address: [SANDBOX, IPV6, PYTHON],
     down_resets_open_connections_and_refuses_new_ones: [SANDBOX, PYTHON],
-    a_reset_can_be_followed_by_refusals: [SANDBOX, PYTHON],
+    a_reset_can_be_followed_by_refusals: [SANDBOX, PYTHON] Sleeps,
     a_host_sheds_connections_over_its_limit: [SANDBOX, PYTHON],
     a_connect_that_was_given_up_is_not_open: [SANDBOX, IPV6, PYTHON],
     the_port_range_can_be_narrowed: [SANDBOX, PYTHON],

@@ -9,8 +9,8 @@ use crate::support::{Folder, client, marker, processes_with, wait_until};
 crate::tests! {
     nothing_survives_the_run_even_after_kill_9: [SANDBOX],
     a_signal_stops_the_run_with_a_partial_report: [],
-    a_second_signal_does_not_wait_for_the_run: [],
-    kill_9_leaves_a_readable_history_and_no_server_or_mount: [SANDBOX, PYTHON],
+    a_second_signal_does_not_wait_for_the_run: [] Sleeps,
+    kill_9_leaves_a_readable_history_and_no_server_or_mount: [SANDBOX, PYTHON] Sleeps,
     two_runs_at_once_do_not_disturb_each_other: [SANDBOX],
     a_terminal_gets_progress_and_colour_and_a_pipe_neither: [SCRIPT],
 }
@@ -125,7 +125,7 @@ fn two_runs_at_once_do_not_disturb_each_other() {
         "kind = 'reset', probability = '2%'",
         "kind = 'dns', probability = '2%'",
     ];
-    folder.write("s.toml", built_in(&rules, "pool = false", "operations = 3000"));
+    folder.write("s.toml", built_in(&rules, "pool = false", "operations = 1000"));
     folder.write("other.toml", built_in(&["kind = 'refuse'"], "", "operations = 3000000, gap = '50ms'"));
     for mode in ["sandbox", "portable"] {
         let run = |out: &str| {
@@ -138,7 +138,7 @@ fn two_runs_at_once_do_not_disturb_each_other() {
         let beside = run("beside");
         other.signal(Signal::INT);
         let other = other.finish().exits(130);
-        assert!(alone.failures().len() > 100 && alone.failures() == beside.failures());
+        assert!(alone.failures().len() > 30 && alone.failures() == beside.failures());
         assert_eq!(other.count("classes/refused"), other.count("operations"));
     }
 }

@@ -26,34 +26,32 @@ mod studies;
 mod templates;
 mod winrm;
 
-use libtest_mimic::Arguments;
-
 fn main() {
-    let trials = [
-        ansible::trials(),
-        audit::trials(),
-        catalogue::trials(),
+    let tests = [
+        ansible::tests(),
+        audit::tests(),
+        catalogue::tests(),
         catalogue::from_the_field(),
-        causes::trials(),
-        clients::trials(),
-        connecting::trials(),
-        dns::trials(),
-        http::trials(),
-        input::trials(),
-        lifetime::trials(),
-        modes::trials(),
-        rates::trials(),
-        reports::trials(),
-        reproducing::trials(),
-        serve::trials(),
-        servers::trials(),
-        shipping::trials(),
-        shortages::trials(),
-        studies::trials(),
-        templates::trials(),
-        ssh::trials(),
-        streams::trials(),
-        winrm::trials(),
+        causes::tests(),
+        clients::tests(),
+        connecting::tests(),
+        dns::tests(),
+        http::tests(),
+        input::tests(),
+        lifetime::tests(),
+        modes::tests(),
+        rates::tests(),
+        reports::tests(),
+        reproducing::tests(),
+        serve::tests(),
+        servers::tests(),
+        shipping::tests(),
+        shortages::tests(),
+        studies::tests(),
+        templates::tests(),
+        ssh::tests(),
+        streams::tests(),
+        winrm::tests(),
     ];
-    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+    support::schedule::run(tests.into_iter().flatten().collect());
 }

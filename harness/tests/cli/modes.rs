@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{Folder, Ran, client};
 
 crate::tests! {
-    quickstart_shows_its_four_faults_in_both_modes: [SANDBOX],
+    quickstart_shows_its_four_faults_without_namespaces: [SANDBOX],
     doctor_tries_the_set_up_and_gives_the_remedy: [SANDBOX],
     a_fault_that_the_mode_lacks_is_refused_by_name: [SANDBOX],
     portable_refusals_and_resets_are_true: [SANDBOX, PYTHON],
@@ -17,26 +17,21 @@ fn denied(folder: &Folder, kind: &str, line: &str) -> Ran {
     folder.call(&format!("unshare --map-root-user sh -c 'echo 0 > /proc/sys/user/max_{kind}_namespaces && exec \"$@\"' - {line}"))
 }
 
-fn quickstart_shows_its_four_faults_in_both_modes() {
+/// `shipping` runs it in the sandbox.
+fn quickstart_shows_its_four_faults_without_namespaces() {
     let folder = Folder::new();
-    let sandboxed = folder.call("flakeline run quickstart --seed 1 --out quickstart");
-    let portable = denied(&folder, "user", "flakeline run quickstart --seed 1 --out portable")
-        .says("Using portable mode");
-    assert!(portable.report["mode_reason"].as_str().unwrap().contains("cannot create a user namespace"));
-    for (ran, mode) in [(sandboxed.exits(0), "sandbox"), (portable.exits(0), "portable")] {
-        let verdicts = [
-            &ran.report["mode"],
-            &ran.first()["verdict"],
-            &ran.report["variants"][1]["verdict"],
-            &ran.first()["hosts"],
-        ];
-        assert_eq!(json!(verdicts), json!([mode, "fail", "pass", 200]));
-        assert!(
-            (0..4).all(|rule| ran.count(&format!("faults/{rule}/failed")) > 0)
-                && ran.count("unexplained") == 0,
-            "{ran}"
-        );
-    }
+    let ran = denied(&folder, "user", "flakeline run quickstart --seed 1 --out portable");
+    let ran = ran.exits(0).says("Using portable mode");
+    assert!(ran.report["mode_reason"].as_str().unwrap().contains("cannot create a user namespace"));
+    let verdicts = [
+        &ran.report["mode"],
+        &ran.first()["verdict"],
+        &ran.report["variants"][1]["verdict"],
+        &ran.first()["hosts"],
+    ];
+    assert_eq!(json!(verdicts), json!(["portable", "fail", "pass", 200]));
+    assert!((0..4).all(|rule| ran.count(&format!("faults/{rule}/failed")) > 0), "{ran}");
+    assert_eq!(ran.count("unexplained"), 0, "{ran}");
 }
 
 fn doctor_tries_the_set_up_and_gives_the_remedy() {

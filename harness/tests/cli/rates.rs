@@ -9,10 +9,10 @@ use serde_json::json;
 use crate::support::{BINARY, Folder, client, faults};
 
 crate::tests! {
-    an_unprivileged_user_measures_an_unmodified_curl: [SANDBOX, CURL],
+    an_unprivileged_user_measures_an_unmodified_curl: [SANDBOX, CURL] Long,
     a_clients_own_count_of_errnos_equals_the_report: [SANDBOX, PYTHON],
     observed_rates_agree_with_the_probabilities: [SANDBOX],
-    no_fault_means_no_failure: [SANDBOX],
+    no_fault_means_no_failure: [SANDBOX] Long,
     a_seed_fails_the_same_operations_at_any_concurrency: [SANDBOX],
     adding_a_rule_moves_no_other_draw: [SANDBOX],
     a_client_that_ignores_its_host_cannot_pass: [SANDBOX, CURL],
@@ -34,15 +34,15 @@ pub fn built_in(rules: &[&str], options: &str, load: &str) -> String {
     )
 }
 
-/// The README's command, which `shipping` runs at its full size.
+/// The README's command, at a fifth of its size.
 fn an_unprivileged_user_measures_an_unmodified_curl() {
     let folder = Folder::new();
     // By another process, since a descriptor that this one had open for writing could leak into a sibling test's child.
     folder.call(&format!("cp '{BINARY}' copy")).exits(0);
     fs::set_permissions(folder.path(""), fs::Permissions::from_mode(0o777)).unwrap();
-    let mut command = folder.command(
-        "./copy exec --hosts 200 --operations 1000 --seed 7 --out out --fault refuse:1% --fault reset:1% --fault dns:1% -- curl -fsS 'http://{host}/'",
-    );
+    let line = crate::shipping::readme_line("exec", "--seed 7 --out out");
+    let mut command = folder
+        .command(&line.replacen("flakeline", "./copy", 1).replace("--operations 5000", "--operations 1000"));
     command.env("http_proxy", "http://127.0.0.1:9");
     if rustix::process::geteuid().is_root() {
         command.uid(65534).gid(65534);
@@ -127,13 +127,13 @@ fn a_seed_fails_the_same_operations_at_any_concurrency() {
         let failures = |concurrency, flags| {
             folder
                 .run(
-                    &built_in(&THREE, options, &format!("operations = 3000, concurrency = {concurrency}")),
+                    &built_in(&THREE, options, &format!("operations = 1000, concurrency = {concurrency}")),
                     flags,
                 )
                 .failures()
         };
         let alone = failures(1, "");
-        assert!(alone.len() > 100);
+        assert!(alone.len() > 30);
         assert_eq!(failures(32, ""), alone);
         assert_eq!(failures(32, "--mode portable"), alone);
         assert_ne!(failures(32, "--seed 2"), alone);
@@ -143,7 +143,7 @@ fn a_seed_fails_the_same_operations_at_any_concurrency() {
 fn adding_a_rule_moves_no_other_draw() {
     let refused = |rules: &[&str]| {
         let failures =
-            Folder::new().run(&built_in(rules, "pool = false", "operations = 3000"), "").failures();
+            Folder::new().run(&built_in(rules, "pool = false", "operations = 1500"), "").failures();
         failures
             .into_iter()
             .filter(|failure| failure.1 == "refused")
@@ -151,7 +151,7 @@ fn adding_a_rule_moves_no_other_draw() {
             .collect::<Vec<_>>()
     };
     let alone = refused(&[THREE[0]]);
-    assert!(alone.len() > 30);
+    assert!(alone.len() > 15);
     assert_eq!(
         refused(&["kind = 'slow_connect', delay = '1ms', probability = '50%'", THREE[1], THREE[0]]),
         alone

@@ -7,7 +7,7 @@ use crate::support::{Folder, client};
 
 crate::tests! {
     a_scenario_and_a_run_of_format_1_still_open: [],
-    a_client_that_loses_its_retry_fails_compare: [],
+    a_client_that_loses_its_retry_fails_compare: [] Long,
     compare_refuses_different_faults_and_knows_variants: [],
     four_merged_shards_give_the_failures_of_the_whole_run: [],
     merge_refuses_duplicates_and_mismatches_and_names_missing_shards: [],
@@ -15,7 +15,7 @@ crate::tests! {
     a_batch_that_skips_most_hosts_is_inconclusive: [SANDBOX, CURL],
     a_gate_can_stop_the_run_early: [],
     repeat_makes_the_run_the_unit: [],
-    recovery_is_timed_after_an_outage: [],
+    recovery_is_timed_after_an_outage: [] Sleeps,
     check_warns_of_a_budget_that_cannot_pass: [],
     the_page_works_offline_in_light_and_dark_and_on_a_phone: [BROWSER],
 }

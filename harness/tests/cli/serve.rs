@@ -7,7 +7,7 @@ use crate::support::{BINARY, Folder, Ran, client, wait_until};
 crate::tests! {
     an_api_beyond_loopback_earns_a_warning: [SANDBOX],
     the_python_client_drives_every_call: [TOXIPROXY],
-    each_toxic_has_its_effect_and_the_seed_works: [TOXIPROXY],
+    each_toxic_has_its_effect_and_the_seed_works: [TOXIPROXY] Sleeps,
     the_other_clients_requests_are_accepted_and_bad_ones_change_nothing: [TOXIPROXY],
     a_refused_request_leaves_its_connection_usable_or_says_otherwise: [TOXIPROXY],
     a_bad_listen_address_leaves_the_proxy_working: [TOXIPROXY],

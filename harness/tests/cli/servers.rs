@@ -12,11 +12,11 @@ use crate::support::{Folder, client, faults, marker, processes_with, wait_until}
 crate::tests! {
     an_upstream_outside_the_sandbox_is_reached_only_through_the_fleet: [SANDBOX, PYTHON],
     redis_runs_as_a_command_in_both_modes: [SANDBOX, REDIS],
-    a_command_that_is_not_ready_gives_its_last_output: [],
+    a_command_that_is_not_ready_gives_its_last_output: [] Sleeps,
     a_command_that_dies_is_the_harnesses_trouble: [PYTHON],
     a_container_serves_and_is_removed: [SANDBOX, PYTHON, DOCKER],
     a_container_is_removed_after_a_signal: [DOCKER],
-    a_container_that_is_not_ready_gives_its_last_output: [DOCKER],
+    a_container_that_is_not_ready_gives_its_last_output: [DOCKER] Sleeps,
     a_missing_engine_or_image_is_named: [],
 }
 

@@ -1,13 +1,18 @@
 //! What comes with the binary: the README's examples, help, completions and the schema.
 
-use serde_json::Value;
+use std::collections::BTreeSet;
 
-use crate::support::{Folder, client};
+use serde_json::{Value, json};
+
+use crate::support::{Folder, Ran, client};
 
 crate::tests! {
-    the_readmes_examples_work_as_typed: [SANDBOX, CURL, HTTP_LIBRARIES],
-    the_manuals_scenario_and_worker_run: [SANDBOX, CURL, PYTHON],
-    every_command_has_an_example_that_parses: [],
+    each_example_of_the_readme_has_a_test: [],
+    the_readmes_first_run_tells_a_naive_client_from_a_careful_one: [SANDBOX],
+    the_readmes_audit_grades_requests: [SANDBOX, HTTP_LIBRARIES] Long,
+    the_readmes_init_writes_a_valid_scenario: [CURL],
+    the_manuals_scenario_and_worker_run: [SANDBOX, CURL, PYTHON] Long,
+    the_faults_in_the_helps_examples_are_valid: [SANDBOX],
     bash_completes_commands_and_flags: [],
     the_schema_takes_the_catalogue_and_catches_mistakes: [JSON_SCHEMA],
 }
@@ -19,54 +24,96 @@ fn blocks(file: &str, language: &str) -> Vec<String> {
     fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(str::to_owned).collect()
 }
 
-fn the_readmes_examples_work_as_typed() {
-    let (folder, mut ran) = (Folder::new(), 0);
-    for line in blocks("README.md", "sh").iter().flat_map(|block| block.lines()) {
-        let line = line.replace("cargo run --release --", "flakeline");
-        // ci/test is what runs this, and ci/install-test covers installing.
-        if !line.starts_with("ci/test") && !line.starts_with("cargo install") {
-            folder.call(&line.replace("flakeline run", "flakeline run --seed 1")).exits(0);
-            ran += 1;
-        }
-    }
-    assert!(ran >= 4);
+/// The README's command lines for Flakeline itself.
+fn readme_lines() -> Vec<String> {
+    let lines = blocks("README.md", "sh").concat().replace("cargo run --release --", "flakeline");
+    // ci/test is what runs this, and ci/install-test covers installing.
+    let is_ours = |line: &&str| !line.starts_with("ci/test") && !line.starts_with("cargo install");
+    lines.lines().filter(is_ours).map(str::to_owned).collect()
+}
+
+/// The README's example of `command` as typed, with `flags` added.
+pub fn readme_line(command: &str, flags: &str) -> String {
+    let (start, lines) = (format!("flakeline {command}"), readme_lines());
+    let rest = lines.iter().find_map(|line| line.strip_prefix(&start));
+    format!("{start} {flags} {}", rest.expect("the README has no such example"))
+}
+
+fn readme_example(folder: &Folder, command: &str, flags: &str) -> Ran {
+    folder.call(&readme_line(command, flags)).exits(0)
+}
+
+/// That of `exec` is in `rates`.
+fn each_example_of_the_readme_has_a_test() {
+    let lines = readme_lines();
+    let commands: Vec<_> = lines.iter().map(|line| line.split(' ').nth(1).unwrap_or(line)).collect();
+    assert_eq!(commands, ["run", "exec", "audit", "init"]);
+}
+
+fn the_readmes_first_run_tells_a_naive_client_from_a_careful_one() {
+    let ran = readme_example(&Folder::new(), "run", "--seed 1 --out out");
+    let verdicts = [0, 1].map(|variant| &ran.report["variants"][variant]["verdict"]);
+    assert_eq!((json!(verdicts), ran.count("hosts")), (json!(["fail", "pass"]), 200), "{ran}");
+    assert!((0..4).all(|rule| ran.count(&format!("faults/{rule}/failed")) > 0), "{ran}");
+    assert_eq!((&ran.report["mode"], ran.count("unexplained")), (&json!("sandbox"), 0), "{ran}");
+}
+
+fn the_readmes_audit_grades_requests() {
+    let folder = Folder::new();
+    let ran = readme_example(&folder, "audit", "--out card");
+    let grades = crate::audit::grades(&folder, "card");
+    // By default, requests has no time-out and does not retry.
+    assert_eq!([&grades["stall"], &grades["refused"]], ["hangs", "fails_fast"], "{ran}");
+}
+
+fn the_readmes_init_writes_a_valid_scenario() {
+    let folder = Folder::new();
+    readme_example(&folder, "init", "");
+    folder.call("flakeline check scenario.toml").exits(0).says("is valid");
 }
 
 fn the_manuals_scenario_and_worker_run() {
     let folder = Folder::new();
     let ran = folder.run(&blocks("docs/scenarios.md", "toml")[0], "--variant default --operations 1000");
-    ran.exits(0).says("fail, as expected");
+    let ran = ran.exits(0).says("fail, as expected");
+    let failures = ran.failures();
+    assert!(!failures.is_empty() && failures.iter().all(|(_, class, _)| class == "refused"), "{ran}");
+    assert_eq!(ran.count("unexplained"), 0, "{ran}");
+
     folder.write("worker.py", &blocks("docs/clients.md", "python")[0]);
     let line = "flakeline exec --worker --hosts 2 --operations 40 --fault refuse,every=2 --out out -- python3 worker.py";
-    assert!(folder.call(line).exits(0).count("classes/refused") > 0);
+    let ran = folder.call(line).exits(0);
+    assert_eq!(
+        ["operations", "failures", "classes/refused"].map(|key| ran.count(key)),
+        [40, 20, 20],
+        "{ran}"
+    );
 }
 
-fn every_command_has_an_example_that_parses() {
+/// The parser of the command line, which has a test of its own for the examples, takes a fault as any word.
+fn the_faults_in_the_helps_examples_are_valid() {
     let folder = Folder::new();
-    let help = folder.call("flakeline --help").exits(0).stdout;
-    let listed =
-        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let commands: Vec<_> = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
-    assert!(commands.len() >= 18, "{help}");
-    for command in commands.into_iter().filter(|command| !["", "help"].contains(command)) {
-        let help = folder.call(&format!("flakeline {command} --help")).exits(0).stdout;
-        let (flags, examples) = help.split_once("\nExample").unwrap_or_else(|| panic!("{help}"));
-        let examples: Vec<_> = examples.split(&format!("  flakeline {command}")).skip(1).collect();
-        assert!(!examples.is_empty() && !help.contains('\x1b'), "{help}");
-        for example in examples {
-            let ours = example.lines().next().unwrap_or_default().split(' ').take_while(|word| *word != "--");
-            for flag in ours.filter(|word| word.starts_with("--")) {
-                assert!(flags.contains(&format!("  {flag}")), "`{command}` has no {flag}");
-            }
-        }
+    let help =
+        ["", "exec"].map(|command| folder.call(&format!("flakeline {command} --help")).exits(0).stdout);
+    let examples =
+        help.iter().flat_map(|help| help.lines()).filter(|line| line.starts_with("  flakeline exec"));
+    let faults: BTreeSet<_> = examples
+        .flat_map(|line| line.split(" --fault ").skip(1))
+        .flat_map(|rest| rest.split(' ').next())
+        .collect();
+    assert!(faults.len() >= 4, "{help:?}");
+    for fault in faults {
+        let line = format!("flakeline exec --hosts 1 --operations 1 --fault {fault} -- true");
+        folder.call(&line).exits(3).says("None of the client's traffic reached the host");
     }
 }
 
 fn bash_completes_commands_and_flags() {
     let folder = Folder::new();
-    for shell in ["zsh", "fish", "bash"] {
-        let script =
-            folder.call(&format!("flakeline completions {shell}")).exits(0).says("max-failure-rate").stdout;
+    for (shell, flag) in
+        [("zsh", "'--max-failure-rate=["), ("fish", "-l max-failure-rate"), ("bash", "--max-failure-rate)")]
+    {
+        let script = folder.call(&format!("flakeline completions {shell}")).exits(0).says(flag).stdout;
         assert!(!script.contains("__cell"));
         folder.write("script", script);
     }

@@ -15,7 +15,7 @@ crate::tests! {
     a_full_disk_gives_exit_4_and_keeps_what_was_written: [SANDBOX],
     a_clients_shortage_is_its_failure_only_if_the_scenario_says_so: [],
     memory_that_runs_out_gives_exit_4: [DOCKER],
-    time_outs_of_a_starved_harness_are_left_out: [SANDBOX],
+    time_outs_of_a_starved_harness_are_left_out: [SANDBOX] Sleeps,
     packets_that_the_kernel_drops_are_owned_up_to: [SANDBOX, PYTHON],
 }
 

@@ -8,7 +8,7 @@ crate::tests! {
     a_plain_ssh_logs_in_and_never_writes_the_users_folder: [SANDBOX, SSH],
     passwords_terminals_scripts_and_many_channels_work: [SANDBOX, PARAMIKO],
     max_startups_drops_connections_that_have_not_logged_in: [SANDBOX, PYTHON],
-    only_a_command_with_a_terminal_dies_with_its_client: [SSH],
+    only_a_command_with_a_terminal_dies_with_its_client: [SSH] Sleeps,
     a_retry_after_a_cut_response_runs_the_command_twice: [SSH, PARAMIKO],
     junk_ends_only_its_own_connection: [SANDBOX, PYTHON, SSH],
     a_new_sshd_does_not_lock_the_fleet_out: [SANDBOX, SSH, NEW_SSHD],

@@ -9,15 +9,15 @@ crate::tests! {
     reset_and_close_happen_where_they_are_told: [SANDBOX, PYTHON],
     a_close_delivers_exactly_its_bytes: [SANDBOX, PYTHON],
     only_a_cut_at_the_response_lets_the_server_act: [],
-    a_stall_pauses_the_stream: [SANDBOX, PYTHON],
-    keepalive_notices_a_vanished_peer_but_not_a_stalled_one: [SANDBOX, PYTHON],
-    shaping_slows_one_direction_and_alters_nothing: [SANDBOX, PYTHON],
+    a_stall_pauses_the_stream: [SANDBOX, PYTHON] Sleeps,
+    keepalive_notices_a_vanished_peer_but_not_a_stalled_one: [SANDBOX, PYTHON] Sleeps,
+    shaping_slows_one_direction_and_alters_nothing: [SANDBOX, PYTHON] Sleeps,
     loss_causes_real_retransmissions: [SANDBOX, PYTHON],
-    a_server_expires_idle_connections_whatever_their_keepalive: [SANDBOX, PYTHON],
-    keepalive_saves_a_connection_from_a_nat: [SANDBOX, PYTHON],
+    a_server_expires_idle_connections_whatever_their_keepalive: [SANDBOX, PYTHON] Sleeps,
+    keepalive_saves_a_connection_from_a_nat: [SANDBOX, PYTHON] Sleeps,
     silence_lasts_for_any_socket_and_a_nat_counts_from_the_last_probe: [SANDBOX, IPV6, PYTHON],
     the_same_holds_on_a_kernel_without_socket_diagnostics: [SANDBOX, IPV6, PYTHON],
-    a_dead_pooled_connection_is_blamed_for_later_failures: [SANDBOX],
+    a_dead_pooled_connection_is_blamed_for_later_failures: [SANDBOX] Sleeps,
 }
 
 fn the_relay_passes_on_bytes_half_closes_resets_and_back_pressure() {

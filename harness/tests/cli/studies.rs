@@ -14,7 +14,7 @@ crate::tests! {
     boost_agrees_with_a_plain_run: [],
     boost_refuses_shared_state: [],
     sweep_brackets_the_limit_of_hosts_that_shed_load: [BROWSER],
-    sweep_leaves_out_points_that_saturate_the_machine: [CURL],
+    sweep_leaves_out_points_that_saturate_the_machine: [CURL] Alone,
     a_bad_param_is_refused_and_ctrl_c_keeps_what_was_found: [],
     a_report_answers_for_other_fleet_sizes: [],
 }

@@ -1,6 +1,7 @@
 //! Runs the binary in a folder of its own and reads what it leaves.
 
 pub mod needs;
+pub mod schedule;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,10 +1,8 @@
 //! Prerequisites. A test that lacks one is listed as skipped, and in CI it fails.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
-
-use libtest_mimic::Trial;
 
 /// A command that succeeds where the prerequisite is met.
 pub type Need = &'static [&'static str];
@@ -45,38 +43,17 @@ pub const C_ARES: Need = &["sh", "-c", "echo '#include <ares.h>' | cc -E -"];
 pub const RUBY: Need = &["ruby", "--version"];
 pub const SCRIPT: Need = &["script", "--version"];
 
-static KNOWN: Mutex<Option<HashMap<Need, bool>>> = Mutex::new(None);
+static KNOWN: Mutex<BTreeMap<Need, bool>> = Mutex::new(BTreeMap::new());
 
 fn is_met(need: Need) -> bool {
-    let try_it = || {
-        Command::new(need[0])
-            .args(&need[1..])
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status()
-            .is_ok_and(|status| status.success())
-    };
-    *KNOWN.lock().unwrap().get_or_insert_default().entry(need).or_insert_with(try_it)
-}
-
-pub fn trial(name: String, needs: &[Need], test: impl FnOnce() + Send + 'static) -> Trial {
-    match needs.iter().find(|need| !is_met(need)).map(|need| format!("needs `{}` to work", need.join(" "))) {
-        None => Trial::test(name, || {
-            test();
-            Ok(())
-        }),
-        Some(lack) => Trial::test(format!("{name} ({lack})"), || Err(lack.into()))
-            .with_ignored_flag(std::env::var_os("CI").is_none()),
+    if let Some(&is_met) = KNOWN.lock().unwrap().get(need) {
+        return is_met;
     }
+    let status = Command::new(need[0]).args(&need[1..]).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    *KNOWN.lock().unwrap().entry(need).or_insert(status.is_ok_and(|status| status.success()))
 }
 
-/// Declares a module's tests, each with what it needs.
-#[macro_export]
-macro_rules! tests {
-    ($($test:ident: [$($need:ident),*],)*) => {
-        pub fn trials() -> Vec<libtest_mimic::Trial> {
-            let module = module_path!().trim_start_matches("cli::");
-            vec![$($crate::support::needs::trial(format!("{module}::{}", stringify!($test)), &[$($crate::support::needs::$need),*], $test)),*]
-        }
-    };
+/// Names the first of `needs` that this machine does not meet.
+pub fn lack(needs: &[Need]) -> Option<String> {
+    needs.iter().find(|need| !is_met(need)).map(|need| format!("needs `{}` to work", need.join(" ")))
 }
