@@ -32,7 +32,8 @@ pub mod parsers {
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::commands::cli::{Cli, Command};
 use crate::exit::Exit;
@@ -41,13 +42,22 @@ use crate::os::machine;
 #[doc(hidden)]
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(commands::serve::with_long_flags(std::env::args_os().collect()));
-    if let Ok(filter) = EnvFilter::try_from_env("FLAKELINE_LOG") {
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    if let Some(filter) = std::env::var("FLAKELINE_LOG").ok().and_then(|text| text.parse::<Targets>().ok()) {
+        let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        tracing_subscriber::registry().with(log).with(filter).init();
     }
-    let result = std::panic::catch_unwind(|| match cli.command {
+    // A release build does not unwind, and would end with SIGABRT instead of an exit code.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::exit(Exit::Broke as i32);
+    }));
+    let result = match cli.command {
         // A cell forks, so it must not start a runtime first.
         Command::Cell => cell::main(),
-        command => machine::runtime()?.block_on(commands::dispatch(command)),
-    });
-    result.unwrap_or(Ok(Exit::Broke)).unwrap_or_else(|error| exit::report(&error)).into()
+        command => machine::runtime()
+            .map_err(Into::into)
+            .and_then(|runtime| runtime.block_on(commands::dispatch(command))),
+    };
+    result.unwrap_or_else(|error| exit::report(&error)).into()
 }

@@ -165,8 +165,9 @@ fn stop_signal() -> oneshot::Receiver<()> {
 fn start_fleet_thread(lag: Arc<LagMonitor>) -> Result<Handle> {
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report_panic(panic);
         recorder::or_trouble(Err(anyhow!("a bug in Flakeline, please report it: {panic}")));
+        // This ends the process.
+        report_panic(panic);
     }));
     let runtime = machine::runtime()?;
     let handle = runtime.handle().clone();
