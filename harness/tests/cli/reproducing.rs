@@ -7,10 +7,10 @@ use crate::rates::built_in;
 use crate::support::{Folder, Ran, faults, wait_until};
 
 crate::tests! {
-    one_failure_in_twenty_thousand_shrinks_to_its_two_faults: [],
+    one_failure_in_twenty_thousand_shrinks_to_its_two_faults: [] Long,
     a_replay_fails_the_same_way_every_time: [],
     another_client_meets_the_very_same_faults: [SANDBOX, CURL],
-    a_failure_that_needs_an_earlier_operation_keeps_it: [],
+    a_failure_that_needs_an_earlier_operation_keeps_it: [] Long,
     a_flaky_failure_is_reported_as_flaky_and_ctrl_c_keeps_the_best: [CURL],
     an_operation_that_is_absent_or_did_not_fail_is_refused: [],
     tshark_reads_the_capture_and_its_comments: [SANDBOX, TSHARK],

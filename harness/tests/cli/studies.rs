@@ -7,11 +7,11 @@ use crate::rates::built_in;
 use crate::support::{Folder, faults, wait_until};
 
 crate::tests! {
-    hunt_finds_a_keep_alive_window_by_the_change_in_connections: [],
-    hunt_finds_the_controlpersist_window: [SANDBOX, OLD_SSH],
+    hunt_finds_a_keep_alive_window_by_the_change_in_connections: [] Long,
+    hunt_finds_the_controlpersist_window: [SANDBOX, OLD_SSH] Long,
     hunt_says_what_it_could_have_missed: [],
     boost_brackets_one_in_a_million: [],
-    boost_agrees_with_a_plain_run: [],
+    boost_agrees_with_a_plain_run: [] Long,
     boost_refuses_shared_state: [],
     sweep_brackets_the_limit_of_hosts_that_shed_load: [BROWSER],
     sweep_leaves_out_points_that_saturate_the_machine: [CURL] Alone,
