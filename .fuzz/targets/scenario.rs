@@ -4,7 +4,7 @@
 mod extremes;
 
 use flakeline_scenarios::diagnostic::Severity;
-use flakeline_scenarios::document::{Document, Overrides};
+use flakeline_scenarios::document::{Document, Overrides, read_plan};
 use flakeline_scenarios::source::Source;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -13,9 +13,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Err(problem) => assert!(problem.render(&source, Severity::Error).contains("fuzz.toml")),
         Ok(scenario) => {
             for variant in scenario.variants {
-                let mut again =
-                    Document::from_json(&variant.resolved).resolve(&Overrides::default()).unwrap();
-                assert_eq!(again.variants.remove(0).plan.rules, variant.plan.rules);
+                let again = read_plan(&variant.plan.to_json()).unwrap();
+                assert_eq!(again.rules, variant.plan.rules);
             }
         }
     }

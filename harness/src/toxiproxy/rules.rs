@@ -43,9 +43,11 @@ impl Rules {
     /// A proxy is a plain port, so it has what portable mode has.
     pub fn for_proxy(faults: Vec<Value>) -> Result<Self, Problem> {
         let (rules, plan) = Self::parse(&plain_port(), faults)?;
-        Capabilities { name: "a proxy's port", ..Capabilities::PLAIN_PORTS }.obstacle(&plan).map_or(Ok(rules), |problem| {
-            Err(refusal(problem.help("`flakeline serve SCENARIO -- CMD` has every fault")))
-        })
+        Capabilities { name: "a proxy's port", ..Capabilities::PLAIN_PORTS }
+            .obstacle(&plan)
+            .map_or(Ok(rules), |problem| {
+                Err(refusal(problem.help("`flakeline serve SCENARIO -- CMD` has every fault")))
+            })
     }
 
     pub fn written(&self) -> Vec<Value> {

@@ -21,6 +21,7 @@ pub const WHOLE_FLEET: &str = "*";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is an operation, and none is kept")]
 pub enum Event<'a> {
     Run(Box<Header>),
     Start(Start),
