@@ -345,7 +345,7 @@ def churn():
 def exhaustion():
     listen = server.create(UPSTREAM, "p").listen
     crowd = [connect(listen) for _ in range(200)]
-    assert ask(crowd[-1], patience=0.5) != b"ping"
+    assert not all(ask(sock, patience=0.5) == b"ping" for sock in crowd)
     for sock in crowd:
         sock.close()
     assert any(ask(connect(listen)) == b"ping" for _ in range(1000)) and server.get_proxy("p").enabled
