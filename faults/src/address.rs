@@ -1,4 +1,4 @@
-//! The sandbox's address plan. An address encodes its host, so finding the host takes no table.
+//! The sandbox's address plan. An address that it gives out encodes its host, so finding the host takes no table.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -17,6 +17,12 @@ pub const CLIENT_IPV6: Ipv6Addr = Ipv6Addr::new(PREFIX[0], PREFIX[1], 0, 0, 0, 0
 pub enum Family {
     Ipv4,
     Ipv6,
+}
+
+impl Family {
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
+    }
 }
 
 /// One of a host's addresses, and one of its ports.
@@ -64,6 +70,22 @@ pub(crate) fn decode(address: IpAddr) -> Option<(usize, Via)> {
     let moved = block > MOVED;
     let slot = block.checked_sub(1 + if moved { MOVED } else { 0 })?;
     Some((host, Via { family, slot, moved, service: 0 }))
+}
+
+/// Why a scenario cannot put a host at `address`, if it cannot.
+pub fn why_unfit(address: IpAddr) -> Option<&'static str> {
+    match address {
+        _ if address.is_unspecified() || address.is_multicast() || address == Ipv4Addr::BROADCAST => {
+            Some("that is not the address of one machine")
+        }
+        IpAddr::V6(v6) if v6.is_unicast_link_local() => {
+            Some("a link-local address needs a network interface")
+        }
+        _ if address == CLIENT_IPV6 || decode(address).is_some() => {
+            Some("Flakeline gives out that address itself")
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -46,6 +46,8 @@ pub mod symptom;
 #[doc(hidden)]
 pub mod syn_filter;
 mod sys;
+#[doc(hidden)]
+pub mod wildcard;
 
 mod proxy;
 

@@ -21,13 +21,14 @@ impl Rule {
     }
 }
 
-/// `hosts`, `family`, `address`, `action` and `window` say what counts as an opportunity. The rest say which
+/// `hosts`, `family`, `address`, `port`, `action` and `window` say what counts as an opportunity. The rest say which
 /// opportunities fire.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trigger {
     pub hosts: Hosts,
     pub family: Option<Family>,
     pub address: Option<Address>,
+    pub port: Option<u16>,
     /// What the request asks for, in the host's protocol.
     pub action: Option<String>,
     pub window: Option<Window>,
@@ -53,6 +54,7 @@ impl Default for Trigger {
             hosts: Hosts::All,
             family: None,
             address: None,
+            port: None,
             action: None,
             window: None,
             probability: 1.0,
@@ -102,8 +104,9 @@ impl Trigger {
             || matches!(self.burst, Some(Burst::Time { .. }))
     }
 
-    pub(crate) fn covers(&self, via: Via) -> bool {
+    pub(crate) fn covers(&self, via: Via, ports: &[u16]) -> bool {
         self.family.is_none_or(|family| family == via.family)
+            && self.port.is_none_or(|port| port == ports[usize::from(via.service)])
             && self.address.is_none_or(|address| match address {
                 Address::Nth(n) => !via.moved && via.slot + 1 == n,
                 Address::Old => !via.moved,

@@ -108,3 +108,78 @@ async fn a_connection_knows_which_of_its_hosts_ports_was_dialled() {
         assert_eq!(dialled, Some(port));
     }
 }
+
+#[test]
+fn a_fixed_address_leads_to_the_host_that_has_the_port() {
+    let at = |name, port| HostSpec { fixed: Some([10, 0, 0, 1].into()), ..HostSpec::new(name, port) };
+    let engine = Engine::new(1, Vec::new(), vec![at("a", 1), at("b", 2)], Keying::Operation, |_, _| {});
+    let found =
+        |place: &str| engine.locate(place.parse().unwrap()).map(|(host, via)| (host.index(), via.moved));
+    assert_eq!(["10.0.0.1:1", "10.0.0.1:2"].map(found), [Some((0, false)), Some((1, false))]);
+    assert_eq!(["10.0.0.1:3", "10.0.0.2:1", "127.1.0.1:1"].map(found), [None; 3]);
+    assert_eq!(found("127.101.0.1:1"), Some((0, true)));
+}
+
+#[test]
+fn a_rule_with_a_port_covers_that_service_of_the_hosts_that_have_it() {
+    let mut rules = refuse(Hosts::Share(0.5));
+    rules[0].trigger.port = Some(22);
+    let host =
+        |n| HostSpec { ports: vec![80, if n < 4 { 22 } else { 23 }], ..HostSpec::new(format!("h{n}"), 0) };
+    let engine = Engine::new(1, rules, (0..40).map(host).collect(), Keying::Operation, |_, _| {});
+    let refusals = |service| {
+        let via = Via { service, ..Via::FIRST_IPV4 };
+        engine.hosts().filter(|host| host.connect(via).answer == Answer::Refuse).count()
+    };
+    assert_eq!([0, 1].map(refusals), [0, 2]);
+}
+
+fn wildcards(rules: Vec<Rule>) -> Arc<Engine> {
+    let hosts = [("*.api.test", 1), ("*.eu.api.test", 2), ("db.api.test", 3)];
+    Engine::new(
+        1,
+        rules,
+        hosts.map(|(name, port)| HostSpec::new(name, port)).into(),
+        Keying::Operation,
+        |_, _| {},
+    )
+}
+
+#[test]
+fn a_name_takes_after_the_closest_wildcard() {
+    let engine = wildcards(Vec::new());
+    let found = |name| engine.resolve(name).map(|host| (host.index(), host.spec().ports[0]));
+    assert_eq!(
+        ["a.b.api.test", "a.eu.api.test", "db.api.test", "any.api.test", "a.b.api.test"].map(found),
+        [(3, 1), (4, 2), (2, 3), (0, 1), (3, 1)].map(Some)
+    );
+    assert_eq!(["api.test", "xapi.test", "<b>.api.test"].map(found), [None; 3]);
+}
+
+#[test]
+fn a_name_under_a_wildcard_counts_and_draws_by_the_wildcards_operations() {
+    let mut rules = refuse(Hosts::All);
+    rules[0].trigger.first = Some(1);
+    let engine = wildcards(rules);
+    for op in 0..3 {
+        engine.host(0).begin(op, op);
+        let host = engine.resolve("a.api.test").unwrap();
+        assert_eq!([(); 2].map(|()| host.connect(Via::FIRST_IPV4).answer), [Answer::Refuse, Answer::Admit]);
+        let trace = engine.host(0).end(op);
+        assert_eq!((trace.contacted, trace.touched_by), (true, vec![0]));
+    }
+}
+
+#[test]
+fn an_outage_that_is_drawn_reaches_a_name_under_a_wildcard_for_one_operation() {
+    let down = Fault::blanks().find(|fault| fault.kind() == "down").unwrap();
+    let trigger = Trigger { every: Some(2), ..Trigger::default() };
+    let engine = wildcards(vec![Rule { trigger, ..Rule::new(down) }]);
+    let is_down = |op| {
+        engine.host(0).begin(op, op);
+        let answer = engine.resolve("a.api.test").unwrap().connect(Via::FIRST_IPV4).answer;
+        engine.host(0).end(op);
+        answer == Answer::Refuse
+    };
+    assert_eq!([0, 1, 2, 3].map(is_down), [false, true, false, true]);
+}

@@ -79,10 +79,9 @@ impl Server {
             let address = (query.family() == Some(Family::Ipv4)).then_some(CANARY_ADDRESS.into());
             return at_once(query.reply(Reply::Answer, address.as_slice(), Duration::ZERO));
         }
-        let named = self.engine.host_named(&query.name);
+        let named = self.engine.resolve(&query.name);
         let is_guess = named.is_none();
-        let Some(host) =
-            named.or_else(|| self.resolver.goal(&query.name, |name| self.engine.host_named(name)))
+        let Some(host) = named.or_else(|| self.resolver.goal(&query.name, |name| self.engine.resolve(name)))
         else {
             self.note_stray(&query, client);
             return at_once(query.reply(Reply::Nxdomain, &[], UNKNOWN_TTL));
@@ -95,7 +94,7 @@ impl Server {
         let addresses: Vec<IpAddr> = vias
             .filter(|_| matches!(reply, Reply::Answer | Reply::Moved))
             .map(|via| match self.layout {
-                Layout::OwnAddresses => via.of_host(host.index()),
+                Layout::OwnAddresses => host.address(via).ip(),
                 Layout::Localhost => Ipv4Addr::LOCALHOST.into(),
             })
             .collect();
@@ -192,7 +191,12 @@ impl Server {
 
     /// Reports one stray for each look-up. Asking for the name of one of the sandbox's own addresses is none.
     fn note_stray(&self, query: &Query, client: SocketAddr) {
-        let is_own = |ip: IpAddr| ip.is_loopback() || ip == CLIENT_IPV6 || address::decode(ip).is_some();
+        let is_own = |ip: IpAddr| {
+            ip.is_loopback()
+                || ip == CLIENT_IPV6
+                || address::decode(ip).is_some()
+                || self.engine.has_fixed_address(ip)
+        };
         if query.reversed_address().is_some_and(is_own) {
             return;
         }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::State;
+use super::operations::Operations;
 use super::{Audience, Engine, Event, Host, Keying, Opportunity, Place, RuleId, Step};
 use crate::address::Via;
 use crate::kinds::{Connect, Fault, Needs, Point};
@@ -43,6 +44,7 @@ pub(super) struct Outage {
 impl Host {
     /// Decides one connection attempt.
     pub fn connect(&self, via: Via) -> Admission {
+        self.follow_wildcard();
         if self.engine.keying == Keying::Host {
             self.draw_outage();
         }
@@ -85,6 +87,12 @@ impl Host {
         } else {
             state.operations.note_contact()
         }
+        drop(state);
+        // An admitted attempt is credited when it is accepted.
+        self.credit_wildcard(match admission.answer {
+            Answer::Admit => Operations::note_contact,
+            _ => Operations::note_connection,
+        });
         admission
     }
 
@@ -133,7 +141,7 @@ impl Host {
         self.enforce();
     }
 
-    fn draw_outage(&self) {
+    pub(super) fn draw_outage(&self) {
         let selected = self.decide(Opportunity::at(Point::Outage, None), |_| true);
         let now = self.engine.now();
         let mut state = self.entry().state.lock();
@@ -154,8 +162,9 @@ impl Host {
         }
         let now = self.engine.now();
         let drawn = state.outage.filter(|outage| outage.until.is_none_or(|until| now < until));
-        let drawn =
-            drawn.map(|outage| outage.rule).filter(|&rule| self.engine.rule(rule).trigger.covers(via));
+        let drawn = drawn
+            .map(|outage| outage.rule)
+            .filter(|&rule| self.engine.rule(rule).trigger.covers(via, &self.spec().ports));
         drawn.or_else(|| self.standing(Point::Outage, via, state))
     }
 
@@ -164,7 +173,7 @@ impl Host {
         self.engine.by_point[point as usize].iter().copied().find(|&rule| {
             let trigger = &self.engine.rule(rule).trigger;
             trigger.is_certain()
-                && trigger.covers(via)
+                && trigger.covers(via, &self.spec().ports)
                 && self.is_covered_by(rule)
                 && self.holds(rule, state, self.engine.now())
         })

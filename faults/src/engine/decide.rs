@@ -45,6 +45,7 @@ impl Host {
         if candidates.is_empty() {
             return selected;
         }
+        self.follow_wildcard();
         let now = if self.engine.needs_clock { self.engine.now() } else { Duration::ZERO };
         let mut state = self.entry().state.lock();
         for &id in candidates {
@@ -53,7 +54,7 @@ impl Host {
             let is_opportunity = applies(&active.rule)
                 && (active.is_plain
                     || self.is_covered_by(id)
-                        && opportunity.via.is_none_or(|via| trigger.covers(via))
+                        && opportunity.via.is_none_or(|via| trigger.covers(via, &self.spec().ports))
                         && trigger.action.as_ref().is_none_or(|wanted| {
                             opportunity.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
                         })

@@ -1,5 +1,6 @@
 //! One host's state and its connections.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -96,6 +97,12 @@ impl Host {
         &self.entry().spec
     }
 
+    /// In the sandbox.
+    pub fn address(&self, via: Via) -> SocketAddr {
+        let fixed = self.spec().fixed.filter(|_| via.slot == 0 && !via.moved);
+        (fixed.unwrap_or_else(|| via.of_host(self.index)), self.spec().port(via)).into()
+    }
+
     pub(super) fn entry(&self) -> &HostEntry {
         &self.engine.hosts[self.index]
     }
@@ -110,11 +117,12 @@ impl Host {
 
     pub(crate) fn serial(&self) -> u64 {
         self.entry().serial.load(Relaxed)
+            + self.wildcard().map_or(0, |wildcard| wildcard.serial.load(Relaxed))
     }
 
     /// The operation that the host's draws are keyed by.
     pub(crate) fn scope(&self) -> Option<u64> {
-        self.entry().state.lock().scope.map(|(op, _)| op)
+        self.wildcard().unwrap_or(self.entry()).state.lock().scope.map(|(op, _)| op)
     }
 
     /// False between operations, where those are visible.
@@ -149,7 +157,10 @@ impl Host {
             }
         }
         state.accepted += 1;
-        state.accepted - 1
+        let number = state.accepted - 1;
+        drop(state);
+        self.credit_wildcard(Operations::note_connection);
+        number
     }
 
     pub(crate) fn closed(&self, connection: &dyn Connection) {

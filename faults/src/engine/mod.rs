@@ -10,6 +10,7 @@ mod reload;
 mod rule_state;
 mod table;
 mod trace;
+mod wildcards;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};

@@ -307,13 +307,15 @@ impl Host {
         if !self.has_operations() {
             return Origin::default();
         }
+        self.credit_wildcard(Operations::note_contact);
+        let caller = self.caller();
         let (at, operations) = (self.engine.now(), &mut self.entry().state.lock().operations);
         operations.tell(at, Step::Sent(bytes));
         operations.note_contact();
         let op = match &operations.in_flight[..] {
             [only] => Some(only.op),
             // A client can give its result before the relay has read its last bytes.
-            [] => operations.latest,
+            [] => operations.latest.or(caller),
             _ => None,
         };
         Origin {
@@ -324,6 +326,7 @@ impl Host {
     }
 
     pub(crate) fn note_lookup(&self) {
+        self.credit_wildcard(|operations| operations.count(|trace| &mut trace.lookups));
         let operations = &mut self.entry().state.lock().operations;
         operations.count(|trace| &mut trace.lookups);
         operations.aftermath.retain(|hit| hit.symptom != Some(Symptom::LookupFailed));

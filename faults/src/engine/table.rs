@@ -1,7 +1,7 @@
 //! The engine's hosts. The table only grows, so a host's index holds for the whole run.
 
-use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Index;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,6 @@ use parking_lot::RwLock;
 use super::host::HostEntry;
 use super::{ActiveRule, Engine, Host};
 use crate::address::{self, Family, MAX_HOSTS, Via};
-use crate::draw::Key;
 use crate::rule::{Hosts, glob_matches};
 
 #[derive(Clone, Debug)]
@@ -21,9 +20,13 @@ pub struct HostSpec {
     /// It listens on each, at every one of its addresses.
     pub ports: Vec<u16>,
     pub addresses: Vec<Family>,
+    /// Its first address, if that is not left to the address plan. Only an initial host can have one.
+    pub fixed: Option<IpAddr>,
     pub ttl: Duration,
     /// It gets no operations of its own, so its faults belong to whichever are in flight on other hosts.
     pub is_backend: bool,
+    /// The index of the wildcard that it came from.
+    pub wildcard: Option<usize>,
 }
 
 impl HostSpec {
@@ -33,8 +36,10 @@ impl HostSpec {
             name: name.into(),
             ports: vec![port],
             addresses: vec![Family::Ipv4],
+            fixed: None,
             ttl: Duration::from_secs(30),
             is_backend: false,
+            wildcard: None,
         }
     }
 
@@ -55,20 +60,24 @@ pub(super) struct HostTable {
     late: boxcar::Vec<HostEntry>,
     /// Whoever adds a host holds it for writing, so a reader sees a table that stands still.
     pub by_name: RwLock<HashMap<String, usize>>,
+    /// The hosts with a fixed address, by that and each of their ports.
+    by_place: BTreeMap<(IpAddr, u16), usize>,
 }
 
 impl HostTable {
     pub fn new(specs: Vec<HostSpec>, rules: &[ActiveRule]) -> Self {
-        let covered: Vec<_> = rules
-            .iter()
-            .map(|active| covered_hosts(&active.rule.trigger.hosts, active.key, &specs))
-            .collect();
+        let covered: Vec<_> = rules.iter().map(|active| covered_hosts(active, &specs)).collect();
+        let mut by_place = BTreeMap::new();
+        for (index, spec) in specs.iter().enumerate() {
+            by_place.extend(spec.ports.iter().filter_map(|&port| Some(((spec.fixed?, port), index))));
+        }
         let by_name = specs.iter().enumerate().map(|(index, spec)| (spec.name.clone(), index)).collect();
         let entry = |(index, spec)| HostEntry::new(spec, covered.iter().map(|hosts| hosts[index]).collect());
         Self {
             initial: specs.into_iter().enumerate().map(entry).collect(),
             late: boxcar::Vec::new(),
             by_name: RwLock::new(by_name),
+            by_place,
         }
     }
 
@@ -112,12 +121,20 @@ impl Engine {
 
     /// The host that listens at a sandbox address.
     pub fn locate(self: &Arc<Self>, target: SocketAddr) -> Option<(Host, Via)> {
-        let (index, via) = address::decode(target.ip())?;
-        let engine = self.latest();
+        let (engine, ip) = (self.latest(), target.ip().to_canonical());
+        let (index, via) = address::decode(ip).or_else(|| {
+            let index = *engine.hosts.by_place.get(&(ip, target.port()))?;
+            Some((index, Via { family: Family::of(ip), ..Via::FIRST_IPV4 }))
+        })?;
         let spec = &engine.hosts.get(index)?.spec;
         let service = spec.ports.iter().position(|&port| port == target.port())?.try_into().ok()?;
         let has_address = spec.addresses.get(usize::from(via.slot)) == Some(&via.family);
-        has_address.then_some((Host { engine, index }, Via { service, ..via }))
+        let (host, via) = (Host { engine, index }, Via { service, ..via });
+        (has_address && host.address(via).ip() == ip).then_some((host, via))
+    }
+
+    pub(crate) fn has_fixed_address(&self, address: IpAddr) -> bool {
+        self.hosts.by_place.range((address, 0)..=(address, u16::MAX)).next().is_some()
     }
 
     /// Adds a host during a run, or gives the one that has its name already. Nothing comes back once there are
@@ -138,8 +155,7 @@ impl Engine {
                 entry.state.lock().operations.numbers().for_each(|op| self.backends.adopt(op, host));
             }
         }
-        let covers = |active: &ActiveRule| covers_alone(&active.rule.trigger.hosts, active.key, &spec.name);
-        let covered_by = self.rules.iter().map(covers).collect();
+        let covered_by = self.rules.iter().map(|active| covers_alone(active, &spec)).collect();
         by_name.insert(spec.name.clone(), index);
         self.hosts.late.push(HostEntry::new(spec, covered_by));
         Some(Host { engine: latest, index })
@@ -147,24 +163,29 @@ impl Engine {
 }
 
 /// Among the initial hosts a share is exact.
-fn covered_hosts(selector: &Hosts, key: Key, hosts: &[HostSpec]) -> Vec<bool> {
-    let Hosts::Share(share) = selector else {
-        return hosts.iter().map(|host| covers_alone(selector, key, &host.name)).collect();
+fn covered_hosts(active: &ActiveRule, hosts: &[HostSpec]) -> Vec<bool> {
+    let Hosts::Share(share) = active.rule.trigger.hosts else {
+        return hosts.iter().map(|host| covers_alone(active, host)).collect();
     };
-    let key = key.named("hosts");
-    let mut order: Vec<usize> = (0..hosts.len()).collect();
+    let key = active.key.named("hosts");
+    let mut order: Vec<usize> = (0..hosts.len()).filter(|&index| has_port(active, &hosts[index])).collect();
     order.sort_by_cached_key(|&index| key.named(&hosts[index].name));
-    let wanted = ((share * hosts.len() as f64).round() as usize).max(1);
+    let wanted = ((share * order.len() as f64).round() as usize).max(1);
     let mut covers = vec![false; hosts.len()];
     order.into_iter().take(wanted).for_each(|index| covers[index] = true);
     covers
 }
 
 /// For a late host a share is a probability, drawn by its name, so the order in which hosts come does not matter.
-fn covers_alone(selector: &Hosts, key: Key, name: &str) -> bool {
-    match selector {
-        Hosts::All => true,
-        Hosts::Globs(globs) => globs.iter().any(|glob| glob_matches(glob, name)),
-        Hosts::Share(share) => key.named("hosts").named(name).unit() < *share,
-    }
+fn covers_alone(active: &ActiveRule, host: &HostSpec) -> bool {
+    has_port(active, host)
+        && match &active.rule.trigger.hosts {
+            Hosts::All => true,
+            Hosts::Globs(globs) => globs.iter().any(|glob| glob_matches(glob, &host.name)),
+            Hosts::Share(share) => active.key.named("hosts").named(&host.name).unit() < *share,
+        }
+}
+
+fn has_port(active: &ActiveRule, host: &HostSpec) -> bool {
+    active.rule.trigger.port.is_none_or(|port| host.ports.contains(&port))
 }

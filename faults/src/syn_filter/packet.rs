@@ -79,11 +79,12 @@ impl<'a> Segment<'a> {
 }
 
 /// Whether a packet goes to or from the host, or is a DNS message that holds its name.
-pub fn concerns(packet: &[u8], host: usize, name: &str) -> bool {
+pub fn concerns(packet: &[u8], host: usize, name: &str, fixed: Option<IpAddr>) -> bool {
     match Segment::parse(packet).filter(|segment| segment.from.port() != 53 && segment.to.port() != 53) {
-        Some(segment) => [segment.from, segment.to]
-            .iter()
-            .any(|end| crate::address::decode(end.ip()).is_some_and(|(other, _)| other == host)),
+        Some(segment) => [segment.from, segment.to].iter().any(|end| {
+            fixed == Some(end.ip())
+                || crate::address::decode(end.ip()).is_some_and(|(other, _)| other == host)
+        }),
         None => {
             let labels: Vec<u8> = name
                 .split('.')

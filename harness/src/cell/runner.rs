@@ -68,7 +68,7 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     let launcher = Rc::new(Launcher::new(&plan, &fleet, network.capabilities(), scratch, &recorder)?);
     let setup = Setup { plan: &plan, fleet: &fleet, launcher: &launcher, recorder: &recorder };
     let start = async {
-        let servers = Servers::start(&plan, &fleet.servers, &launcher, &recorder).await?;
+        let servers = Servers::start(&plan, &fleet, &launcher, &recorder).await?;
         anyhow::Ok((servers, Rc::new(Client::start(&setup, &network, &engine, &log, job.seed).await?)))
     };
     let (servers, client) = tokio::select! {
@@ -130,12 +130,14 @@ fn new_engine(
     recorder: Arc<Recorder>,
     capture: Arc<OnceLock<Capture>>,
 ) -> Arc<Engine> {
-    let specs = plan.hosts().map(|(name, group)| group.spec(name)).collect();
+    let specs: Vec<_> = plan.members().iter().map(|member| member.spec()).collect();
+    let fixed: Vec<_> = specs.iter().map(|spec| spec.fixed).collect();
     let engine = Engine::new(job.seed, plan.rules.clone(), specs, plan.keying(), move |at, event| {
         if let (Some(capture), &engine::Event::Fired { rule, host, host_index, op }) = (capture.get(), &event)
         {
             let during = op.map(|op| format!(", operation {op}")).unwrap_or_default();
-            capture.comment(host_index, host, format!("flakeline: fault `{rule}` on {host}{during}"));
+            let fixed = fixed.get(host_index).copied().flatten();
+            capture.comment(host_index, host, fixed, format!("flakeline: fault `{rule}` on {host}{during}"));
         }
         recorder.observe(at, event);
     });
@@ -143,7 +145,7 @@ fn new_engine(
         let pin = |(rule, host, opportunity): &(String, String, u64)| {
             let rule = plan.rules.iter().position(|other| other.name == *rule)?;
             Some(BackendPin {
-                host: engine.host_named(host)?.index(),
+                host: engine.resolve(host)?.index(),
                 rule,
                 op: *focus.ops.last()?,
                 opportunity: *opportunity,

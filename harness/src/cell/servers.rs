@@ -1,6 +1,6 @@
 //! Starts, watches and stops the real servers that a scenario gives as a `command`.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use crate::clients::Launcher;
+use crate::fleet::Fleet;
 use crate::os::output::Output;
 use crate::os::readiness::{PROBE_EVERY, last_words, wait_until_ready};
 use crate::record::recorder::Recorder;
@@ -23,19 +24,41 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Servers(Vec<(oneshot::Sender<()>, JoinHandle<()>)>);
 
+/// The one host that a process serves, in a group with `each`.
+struct OwnHost<'a> {
+    n: usize,
+    name: &'a str,
+    address: IpAddr,
+}
+
+impl OwnHost<'_> {
+    fn values(&self) -> [(&'static str, String); 3] {
+        [("n", self.n.to_string()), ("host", self.name.to_owned()), ("address", self.address.to_string())]
+    }
+}
+
 impl Servers {
-    /// `addresses` has each group's.
+    /// A group starts once the one before it is ready. Its own processes start together, since the members of a
+    /// cluster may wait for each other.
     pub async fn start(
         plan: &Plan,
-        addresses: &[Option<SocketAddr>],
+        fleet: &Fleet,
         launcher: &Launcher,
         recorder: &Arc<Recorder>,
     ) -> Result<Self> {
         let mut servers = Vec::new();
-        for (group, address) in plan.groups.iter().zip(addresses) {
-            if let (Server::Command(process), &Some(address)) = (&group.server, address) {
-                servers.push(start(process, address, launcher, Arc::clone(recorder)).await?);
-            }
+        let all: Vec<_> = plan.servers().zip(&fleet.servers).enumerate().collect();
+        for together in all.chunk_by(|(_, (one, _)), (_, (next, _))| one.position == next.position) {
+            let starts = together.iter().filter_map(|&(number, (server, &address))| {
+                let Server::Command(process) = &server.group.server else { return None };
+                let host = fleet.hosts.served_by(number).filter(|_| process.is_each).map(|host| OwnHost {
+                    n: server.nth + 1,
+                    name: fleet.hosts.name(host),
+                    address: fleet.hosts.address(host).ip(),
+                });
+                Some(start(process, host, address?, launcher, Arc::clone(recorder)))
+            });
+            servers.extend(futures_util::future::try_join_all(starts).await?);
         }
         Ok(Self(servers))
     }
@@ -49,16 +72,19 @@ impl Servers {
 
 async fn start(
     process: &Process,
+    host: Option<OwnHost<'_>>,
     address: SocketAddr,
     launcher: &Launcher,
     recorder: Arc<Recorder>,
 ) -> Result<(oneshot::Sender<()>, JoinHandle<()>)> {
-    let what = format!("the server `{}`", process.command.words[0]);
+    let whose = host.as_ref().map(|host| format!(" of {}", host.name)).unwrap_or_default();
+    let what = format!("the server `{}`{whose}", process.command.words[0]);
 
     let folder = launcher.scratch.path(format!("server-{}", address.port()));
     std::fs::create_dir(&folder)?;
     let mut values =
         vec![("port", address.port().to_string()), ("dir", folder.to_string_lossy().into_owned())];
+    values.extend(host.iter().flat_map(OwnHost::values));
     values.extend(without_penalties(process, address, launcher).await?.map(|path| ("sshd_config", path)));
     let mut command = launcher.command(&process.command.words, &process.env, &values);
     let mut child = command.stdin(Stdio::null()).spawn().with_context(|| format!("cannot start {what}"))?;

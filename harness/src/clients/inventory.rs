@@ -64,20 +64,12 @@ fn write_ssh(
     scratch: &Scratch,
 ) -> Result<Vec<(&'static str, PathBuf)>> {
     let [host_key, user_key] = keys.texts()?;
-    let known = hosts.all().map(|host| {
+    let services = hosts.all().flat_map(|host| hosts.services(host).map(move |address| (host, address)));
+    let known = services.map(|(host, address)| {
         let at_port = |name: &str| {
-            if hosts.address(host).port() == 22 {
-                name.to_owned()
-            } else {
-                format!("[{name}]:{}", hosts.address(host).port())
-            }
+            if address.port() == 22 { name.to_owned() } else { format!("[{name}]:{}", address.port()) }
         };
-        format!(
-            "{},{} {}\n",
-            at_port(hosts.name(host)),
-            at_port(&hosts.address(host).ip().to_string()),
-            host_key.public
-        )
+        format!("{},{} {}\n", at_port(hosts.name(host)), at_port(&address.ip().to_string()), host_key.public)
     });
     let known_hosts = scratch.write(KNOWN_HOSTS, &known.collect::<String>())?;
     let key = scratch.write(KEY, &user_key.private)?;

@@ -34,7 +34,7 @@ pub struct Fleet {
     pub authority: Option<Arc<Authority>>,
     /// Made if the run uses SSH.
     pub ssh_keys: Option<Arc<ssh::Keys>>,
-    /// By group, where its real server listens or must.
+    /// For each of [`Plan::servers`] that is real, where it listens or must.
     pub servers: Vec<Option<SocketAddr>>,
     /// For the report.
     pub remarks: Vec<&'static str>,
@@ -49,10 +49,16 @@ impl Fleet {
         engine: &Arc<Engine>,
         ledger: &Arc<Ledger>,
     ) -> Result<Self> {
-        let hosts = Arc::new(Hosts::new(Arc::clone(plan), Arc::clone(network), job.targets(plan)));
+        let hosts = Arc::new(Hosts::new(
+            Arc::clone(plan),
+            Arc::clone(network),
+            Arc::clone(engine),
+            job.targets(plan),
+        ));
         let (mut authority, mut servers, mut services) = (None, Vec::new(), Vec::<Arc<dyn Service>>::new());
         let ssh_keys = plan.uses_ssh().then(ssh::Keys::new).transpose()?.map(Arc::new);
-        for (position, group) in plan.groups.iter().enumerate() {
+        for (number, server) in plan.servers().enumerate() {
+            let (position, group) = (server.position, server.group);
             let (ledger, mut address) = (Arc::clone(ledger), None);
             services.push(match &group.server {
                 Server::Echo => Arc::new(Echo),
@@ -73,7 +79,7 @@ impl Fleet {
                 Server::Upstream(_) | Server::Command(_) | Server::Container(_) => {
                     let outside = job.outside.get(&position).copied();
                     let at =
-                        *address.insert(outside.map_or_else(|| network.server_address(plan, position), Ok)?);
+                        *address.insert(outside.map_or_else(|| network.server_address(plan, number), Ok)?);
                     Arc::new(RealServer::new(group, at, outside.map(|_| Arc::clone(network))))
                 }
             });
@@ -81,7 +87,7 @@ impl Fleet {
         }
         let directory = Arc::clone(&hosts);
         let serve = move |host: Host, via, stream| {
-            let service = Arc::clone(&services[directory.group_number(host.index())]);
+            let service = Arc::clone(&services[directory.server(host.index(), via)]);
             tokio::spawn(relay(host, via, Peer::Tcp(stream), service.framing(), |link| {
                 service.connect(link)
             }));

@@ -50,8 +50,8 @@ pub trait Network: Send + Sync {
         Ok(())
     }
 
-    /// What a client dials to reach a host's `port` at one of its addresses.
-    fn address(&self, host: usize, via: Via, port: u16) -> SocketAddr;
+    /// What a client dials to reach one of a host's addresses and ports.
+    fn address(&self, host: &Host, via: Via) -> SocketAddr;
 
     /// Where the `nth` real server that the run starts can listen.
     fn server_address(&self, plan: &Plan, nth: usize) -> io::Result<SocketAddr>;

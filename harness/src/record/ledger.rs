@@ -1,7 +1,7 @@
 //! What the simulated hosts have executed, and what is still open on them. It catches the retry that succeeds by
 //! doing the work twice.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -27,8 +27,6 @@ pub struct Ledger {
     /// How many of its latest operations a host remembers, and a back end.
     memory: [usize; 2],
     is_batch: bool,
-    /// The hosts that get no operations, and so work for those of other hosts.
-    backends: Vec<usize>,
     state: Mutex<State>,
 }
 
@@ -38,6 +36,8 @@ struct State {
     books: Vec<Book>,
     /// Failed operations that nothing has executed, each with the number that the history has it under.
     unapplied: BTreeMap<u64, u64>,
+    /// Operations that have not ended, each with a back end that has worked for it.
+    delegated: BTreeSet<(u64, usize)>,
 }
 
 impl State {
@@ -133,17 +133,10 @@ impl Book {
 
 impl Ledger {
     pub fn new(plan: &Plan, recorder: Arc<Recorder>) -> Self {
-        let (is_batch, backends) =
-            (plan.client.is_batch(), plan.hosts().enumerate().filter(|(_, (_, group))| !group.is_target));
+        let is_batch = plan.client.is_batch();
         let memory = [plan.load.per_host, plan.concurrency()]
             .map(|in_flight| if is_batch { 4096 } else { 8 * in_flight as usize });
-        Self {
-            recorder,
-            memory,
-            is_batch,
-            backends: backends.map(|(host, _)| host).collect(),
-            state: Mutex::default(),
-        }
+        Self { recorder, memory, is_batch, state: Mutex::default() }
     }
 
     /// Announces a request, as [`Link::request`] does. Requests with the same `identity` ask for the same thing, and
@@ -191,6 +184,12 @@ impl Ledger {
             let (host, at_ms) = (host.spec().name.as_str().into(), millis(host.engine().now()));
             self.recorder.record(&Event::Applied { op: recorded, host, at_ms });
         }
+        if host.spec().is_backend
+            && state.delegated.insert((op, host.index()))
+            && state.delegated.len() > MOST_REMEMBERED
+        {
+            state.delegated.pop_first();
+        }
         let book = state.book(host.index());
         book.remember(op, self.memory[usize::from(host.spec().is_backend)]);
         let keys = [identity].into_iter().chain(number.map(|_| NUMBERED)).map(|key| (op, key));
@@ -234,7 +233,9 @@ impl Ledger {
     pub fn close_operation(&self, open: &[(usize, u64)], has_failed: bool) -> Entry {
         let (mut state, mut entry) = (self.state.lock(), Entry::default());
         for &(own, op) in open {
-            for &host in self.backends.iter().chain([&own]) {
+            let backends = state.delegated.extract_if((op, 0)..=(op, usize::MAX), |_| true);
+            let hosts: Vec<usize> = backends.map(|(_, host)| host).chain([own]).collect();
+            for host in hosts {
                 let book = state.book(host);
                 let times =
                     book.executions.range((op, 0)..=(op, u64::MAX)).map(|(_, execution)| execution.times);

@@ -50,7 +50,7 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
             "remove that key from [load]",
         );
     }
-    let has_backends = plan.groups.iter().any(|group| !group.is_target);
+    let has_backends = plan.has_backends();
     if let Some(front) =
         plan.groups.iter().find(|group| has_backends && group.is_target && !group.server.is_simulated())
     {
@@ -62,15 +62,23 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
     }
     for rule in &plan.rules {
         let origin = plan.rule_origin(rule);
-        let Trigger { family, address, ref action, probability, first, .. } = rule.trigger;
+        let Trigger { family, address, port, ref action, probability, first, .. } = rule.trigger;
         let is_plain = rule.trigger
-            == Trigger { family, address, action: action.clone(), probability, first, ..Trigger::default() };
+            == Trigger {
+                family,
+                address,
+                port,
+                action: action.clone(),
+                probability,
+                first,
+                ..Trigger::default()
+            };
         // A back end has no operations to count `first` from.
         if !is_plain || (has_backends && first.is_some()) || rule.fault.properties().outlasts_operation {
             return refuse(
                 origin,
                 &format!("the fault `{}` ties them together", rule.name),
-                "narrow it only by probability, first, family, address or action",
+                "narrow it only by probability, first, family, address, port or action",
             );
         }
     }
@@ -126,7 +134,7 @@ fn pair(variant: &Variant, boosts: &[Boost]) -> Result<[Variant; 2]> {
             }
         }
         // Only then can each draw of a back end be weighed for the operation that met it.
-        if plan.groups.iter().any(|group| !group.is_target) {
+        if plan.has_backends() {
             plan.load.concurrency = Some(1);
         }
     })?;

@@ -105,8 +105,7 @@ pub async fn run(request: &Request<'_>) -> Result<RunReplay> {
     let recording = Recording { shows_progress: true, ..request.recording() };
     let result = run.execute(recording, &Interrupt::listen()?, |event| after.note(event, &run)).await?;
     let same = before.all.intersection(&after.all).count();
-    let overlaps_behind =
-        |plan: &Plan| plan.concurrency() > 1 && plan.groups.iter().any(|group| !group.is_target);
+    let overlaps_behind = |plan: &Plan| plan.concurrency() > 1 && plan.has_backends();
     let may_differ = run.scenario.variants.iter().any(|variant| overlaps_behind(&variant.plan));
     Ok(RunReplay { result, same, gone: before.all.len() - same, new: after.all.len() - same, may_differ })
 }

@@ -13,6 +13,7 @@ mod http;
 mod input;
 mod lifetime;
 mod modes;
+mod names;
 mod rates;
 mod reports;
 mod reproducing;
@@ -40,6 +41,7 @@ fn main() {
         input::tests(),
         lifetime::tests(),
         modes::tests(),
+        names::tests(),
         rates::tests(),
         reports::tests(),
         reproducing::tests(),

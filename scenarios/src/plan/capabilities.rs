@@ -4,6 +4,7 @@ use flakeline_faults::address::Family;
 use flakeline_faults::engine::Keying;
 use flakeline_faults::kinds::Needs;
 use flakeline_faults::rule::Rule;
+use flakeline_faults::wildcard;
 use flakeline_reports::gate::Witness;
 
 use super::Plan;
@@ -95,9 +96,23 @@ impl Capabilities {
             )))
         };
         let shared_address = |problem: Option<Diagnostic>| problem.filter(|_| !self.own_addresses);
-        (rules.or_else(blind_gate).or_else(|| shared_address(addresses())))
+        (rules.or_else(blind_gate).or_else(|| shared_address(addresses().or_else(|| self.own_names(plan)))))
             .or_else(|| network().filter(|_| !self.private_system))
             .or_else(|| shared_address(backends().or_else(port)))
+    }
+
+    /// The first host that a listener on 127.0.0.1 cannot stand for.
+    fn own_names(&self, plan: &Plan) -> Option<Diagnostic> {
+        plan.members().iter().find_map(|member| {
+            let name = member.name;
+            let why = match member.address() {
+                Some(address) => format!("every host is at 127.0.0.1 on a port that the kernel picks, so `{name}` cannot have the address {address}"),
+                None if wildcard::suffix(name).is_some() => format!("names do not resolve, so `{name}` cannot gain hosts"),
+                None if member.services.len() > 1 => format!("a host is one port, so `{name}` cannot have several"),
+                None => return None,
+            };
+            Some(member.group().origin.problem(format!("in {} {why}", self.name)))
+        })
     }
 
     fn why_not(&self, rule: &Rule, plan: &Plan) -> Option<&'static str> {

@@ -26,7 +26,7 @@ use serde_json::Value as Json;
 use self::client::Client;
 pub use self::command::Command;
 use self::gate::Criteria;
-use self::hosts::{Group, Server};
+use self::hosts::{Group, Member, Server, Service, roster};
 use self::load::Load;
 use self::network::Network;
 use crate::keys::form::{self, Form};
@@ -173,17 +173,35 @@ impl Plan {
     }
 
     fn target_count(&self) -> u64 {
-        self.groups.iter().filter(|group| group.is_target).map(|group| group.names.len() as u64).sum()
+        self.targets().len() as u64
     }
 
-    /// Each host's name with its group, in the order that numbers them.
+    /// The hosts, in the order that numbers them.
+    pub fn members(&self) -> Vec<Member<'_>> {
+        roster::members(&self.groups)
+    }
+
+    /// What answers for the hosts: one server for each group, or with `each` one for each of its hosts.
+    pub fn servers(&self) -> impl Iterator<Item = Service<'_>> {
+        self.groups.iter().enumerate().flat_map(|(position, group)| {
+            let count = if group.is_each() { group.names.len() } else { 1 };
+            (0..count).map(move |nth| Service { group, position, nth })
+        })
+    }
+
+    /// Each host's name with the group of its first service, in the same order.
     pub fn hosts(&self) -> impl Iterator<Item = (&str, &Group)> {
-        self.groups.iter().flat_map(|group| group.names.iter().map(move |name| (name.as_str(), group)))
+        self.members().into_iter().map(|member| (member.name, member.group()))
     }
 
     /// The numbers of the hosts that get operations.
     pub fn targets(&self) -> Vec<usize> {
         self.hosts().enumerate().filter(|(_, (_, group))| group.is_target).map(|(index, _)| index).collect()
+    }
+
+    /// Whether some hosts work for the operations of others. The names under a wildcard do.
+    pub fn has_backends(&self) -> bool {
+        self.groups.iter().any(|group| !group.is_target || group.names.has_wildcard())
     }
 
     pub fn keying(&self) -> Keying {

@@ -1,14 +1,15 @@
 //! `[[faults]]`: when each rule fires.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use flakeline_faults::address::MAX_ADDRESSES;
+use flakeline_faults::address::{Family, MAX_ADDRESSES};
 use flakeline_faults::kinds::{Fault, HostFeature, Needs};
-use flakeline_faults::rule::{Address, Burst, Follows, Hosts, Trigger, Window, glob_matches};
+use flakeline_faults::rule::{Address, Burst, Follows, Hosts, Trigger, Window};
 use serde_json::Value as Json;
 
-use super::hosts::{FAMILIES, Group, Server};
+use super::hosts::{FAMILIES, Group, Member, Server, names, roster};
 use crate::keys::form::{self, Form, Shape};
 use crate::keys::{Keys, Slot};
 use crate::syntax::diagnostic::{Origin, Result};
@@ -29,6 +30,7 @@ pub(super) fn declare(trigger: &mut Trigger, fault: &Fault, groups: &[Group], ke
     );
     let about = "Only a host's Nth address, or its `old` or `new` one.";
     keys.key("address", about, address(), Slot::Optional(&mut trigger.address));
+    keys.key("port", "Only connections to this port.", form::port(), Slot::Optional(&mut trigger.port));
     keys.key(
         "action",
         "Only this HTTP method or WinRM action.",
@@ -152,15 +154,18 @@ fn hosts(groups: &[Group]) -> Form<'_, Hosts> {
 }
 
 fn read_hosts(node: &Node, groups: &[Group]) -> Result<Hosts> {
-    if node.scalar().is_some_and(|text| !text.contains(|c: char| c.is_alphabetic() || c == '*' || c == '?')) {
+    let is_pattern = |text: &str| {
+        text.contains(|c: char| c.is_alphabetic() || c == '*' || c == '?') || names::literal(text).is_some()
+    };
+    if node.scalar().is_some_and(|text| !is_pattern(&text)) {
         let share = Some(form::probability().read(node)?).filter(|&share| share > 0.0);
         return share
             .map(Hosts::Share)
             .ok_or_else(|| node.origin.problem("a share of the hosts must be above zero"));
     }
     let glob = |node: &Node| {
-        let glob = read::text(node)?.to_lowercase();
-        if !groups.iter().flat_map(|group| group.names.iter()).any(|name| glob_matches(&glob, name)) {
+        let glob = names::plain(&read::text(node)?);
+        if !groups.iter().any(|group| group.is_matched_by(&glob)) {
             let example = groups.first().and_then(|group| group.names.first()).map_or("", String::as_str);
             let help = format!(
                 "the pattern must match a whole name, such as `{example}`, with `*` and `?` as wildcards"
@@ -234,7 +239,7 @@ fn check_fault(table: &Table<'_>, fault: &Fault, trigger: &Trigger) -> Result<()
     let properties = fault.properties();
     if properties.point.is_dns() {
         table.forbid(
-            &["family", "address"],
+            &["family", "address", "port"],
             "is about connections; for one record type, set `type` to \"A\" or \"AAAA\"",
         )?;
     }
@@ -252,8 +257,26 @@ fn check_fault(table: &Table<'_>, fault: &Fault, trigger: &Trigger) -> Result<()
 
 /// A rule that no host can serve would only show itself after the run, as zero opportunities.
 fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Group]) -> Result<()> {
-    let is_covered =
-        |group: &&Group| !matches!(trigger.hosts, Hosts::Globs(_)) || trigger.names_any(&group.names);
+    let is_named = |group: &&Group| match &trigger.hosts {
+        Hosts::Globs(globs) => globs.iter().any(|glob| group.is_matched_by(glob)),
+        Hosts::All | Hosts::Share(_) => true,
+    };
+    let is_covered = |group: &&Group| is_named(group) && trigger.port.is_none_or(|port| port == group.port);
+    if let Some(port) = trigger.port.filter(|_| !groups.iter().any(|group| is_covered(&group))) {
+        let ports: BTreeSet<_> = groups.iter().filter(is_named).map(|group| group.port).collect();
+        let ports: Vec<_> = ports.iter().map(u16::to_string).collect();
+        let problem =
+            table.origin_of("port").problem(format!("no host that this rule covers has the port {port}"));
+        return Err(problem.help(format!("choose one of their ports: {}", ports.join(", "))));
+    }
+    let is_about_addresses = trigger.family.is_some() || trigger.address.is_some();
+    let members = if is_about_addresses { roster::members(groups) } else { Vec::new() };
+    // A host's addresses may come from another of its groups.
+    let has_addresses = |group: &Group, can: &dyn Fn(&[Family]) -> bool| {
+        let is_in_group =
+            |member: &&Member<'_>| member.services.iter().any(|service| std::ptr::eq(service.group, group));
+        members.iter().filter(is_in_group).any(|member| can(&member.spec().addresses))
+    };
     let require = |key: &str, can: &dyn Fn(&Group) -> bool, problem: &str, help: &str| match groups
         .iter()
         .filter(is_covered)
@@ -267,14 +290,19 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
     if let Some(family) = trigger.family {
         require(
             "family",
-            &|group| group.addresses.contains(&family),
+            &|group| has_addresses(group, &|all| all.contains(&family)),
             "has such an address",
             "give the hosts addresses = [\"ipv6\", \"ipv4\"]",
         )?;
     }
     if let Some(Address::Nth(nth)) = trigger.address {
         let help = "give the hosts addresses = [\"ipv4\", \"ipv4\"]";
-        require("address", &|group| group.addresses.len() >= nth.into(), "has that many addresses", help)?;
+        require(
+            "address",
+            &|group| has_addresses(group, &|all| all.len() >= nth.into()),
+            "has that many addresses",
+            help,
+        )?;
     }
     if let Some(action) = &trigger.action {
         let known: Vec<&str> =

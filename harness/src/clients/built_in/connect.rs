@@ -63,7 +63,7 @@ impl Connector {
     }
 
     async fn connect(mut self, uri: Uri) -> Result<TokioIo<Box<dyn Stream>>, Error> {
-        let name = uri.host().unwrap_or_default();
+        let name = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let stream = self.tcp.call(self.route(name, &uri).await?).await?.into_inner();
         if uri.scheme_str() != Some("https") {
             return Ok(TokioIo::new(Box::new(stream)));

@@ -128,13 +128,7 @@ impl BuiltIn {
     async fn try_once(&self, target: Assignment) -> Result<(), Failure> {
         let server = &self.hosts.group(target.host).server;
         let scheme = self.stack.text("scheme").unwrap_or(if server.is_tls() { "https" } else { "http" });
-        let uri = format!(
-            "{scheme}://{}:{}{}{}",
-            self.hosts.name(target.host),
-            self.hosts.address(target.host).port(),
-            self.path,
-            target.op
-        );
+        let uri = format!("{scheme}://{}{}{}", self.hosts.authority(target.host), self.path, target.op);
         let body = if [Method::POST, Method::PUT, Method::PATCH].contains(&self.method) {
             Bytes::from_static(b"{}")
         } else {

@@ -16,13 +16,18 @@ use flakeline_faults::listen::{self, Port};
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::capabilities::Capabilities;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 
 use super::{Listening, Network, serve_dns};
 use crate::os::process::kill_descendants;
 
 #[derive(Default)]
-pub(super) struct Portable(OnceLock<Ports>);
+pub(super) struct Portable {
+    ports: OnceLock<Ports>,
+    /// The real servers' ports, held until the fleet has its own, so that the kernel gives none of them out twice.
+    reserved: Mutex<Vec<TcpListener>>,
+}
 
 struct Ports {
     hosts: Vec<SocketAddr>,
@@ -69,7 +74,8 @@ impl Network for Portable {
         };
         let (udp, tcp) = (0..20).find_map(|_| pair().ok()).context("cannot get a loopback port for DNS")?;
         let ports = Ports { hosts, dns: tcp.local_addr()?, shut: Port::reserve()? };
-        self.0.get_or_init(|| ports);
+        self.ports.get_or_init(|| ports);
+        self.reserved.lock().clear();
         serve_dns(plan, &engine, Layout::Localhost, tcp, vec![udp])?;
 
         let draws_refusals = plan.rules.iter().any(|rule| {
@@ -80,17 +86,18 @@ impl Network for Portable {
         Ok(Vec::from_iter((has_doors && draws_refusals).then_some(remark)))
     }
 
-    fn address(&self, host: usize, _: Via, port: u16) -> SocketAddr {
-        self.0.get().map_or((Ipv4Addr::LOCALHOST, port).into(), |ports| ports.hosts[host])
+    fn address(&self, host: &Host, via: Via) -> SocketAddr {
+        let port = host.spec().port(via);
+        self.ports.get().map_or((Ipv4Addr::LOCALHOST, port).into(), |ports| ports.hosts[host.index()])
     }
 
     fn server_address(&self, _: &Plan, _: usize) -> io::Result<SocketAddr> {
-        TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()
+        self.reserved.lock().push_mut(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?).local_addr()
     }
 
     /// Asks the fleet's DNS server and the engine, and gets a true refusal from a port where nothing listens.
     fn redirect<'a>(&'a self, host: &'a Host) -> Option<BoxFuture<'a, io::Result<SocketAddr>>> {
-        let ports = self.0.get()?;
+        let ports = self.ports.get()?;
         Some(Box::pin(async {
             resolve::look_up(&host.spec().name, ports.dns).await?;
             let is_admitted = host.connect(Via::FIRST_IPV4).answer == Answer::Admit;

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufWriter, Read};
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -78,13 +79,13 @@ impl Capture {
     }
 
     /// Loopback delivers at once, so the packet that a fault acts on has reached the tap by now.
-    pub fn comment(&self, host: usize, name: &str, text: String) {
+    pub fn comment(&self, host: usize, name: &str, fixed: Option<IpAddr>, text: String) {
         let state = &mut *self.state.lock();
         self.take_waiting(state, HELD);
         let position = state
             .held
             .iter()
-            .rposition(|block| packet::concerns(&block.data, host, name))
+            .rposition(|block| packet::concerns(&block.data, host, name, fixed))
             .or(state.held.len().checked_sub(1));
         position.inspect(|&position| {
             state.held[position]

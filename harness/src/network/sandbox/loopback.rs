@@ -51,7 +51,7 @@ pub(super) async fn set_up(plan: &Plan) -> Result<()> {
         // The gate sends from the hosts' addresses, which no interface has.
         let _ = fs::write("/proc/sys/net/ipv6/ip_nonlocal_bind", "1");
     } else {
-        let wants_ipv6 = plan.groups.iter().any(|group| group.addresses.contains(&Family::Ipv6));
+        let wants_ipv6 = plan.members().iter().any(|member| member.spec().addresses.contains(&Family::Ipv6));
         ensure!(!wants_ipv6, "this kernel has IPv6 turned off, so hosts cannot have IPv6 addresses");
     }
     connection.abort();

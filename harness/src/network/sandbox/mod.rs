@@ -20,6 +20,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use flakeline_faults::address::Via;
 use flakeline_faults::dns::{CANARY, CANARY_ADDRESS};
+use flakeline_faults::engine::Host;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::capabilities::Capabilities;
 use rustix::process::{Signal, getegid, geteuid, set_parent_process_death_signal};
@@ -116,8 +117,8 @@ impl Network for Sandbox {
         Ok(())
     }
 
-    fn address(&self, host: usize, via: Via, port: u16) -> SocketAddr {
-        (via.of_host(host), port).into()
+    fn address(&self, host: &Host, via: Via) -> SocketAddr {
+        host.address(via)
     }
 
     fn server_address(&self, plan: &Plan, nth: usize) -> io::Result<SocketAddr> {

@@ -9,7 +9,6 @@ use flakeline_reports::history::Operation;
 use flakeline_scenarios::document::Variant;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::gate::Criteria;
-use flakeline_scenarios::plan::hosts::Names;
 use flakeline_scenarios::plan::load::{Load, Pacing};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -93,7 +92,7 @@ impl Candidate {
     pub fn narrow(&self, plan: &mut Plan, host: &str) {
         plan.groups.retain(|group| !group.is_target || group.names.iter().any(|name| name == host));
         for group in plan.groups.iter_mut().filter(|group| group.is_target) {
-            group.names = Names::new(host, 1);
+            group.names = group.names.only(host);
         }
         plan.rules = plan.rules.iter().flat_map(|rule| self.pinned(rule)).collect();
 
@@ -128,6 +127,7 @@ impl Candidate {
                 // These say what an opportunity is, and so keep their meaning beside pins.
                 family: rule.trigger.family,
                 address: rule.trigger.address,
+                port: rule.trigger.port,
                 action: rule.trigger.action.clone(),
                 ..Trigger::default()
             },

@@ -1,22 +1,24 @@
 //! `[[hosts]]`.
 
 mod http;
-mod names;
+pub(super) mod names;
 mod real;
+pub(super) mod roster;
 mod script;
 mod server;
 mod ssh;
 mod winrm;
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use flakeline_faults::address::{Family, MAX_ADDRESSES, MAX_HOSTS};
-use flakeline_faults::engine::HostSpec;
+use flakeline_faults::rule::glob_matches;
+use flakeline_faults::wildcard;
 
 pub use self::http::{HTTP, HTTPS, Http};
-pub use self::names::Names;
+pub use self::names::{HostName, Names};
 pub use self::real::{Container, Process, Ready};
+pub use self::roster::{Member, Service};
 pub use self::script::{LOGIN, Script, ScriptEntry};
 pub use self::server::{ECHO, Protocol, Server};
 pub use self::ssh::{MaxStartups, SSH, Ssh};
@@ -28,6 +30,10 @@ use crate::syntax::read;
 use crate::syntax::tree::Node;
 
 pub(super) const FAMILIES: [(&str, Family); 2] = [("ipv4", Family::Ipv4), ("ipv6", Family::Ipv6)];
+
+const USUAL_TTL: Duration = Duration::from_secs(30);
+/// Their ports must stay below the range that the kernel gives to clients.
+const MOST_PROCESSES: usize = 1000;
 
 /// Hosts that differ only in their name and address.
 #[derive(Clone, Debug, Default)]
@@ -43,14 +49,29 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn spec(&self, name: &str) -> HostSpec {
-        HostSpec {
-            name: name.to_owned(),
-            ports: vec![self.port],
-            addresses: self.addresses.clone(),
-            ttl: self.ttl,
-            is_backend: !self.is_target,
-        }
+    /// Whether `glob` matches one of its hosts, or one that a wildcard may gain.
+    pub(super) fn is_matched_by(&self, glob: &str) -> bool {
+        self.names.iter().any(|name| glob_matches(glob, name) || wildcard::may_match(glob, name))
+    }
+
+    /// Whether each host has a server of its own.
+    pub fn is_each(&self) -> bool {
+        matches!(&self.server, Server::Command(process) if process.is_each)
+    }
+
+    fn check_each(&self, origin: &Origin) -> Result<()> {
+        let (problem, help) = match self.is_each() {
+            true if self.names.has_wildcard() => (
+                "`each` cannot start a process for every name under a wildcard".to_owned(),
+                "list the hosts in `names`, or remove `each`",
+            ),
+            true if self.names.len() > MOST_PROCESSES => (
+                format!("`each` starts at most {MOST_PROCESSES} processes"),
+                "use fewer hosts, or remove `each`",
+            ),
+            _ => return Ok(()),
+        };
+        Err(origin.problem(problem).help(help))
     }
 
     fn keys(&mut self, keys: &mut Keys<'_>) {
@@ -68,7 +89,7 @@ impl Group {
             form::list(form::choice(FAMILIES)),
             addresses,
         );
-        let ttl = Slot::Or(&mut self.ttl, Duration::from_secs(30));
+        let ttl = Slot::Or(&mut self.ttl, USUAL_TTL);
         keys.key("ttl", "The time to live of the DNS records.", form::duration(), ttl);
         let about = "False for a back end, which gets no operations of its own.";
         keys.key("target", about, form::flag(), Slot::Or(&mut self.is_target, true));
@@ -85,7 +106,7 @@ impl Group {
                     .origin_of("addresses")
                     .problem(format!("a host has 1 to {MAX_ADDRESSES} addresses")));
             }
-            Ok(())
+            self.check_each(table.origin_of("each"))
         });
     }
 }
@@ -110,15 +131,7 @@ fn read_groups(node: &Node, form: &Form<'_, Group>) -> Result<Vec<Group>> {
         }
         groups.push(group);
     }
-    let mut seen = HashSet::new();
-    for group in &groups {
-        if let Some(name) = group.names.iter().find(|name| !seen.insert(*name)) {
-            return Err(group
-                .origin
-                .problem(format!("two hosts are called `{name}`"))
-                .help("give each group a `name` of its own"));
-        }
-    }
+    roster::check(&groups)?;
     if !groups.iter().any(|group| group.is_target) {
         return Err(node
             .origin

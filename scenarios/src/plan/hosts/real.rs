@@ -13,6 +13,8 @@ pub struct Process {
     pub command: Command,
     pub env: Vec<(String, String)>,
     pub ready: Ready,
+    /// Whether each host of the group has a process of its own.
+    pub is_each: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -63,6 +65,12 @@ fn start_keys(env: &mut Vec<(String, String)>, ready: &mut Ready, keys: &mut Key
 impl Process {
     pub(super) fn keys(&mut self, keys: &mut Keys<'_>) {
         start_keys(&mut self.env, &mut self.ready, keys);
+        keys.key(
+            "each",
+            "Starts the command once for each host.",
+            form::flag(),
+            Slot::Or(&mut self.is_each, false),
+        );
     }
 }
 

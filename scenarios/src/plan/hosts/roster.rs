@@ -1,0 +1,133 @@
+//! The hosts that the groups add up to. A name in several groups is one host with a service for each.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+
+use flakeline_faults::address::Family;
+use flakeline_faults::engine::HostSpec;
+use flakeline_faults::wildcard;
+
+use super::{Group, USUAL_TTL, names};
+use crate::syntax::diagnostic::Result;
+
+/// One host of the fleet.
+pub struct Member<'a> {
+    pub name: &'a str,
+    /// Never empty. Its operations, if it gets any, go to the first.
+    pub services: Vec<Service<'a>>,
+}
+
+/// A host's place in one group.
+#[derive(Clone, Copy)]
+pub struct Service<'a> {
+    pub group: &'a Group,
+    /// The group's, among the groups.
+    pub position: usize,
+    /// The host's, in the group.
+    pub nth: usize,
+}
+
+impl Service<'_> {
+    fn address(&self) -> Option<IpAddr> {
+        self.group.names.address(self.nth)
+    }
+
+    fn families(&self) -> Option<&[Family]> {
+        Some(&self.group.addresses[..]).filter(|families| *families != [Family::Ipv4])
+    }
+
+    fn ttl(&self) -> Option<std::time::Duration> {
+        Some(self.group.ttl).filter(|&ttl| ttl != USUAL_TTL)
+    }
+}
+
+/// In the order that numbers them.
+pub(crate) fn members(groups: &[Group]) -> Vec<Member<'_>> {
+    let (mut members, mut numbers) = (Vec::new(), HashMap::new());
+    for (position, group) in groups.iter().enumerate() {
+        for (nth, name) in group.names.iter().enumerate() {
+            let number = *numbers.entry(name).or_insert(members.len());
+            if number == members.len() {
+                members.push(Member { name, services: Vec::new() });
+            }
+            members[number].services.push(Service { group, position, nth });
+        }
+    }
+    members.iter_mut().for_each(|member| member.services.sort_by_key(|service| !service.group.is_target));
+    members
+}
+
+impl<'a> Member<'a> {
+    /// Of its first service.
+    pub fn group(&self) -> &'a Group {
+        self.services[0].group
+    }
+
+    /// The one that the scenario fixes.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.services.iter().find_map(Service::address)
+    }
+
+    /// What a client must be given to reach it: its name, unless that cannot be looked up.
+    pub fn dial_name(&self) -> String {
+        let address = self.address().filter(|_| !names::is_dns_name(self.name));
+        let other = address.map(|address| address.to_string()).or_else(|| wildcard::example(self.name));
+        other.unwrap_or_else(|| self.name.to_owned())
+    }
+
+    pub fn spec(&self) -> HostSpec {
+        let (services, fixed) = (&self.services, self.address());
+        let mut addresses = services.iter().find_map(Service::families).unwrap_or(&[Family::Ipv4]).to_vec();
+        if let (Some(first), Some(fixed)) = (addresses.first_mut(), fixed) {
+            *first = Family::of(fixed);
+        }
+        HostSpec {
+            name: self.name.to_owned(),
+            ports: services.iter().map(|service| service.group.port).collect(),
+            addresses,
+            fixed,
+            ttl: services.iter().find_map(Service::ttl).unwrap_or(USUAL_TTL),
+            is_backend: !self.group().is_target,
+            wildcard: None,
+        }
+    }
+
+    /// Fails if two of its groups state different values for a key that belongs to the host.
+    fn check_agreed<'s, T: PartialEq>(
+        &'s self,
+        key: &str,
+        stated: impl Fn(&'s Service<'a>) -> Option<T>,
+    ) -> Result<()> {
+        let mut values = self.services.iter().filter_map(|service| Some((stated(service)?, service.group)));
+        let Some((first, _)) = values.next() else { return Ok(()) };
+        values.find(|(value, _)| *value != first).map_or(Ok(()), |(_, group)| {
+            let problem = format!("`{}` is one host, and its groups differ in `{key}`", self.name);
+            Err(group.origin.problem(problem).help(format!("set `{key}` in only one of them")))
+        })
+    }
+}
+
+/// Each name and port, and each address and port, must lead to one service.
+pub(super) fn check(groups: &[Group]) -> Result<()> {
+    let mut owners = HashMap::new();
+    for member in members(groups) {
+        member.check_agreed("address", Service::address)?;
+        member.check_agreed("addresses", Service::families)?;
+        member.check_agreed("ttl", Service::ttl)?;
+        let (name, address) = (member.name, member.address());
+        for (nth, &Service { group, .. }) in member.services.iter().enumerate() {
+            let port = group.port;
+            if member.services[..nth].iter().any(|earlier| earlier.group.port == port) {
+                let problem = format!("two hosts are called `{name}`, and both have the port {port}");
+                let help = "give each a name of its own, or another `port` for a second service of one host";
+                return Err(group.origin.problem(problem).help(help));
+            }
+            let Some(place) = address.map(|address| SocketAddr::new(address, port)) else { continue };
+            if let Some(other) = owners.insert(place, name) {
+                let problem = group.origin.problem(format!("`{other}` and `{name}` are both at {place}"));
+                return Err(problem.help("give one of them another `address` or `port`"));
+            }
+        }
+    }
+    Ok(())
+}
