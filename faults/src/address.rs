@@ -68,7 +68,9 @@ pub(crate) fn decode(address: IpAddr) -> Option<(usize, Via)> {
         },
     };
     let moved = block > MOVED;
-    let slot = block.checked_sub(1 + if moved { MOVED } else { 0 })?;
+    let slot = block
+        .checked_sub(1 + if moved { MOVED } else { 0 })
+        .filter(|&slot| usize::from(slot) < MAX_ADDRESSES)?;
     Some((host, Via { family, slot, moved, service: 0 }))
 }
 

@@ -21,7 +21,8 @@ from ansible.executor.task_executor import TaskExecutor
 from ansible.plugins.callback import CallbackBase
 from ansible.release import __version__
 
-Results = runpy.run_path(str(Path(__file__).parent.parent / "flakeline_batch.py"))["Results"]
+ADAPTERS = Path(__file__).parent.parent
+Results = runpy.run_path(str(ADAPTERS / "flakeline_batch.py"))["Results"]
 
 # These send nothing to the host, so they are no operations unless they fail.
 LOCAL_ACTIONS = {
@@ -99,7 +100,15 @@ def add_login(connection: Any) -> None:
         )
 
 
-def follow_workers(flights: dict[str, Flight]) -> None:
+def new_guard() -> Any:
+    """None unless the hosts are those of the user's inventory."""
+    if "inventory" not in SETTINGS:
+        return None
+    guard = runpy.run_path(str(ADAPTERS / "flakeline_inventory.py"))["Guard"]
+    return guard(SETTINGS, lambda **line: Results().tell(**line))
+
+
+def follow_workers(flights: dict[str, Flight], guard: Any) -> None:
     """Ansible has no callback that runs in a worker, so this wraps three steps of its executor."""
     execute = TaskExecutor._execute
     get_connection = TaskExecutor._get_connection
@@ -107,6 +116,8 @@ def follow_workers(flights: dict[str, Flight]) -> None:
 
     def execute_in_turn(self: Any, *arguments: Any, **named: Any) -> Any:
         flights[self._host.name].await_turn()
+        if guard:
+            guard.hide_secrets(self._job_vars)
         return execute(self, *arguments, **named)
 
     def get_chosen_connection(self: Any, variables: Any, templar: Any, name: str) -> Any:
@@ -119,7 +130,12 @@ def follow_workers(flights: dict[str, Flight]) -> None:
         transport = short(self._connection.transport)
         if transport == "ssh":
             add_login(self._connection)
+        if guard:
+            plugins = filter(None, (self._connection, self._connection.become))
+            guard.hide_secrets(self._task.args, *(plugin._options for plugin in plugins))
         if transport != "local" and short(self._task.action) not in LOCAL_ACTIONS:
+            if guard:
+                guard.confine(self._connection)
             flights[self._host.name].announce(str(self._task.delegate_to or self._host.name))
         return names
 
@@ -156,7 +172,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         super().__init__()
         # By the inventory's host, which runs one task at a time.
         self._flights: dict[str, Flight] = {}
-        follow_workers(self._flights)
+        follow_workers(self._flights, new_guard())
         self._results = Results()
         versions = {"ansible-core": __version__, "python": platform.python_version()}
         self._results.tell(ready=True, versions=versions)

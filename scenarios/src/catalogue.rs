@@ -35,6 +35,8 @@ pub const ENTRIES: &[(&str, &str)] = entries![
 
 /// What `init` writes.
 pub const STARTER: &str = include_str!("starter.toml");
+/// What `init --inventory` writes, once it has filled in the placeholders.
+pub const INVENTORY_STARTER: &str = include_str!("inventory_starter.toml.in");
 
 pub fn find(name: &str) -> Option<Source> {
     let (name, text) = ENTRIES.iter().find(|(other, _)| *other == name)?;

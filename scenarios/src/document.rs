@@ -1,10 +1,13 @@
 //! A scenario as written, and its variants once they are resolved.
 
+use std::sync::Arc;
+
 use flakeline_reports::gate::Verdict;
 use serde_json::json;
 
 use crate::keys::form::{self, Form, Shape};
 use crate::keys::{self, Key, Keys, Slot};
+use crate::plan::inventory::{self, Lister};
 use crate::plan::{self, Plan};
 use crate::syntax::diagnostic::{Diagnostic, Origin, Result};
 use crate::syntax::read::{self, Table};
@@ -32,6 +35,8 @@ pub struct Overrides {
     pub operations: Option<u64>,
     /// The variants to keep. None keeps all.
     pub variants: Vec<String>,
+    /// Without one, a group with an `inventory` must list its `names`.
+    pub lister: Option<Arc<dyn Lister>>,
 }
 
 #[derive(Clone, Debug)]
@@ -268,7 +273,7 @@ fn resolve_variant(
     }
     let params = root.remove("params");
     root.remove("about");
-    root.remove("directory");
+    let directory = root.remove("directory").and_then(|node| node.scalar());
     Params::new(params.as_ref())?.apply(&mut root)?;
     let expectation = root.remove("expect");
     let expect = expectation.as_ref().map(|node| verdict().read(node)).transpose()?;
@@ -277,6 +282,7 @@ fn resolve_variant(
         Some(Value::Table(entries)) => entries.iter().map(|entry| entry.key.as_str()).collect(),
         _ => Vec::new(),
     };
+    warnings.extend(inventory::expand(&mut root, directory.as_deref(), overrides.lister.as_deref())?);
     let plan = Plan::read(&root)?;
     warnings.extend(plan::slips::find(&plan, &root, &param_names));
     if let Some(node) = expectation.filter(|_| expect == Some(Verdict::Fail) && plan.gate.limits.is_empty()) {

@@ -68,7 +68,7 @@ fn variants_override_keys_params_and_named_faults() {
     let overrides = Overrides {
         params: vec![set("size", "3"), set("path", "/set")],
         operations: Some(7),
-        variants: vec![],
+        ..Overrides::default()
     };
     let [plain, other, built_in] = resolve_with(&text, &overrides).unwrap().variants.try_into().unwrap();
     assert_eq!(plain.plan.groups[0].names[..], ["web-1.fleet.test", "web-2.fleet.test", "web-3.fleet.test"]);

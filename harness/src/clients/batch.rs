@@ -5,7 +5,7 @@
 //! next traffic cannot overtake it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::process::Stdio;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,12 +13,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use flakeline_reports::history::Event;
-use flakeline_reports::text::one_line;
+use flakeline_reports::text::{one_line, printable};
 use flakeline_scenarios::plan::load::Load;
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::process::ChildStdout;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -26,6 +25,7 @@ use super::interpreter::Interpreter;
 use super::launcher::Program;
 use super::lines::{self, Line};
 use super::{Setup, pacing};
+use crate::exit;
 use crate::fleet::Hosts;
 use crate::job::Target;
 use crate::record::operations::OperationLog;
@@ -52,7 +52,10 @@ pub struct Batch {
     load: Load,
     seed: u64,
     by_host: RefCell<Vec<HostTasks>>,
+    /// Also by the names that the hosts have in an inventory.
     by_name: HashMap<String, usize>,
+    shows_output: bool,
+    notices: RefCell<HashSet<String>>,
     /// How many hosts get operations, in all shards together.
     stride: u64,
     heard_at: Cell<Instant>,
@@ -108,14 +111,16 @@ impl Batch {
             ended_at: None,
             was_served: false,
         };
+        let names = hosts.targets.iter().map(|target| hosts.name(target.host).to_owned());
+        let mut by_name: HashMap<_, _> = names.zip(0..).collect();
+        let aliases = plan.inventories().flat_map(|inventory| &inventory.aliases);
+        let aliases = aliases.filter_map(|(alias, name)| Some((alias.clone(), *by_name.get(name)?)));
+        by_name.extend(aliases.collect::<Vec<_>>());
         Rc::new(Self {
             by_host: RefCell::new(hosts.targets.iter().map(tasks).collect()),
-            by_name: hosts
-                .targets
-                .iter()
-                .enumerate()
-                .map(|(tasks, target)| (hosts.name(target.host).to_owned(), tasks))
-                .collect(),
+            by_name,
+            shows_output: plan.client.shows_output(),
+            notices: RefCell::default(),
             stride: plan.targets().len() as u64,
             heard_at: Cell::new(now),
             has_spoken: Cell::new(false),
@@ -141,8 +146,12 @@ impl Batch {
         let (output, errors) = process.take_output()?;
         let captures: [Arc<Mutex<Output>>; 2] = Default::default();
         let readers = [
-            spawn_local(Rc::clone(self).read_output(output, Arc::clone(&captures[0]))),
-            spawn_local(Output::follow(Arc::clone(&captures[1]), errors)),
+            spawn_local(Rc::clone(self).read_output(
+                output,
+                Arc::clone(&captures[0]),
+                !self.program.is_bundled,
+            )),
+            spawn_local(Rc::clone(self).read_output(errors, Arc::clone(&captures[1]), false)),
         ];
 
         let ended = tokio::select! {
@@ -248,11 +257,19 @@ impl Batch {
         Ok(())
     }
 
-    async fn read_output(self: Rc<Self>, output: ChildStdout, capture: Arc<Mutex<Output>>) {
+    async fn read_output(
+        self: Rc<Self>,
+        output: impl AsyncRead + Unpin,
+        capture: Arc<Mutex<Output>>,
+        has_results: bool,
+    ) {
         let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
         while lines::read(&mut output, &mut bytes).await.unwrap_or(false) {
             capture.lock().add(&bytes);
-            if !self.program.is_bundled {
+            if self.shows_output {
+                exit::log(printable(String::from_utf8_lossy(&bytes).trim_end()));
+            }
+            if has_results {
                 Line::parse(&bytes).inspect(|line| self.take(line));
             }
         }
@@ -272,6 +289,14 @@ impl Batch {
     }
 
     fn take(&self, line: &Line) {
+        if self.program.is_bundled && !line.secrets.is_empty() {
+            self.recorder.hide(&line.secrets);
+        }
+        if let Some(notice) = line.notice.as_ref().filter(|_| self.program.is_bundled)
+            && self.notices.borrow_mut().insert(notice.clone())
+        {
+            self.recorder.notice(notice);
+        }
         if !(line.ready || line.start || line.skipped || line.ok.is_some()) {
             return;
         }

@@ -30,6 +30,9 @@ pub struct Line {
     pub executed: Option<u32>,
     pub ready: bool,
     pub versions: BTreeMap<String, String>,
+    /// From a bundled adapter: values that must not be saved, and a remark for the report.
+    pub secrets: Vec<String>,
+    pub notice: Option<String>,
 }
 
 impl Line {

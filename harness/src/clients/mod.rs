@@ -7,6 +7,7 @@ mod interpreter;
 mod inventory;
 mod launcher;
 pub mod lines;
+pub mod listing;
 pub mod pacing;
 pub mod stacks;
 mod trust;
@@ -67,6 +68,9 @@ impl Client {
         seed: u64,
     ) -> Result<Self> {
         let client = &setup.plan.client;
+        if setup.plan.inventories().next().is_some() {
+            setup.recorder.hide(&[]);
+        }
         let (style, (words, mut env)) = match &client.kind {
             Kind::Exec(command) => (Style::Exec, (command.words.clone(), Vec::new())),
             Kind::Worker(command) => (Style::Worker, (command.words.clone(), Vec::new())),

@@ -4,18 +4,22 @@ use anyhow::Result;
 use flakeline_scenarios::diagnostic;
 use flakeline_scenarios::document::{Document, Overrides};
 use flakeline_scenarios::inline::{self, Inline};
+use flakeline_scenarios::plan::Command;
 use flakeline_scenarios::source::Source;
 
 use super::run;
+use crate::clients::listing::AnsibleInventory;
 use crate::exit::{Exit, Located};
 
 const AFTER: &str = "\
 In the command, {host}, {port}, {address} and {op} stand for each operation's own. No shell sees them.
+With --inventory, a command that has no {host} or {address} runs once, and each Ansible task on each host is an operation.
 
 Examples:
   flakeline exec --hosts 200 --operations 5000 --fault refuse:1% --fault dns:1% -- curl -fsS 'http://{host}/'
   flakeline exec --fault reset:1/500,at=response --max-failures 0 -- ./my-tool --server '{host}:{port}'
-  flakeline exec --worker --gap 2s --fault idle,after=1s,then=race -- python3 my_worker.py";
+  flakeline exec --worker --gap 2s --fault idle,after=1s,then=race -- python3 my_worker.py
+  flakeline exec --inventory inventory --fault reset:1% -- ansible-playbook site.yml";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER)]
@@ -23,6 +27,12 @@ pub struct Args {
     /// How many hosts to simulate
     #[arg(long, value_name = "N", default_value = "10")]
     hosts: String,
+    /// Simulate the hosts of this Ansible inventory instead
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["hosts", "upstream"])]
+    inventory: Option<String>,
+    /// Keep only the inventory's hosts that match this Ansible pattern
+    #[arg(long, value_name = "PATTERN", requires = "inventory")]
+    limit: Option<String>,
     #[command(flatten)]
     server: ServerArgs,
     /// A fault and how often it fires, with any other keys of a scenario's [[faults]]; may be repeated
@@ -99,15 +109,41 @@ impl ClientArgs {
     }
 }
 
-fn document(args: &Args) -> diagnostic::Result<Document> {
+fn hosts(args: &Args) -> diagnostic::Result<Inline> {
     let mut group = Inline::default();
-    set_flag(&mut group, "count", "hosts", Some(&args.hosts))?;
-    args.server.apply(&mut group, "http")?;
+    if args.inventory.is_none() {
+        set_flag(&mut group, "count", "hosts", Some(&args.hosts))?;
+        return args.server.apply(&mut group, "http").map(|()| group);
+    }
+    let ServerArgs { serve, port, .. } = &args.server;
+    for (key, value) in
+        [("inventory", &args.inventory), ("limit", &args.limit), ("serve", serve), ("port", port)]
+    {
+        set_flag(&mut group, key, key, value.as_ref())?;
+    }
+    Ok(group)
+}
 
+fn set_client(args: &Args, tree: &mut Inline) -> diagnostic::Result<()> {
+    let command = Command::new(args.client.command.clone());
+    if args.inventory.is_none()
+        || args.client.worker
+        || command.mentions("host")
+        || command.mentions("address")
+    {
+        return args.client.apply(tree);
+    }
+    let flag = format!("-- {}", command.words.join(" "));
+    tree.set("client.stack", "ansible", &flag)?;
+    tree.set("client.options.show_output", true, &flag)?;
+    tree.set("client.options.command", command.words, &flag)
+}
+
+fn document(args: &Args) -> diagnostic::Result<Document> {
     let mut tree = Inline::default();
     tree.set("name", "exec", "exec")?;
-    tree.set_list("hosts", vec![group.0]);
-    args.client.apply(&mut tree)?;
+    tree.set_list("hosts", vec![hosts(args)?.0]);
+    set_client(args, &mut tree)?;
     tree.set_list("faults", inline::faults(&args.fault)?);
     for (path, flag, value) in [
         ("client.timeout", "timeout", &args.timeout),
@@ -125,7 +161,7 @@ fn document(args: &Args) -> diagnostic::Result<Document> {
 
 pub async fn main(args: Args) -> Result<Exit> {
     let source = Source::default();
-    let scenario =
-        document(&args).and_then(|document| document.resolve(&Overrides::default())).within(&source)?;
+    let overrides = Overrides { lister: Some(AnsibleInventory::beside(&source)), ..Overrides::default() };
+    let scenario = document(&args).and_then(|document| document.resolve(&overrides)).within(&source)?;
     run::execute(scenario, &source, args.options).await
 }

@@ -10,6 +10,7 @@ use flakeline_scenarios::document::{Document, Overrides};
 use flakeline_scenarios::source::Source;
 
 use super::values::assignment;
+use crate::clients::listing::AnsibleInventory;
 use crate::exit::{Located, bad_input};
 
 #[derive(clap::Args, Clone)]
@@ -38,6 +39,7 @@ impl Selection {
             params: params.collect(),
             operations: self.operations,
             variants: self.variant.clone(),
+            lister: Some(AnsibleInventory::beside(&source)),
         };
         Ok((source, document, overrides))
     }

@@ -8,8 +8,13 @@ use flakeline_scenarios::document::Variant;
 
 use super::run::Run;
 use crate::os::shell::quoted;
+use crate::record::secrets;
 
 pub(super) fn describe(run: &Run) -> Header {
+    let has_passwords =
+        run.scenario.variants.iter().any(|variant| variant.plan.inventories().next().is_some());
+    let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let arguments = arguments.map(|word| if has_passwords { secrets::hide_assigned(&word) } else { word });
     Header {
         version: VERSION,
         flakeline: env!("CARGO_PKG_VERSION").to_owned(),
@@ -19,10 +24,7 @@ pub(super) fn describe(run: &Run) -> Header {
         repeat: run.seeds.count,
         mode: run.testbed.mode,
         mode_reason: run.testbed.mode_reason.clone(),
-        command: repeating(
-            std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
-            run.seeds.first,
-        ),
+        command: repeating(arguments, run.seeds.first),
         directory: run.testbed.directory.to_string_lossy().into_owned(),
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         shard: run.seeds.shard,
@@ -32,6 +34,12 @@ pub(super) fn describe(run: &Run) -> Header {
 
 fn describe_variant(variant: &Variant, run: &Run) -> VariantHeader {
     let plan = &variant.plan;
+    let mut scenario = plan.to_json();
+    if plan.inventories().next().is_some() {
+        let client = scenario["client"].as_object_mut().into_iter().flatten();
+        let is_pattern = |key: &str| ["classes", "warnings", "expect_output"].contains(&key);
+        client.filter(|(key, _)| !is_pattern(key)).for_each(|(_, value)| secrets::hide_in_settings(value));
+    }
     VariantHeader {
         name: variant.name.clone(),
         expect: variant.expect,
@@ -43,7 +51,7 @@ fn describe_variant(variant: &Variant, run: &Run) -> VariantHeader {
         timeout_ms: Some(millis(plan.client.timeout())),
         gate: plan.gate(),
         faults: plan.rules.iter().map(describe_rule).collect(),
-        scenario: plan.to_json(),
+        scenario,
     }
 }
 

@@ -16,6 +16,7 @@ pub struct Progress(ProgressBar);
 
 impl Progress {
     pub fn new(is_shown: bool, variant: &Variant, seeds: Seeds) -> Self {
+        let is_shown = is_shown && !variant.plan.client.shows_output();
         let bar = if is_shown { ProgressBar::no_length() } else { ProgressBar::hidden() };
         if bar.is_hidden() {
             return Self(bar);

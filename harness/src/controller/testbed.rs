@@ -17,6 +17,8 @@ pub struct Testbed {
     pub directory: PathBuf,
     pub mode: Mode,
     pub mode_reason: String,
+    /// The user's real passwords may cross the wire unencrypted.
+    pub bares_passwords: bool,
 }
 
 impl Testbed {
@@ -25,12 +27,20 @@ impl Testbed {
         preflight::check(scenario, source)?;
         let (mode, mode_reason) = mode::choose(mode, scenario, source).await?;
         preflight::check_descriptors(scenario, mode)?;
-        Ok(Self { directory: preflight::directory(scenario, source)?, mode, mode_reason })
+        let mut groups = scenario.variants.iter().flat_map(|variant| &variant.plan.groups);
+        let bares_passwords = groups.any(|group| group.inventory.is_some() && group.server.is_winrm());
+        Ok(Self { directory: preflight::directory(scenario, source)?, mode, mode_reason, bares_passwords })
     }
 
     pub fn check_capture(&self, captures_packets: bool) -> Result<()> {
         if captures_packets && !crate::network::capabilities(self.mode).packets {
             return Err(bad_input("--pcap needs the sandbox; `flakeline doctor` says how to allow it"));
+        }
+        if captures_packets && self.bares_passwords {
+            return Err(bad_input(
+                "--pcap would save the passwords that a play sends to an inventory's WinRM hosts; \
+                 remove it, or keep only SSH hosts with a limit",
+            ));
         }
         Ok(())
     }

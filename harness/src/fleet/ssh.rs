@@ -143,7 +143,8 @@ impl Connection {
     }
 
     fn admit(&self, user: &str, is_right: bool) -> Auth {
-        if is_right && self.host.settings.user.as_ref().is_none_or(|wanted| wanted == user) {
+        let Ssh { user: wanted, admits_anyone, .. } = &self.host.settings;
+        if *admits_anyone || (is_right && wanted.as_ref().is_none_or(|wanted| wanted == user)) {
             Auth::Accept
         } else {
             Auth::reject()
@@ -188,6 +189,10 @@ fn answer(session: &mut Session, id: ChannelId, is_granted: bool) -> Handled {
 
 impl Handler for Connection {
     type Error = russh::Error;
+
+    async fn auth_none(&mut self, user: &str) -> Handled<Auth> {
+        Ok(self.admit(user, false))
+    }
 
     async fn auth_password(&mut self, user: &str, password: &str) -> Handled<Auth> {
         Ok(self.admit(user, password == self.host.settings.password))

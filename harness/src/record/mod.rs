@@ -7,6 +7,7 @@ pub mod message;
 pub mod operations;
 pub mod outcome;
 pub mod recorder;
+pub mod secrets;
 mod shortage;
 mod timeline;
 

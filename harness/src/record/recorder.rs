@@ -7,6 +7,7 @@ use flakeline_faults::engine;
 use flakeline_reports::history::{Event, StrayKind, millis};
 use parking_lot::Mutex;
 
+use super::secrets::Secrets;
 use crate::exit::Exit;
 
 const FLUSH_SIZE: usize = 128 << 10;
@@ -23,6 +24,8 @@ struct State {
     has_ended: bool,
     is_troubled: bool,
     overflowed_at: Option<Instant>,
+    /// Set if the client has the user's real passwords.
+    secrets: Option<Secrets>,
 }
 
 impl Recorder {
@@ -48,6 +51,13 @@ impl Recorder {
 
     pub fn flush(&self) {
         self.0.lock().flush();
+    }
+
+    /// From here on, hides these values, and whatever is written like a password, in all that is sent.
+    pub fn hide(&self, secrets: &[String]) {
+        let state = &mut *self.0.lock();
+        let known = state.secrets.get_or_insert_default();
+        secrets.iter().for_each(|secret| known.add(secret));
     }
 
     pub fn is_troubled(&self) -> bool {
@@ -103,6 +113,9 @@ impl Recorder {
 
 impl State {
     fn flush(&mut self) {
+        if let Some(secrets) = &self.secrets {
+            self.unsent = secrets.hide_in_lines(&self.unsent);
+        }
         // An error means that the controller has gone, and then the cell is about to stop.
         let _ = std::io::stdout().write_all(&self.unsent);
         self.unsent.clear();

@@ -11,6 +11,7 @@ mod connecting;
 mod dns;
 mod http;
 mod input;
+mod inventory;
 mod lifetime;
 mod modes;
 mod names;
@@ -39,6 +40,7 @@ fn main() {
         dns::tests(),
         http::tests(),
         input::tests(),
+        inventory::tests(),
         lifetime::tests(),
         modes::tests(),
         names::tests(),

@@ -18,7 +18,7 @@ crate::tests! {
 }
 
 /// The code blocks of one language in a file of the checkout.
-fn blocks(file: &str, language: &str) -> Vec<String> {
+pub fn blocks(file: &str, language: &str) -> Vec<String> {
     let text = std::fs::read_to_string(format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let fenced = text.split("```").skip(1).step_by(2);
     fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(str::to_owned).collect()

@@ -43,6 +43,10 @@ impl Capabilities {
     /// The first thing in `plan` that the mode cannot give.
     pub fn obstacle(&self, plan: &Plan) -> Option<Diagnostic> {
         let mode = self.name;
+        if let Some(inventory) = plan.inventories().next().filter(|_| !self.own_addresses) {
+            let problem = format!("{mode} cannot keep a client from the real hosts of an `inventory`");
+            return Some(inventory.origin.problem(problem));
+        }
         let rules = plan.rules.iter().find_map(|rule| {
             let named = if rule.name == rule.fault.kind() {
                 String::new()

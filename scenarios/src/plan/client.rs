@@ -80,6 +80,11 @@ impl Client {
         }
     }
 
+    /// Whether what it prints is passed on to the user.
+    pub fn shows_output(&self) -> bool {
+        self.stack().is_some_and(|stack| stack.flag("show_output") == Some(true))
+    }
+
     pub fn is_built_in(&self) -> bool {
         matches!(&self.kind, Kind::Stack(stack) if stack.info.launch.style() == stacks::Style::BuiltIn)
     }

@@ -9,6 +9,7 @@ mod command;
 pub(crate) mod faults;
 pub mod gate;
 pub mod hosts;
+pub mod inventory;
 pub mod load;
 pub mod network;
 pub(crate) mod slips;
@@ -26,7 +27,7 @@ use serde_json::Value as Json;
 use self::client::Client;
 pub use self::command::Command;
 use self::gate::Criteria;
-use self::hosts::{Group, Member, Server, Service, roster};
+use self::hosts::{Group, Inventory, Member, Server, Service, roster};
 use self::load::Load;
 use self::network::Network;
 use crate::keys::form::{self, Form};
@@ -192,6 +193,11 @@ impl Plan {
     /// Each host's name with the group of its first service, in the same order.
     pub fn hosts(&self) -> impl Iterator<Item = (&str, &Group)> {
         self.members().into_iter().map(|member| (member.name, member.group()))
+    }
+
+    /// Of each group whose hosts come from one.
+    pub fn inventories(&self) -> impl Iterator<Item = &Inventory> {
+        self.groups.iter().filter_map(|group| group.inventory.as_ref())
     }
 
     /// The numbers of the hosts that get operations.

@@ -1,6 +1,7 @@
 //! Starts a bundled stack as its declaration says.
 
 mod ansible;
+pub(super) mod ansible_line;
 pub mod needs;
 
 use anyhow::{Context, Result, bail};

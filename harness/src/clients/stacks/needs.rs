@@ -8,6 +8,7 @@ use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::stacks::{Launch, Need, Stack};
 use flakeline_scenarios::template;
 
+use super::ansible_line::Line;
 use crate::os::process::find_program;
 use crate::os::shell::quoted;
 
@@ -27,6 +28,9 @@ pub fn check(plan: &Plan, stack: &Stack, directory: &Path) -> Result<()> {
     let (mut programs, mut modules) = (Vec::new(), Vec::new());
     for need in (stack.info.needs)(stack, &plan.groups) {
         match need {
+            Need::Program(program @ "ansible-playbook", install) => {
+                programs.push(find(&Line::of(&plan.client).sibling(program), install)?)
+            }
             Need::Program(program, install) => {
                 programs.push(find(stack.text("program").unwrap_or(program), install)?)
             }
@@ -36,6 +40,10 @@ pub fn check(plan: &Plan, stack: &Stack, directory: &Path) -> Result<()> {
     let mut python = stack.text("python").unwrap_or("python3").to_owned();
     if let Launch::Ansible(_) = stack.info.launch {
         python = interpreter_of(&programs[0]).map_or(python, |path| path.to_string_lossy().into_owned());
+        if let Some(program) = stack.words("command").next().filter(|it| template::names(it).next().is_none())
+        {
+            find(program, "").map_err(|problem| problem.help("install it, or give its path"))?;
+        }
         let is_missing = |playbook: &&str| {
             template::names(playbook).next().is_none() && !directory.join(playbook).is_file()
         };

@@ -89,7 +89,9 @@ async fn answer(
             .get("wsmanidentify")
             .is_some_and(|how| how.as_bytes().eq_ignore_ascii_case(b"unauthenticated"));
     let needs_login = !(is_anonymous && Envelope::parse(&body).is_ok_and(|envelope| envelope.is_identify()));
-    if needs_login && head.headers.get(AUTHORIZATION).is_none_or(|given| *given != login) {
+    if needs_login
+        && head.headers.get(AUTHORIZATION).is_none_or(|given| *given != login && !winrm.admits_anyone)
+    {
         let mut response = bare(StatusCode::UNAUTHORIZED);
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"WSMAN\""));
         return Ok(response);

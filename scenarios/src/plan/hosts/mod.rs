@@ -1,6 +1,7 @@
 //! `[[hosts]]`.
 
 mod http;
+mod inventory;
 pub(super) mod names;
 mod real;
 pub(super) mod roster;
@@ -16,6 +17,7 @@ use flakeline_faults::rule::glob_matches;
 use flakeline_faults::wildcard;
 
 pub use self::http::{HTTP, HTTPS, Http};
+pub use self::inventory::Inventory;
 pub use self::names::{HostName, Names};
 pub use self::real::{Container, Process, Ready};
 pub use self::roster::{Member, Service};
@@ -45,6 +47,8 @@ pub struct Group {
     /// Whether operations go to it. A back end that only another server talks to gets none.
     pub is_target: bool,
     pub server: Server,
+    /// Set if the hosts stand for those of the user's inventory.
+    pub inventory: Option<Inventory>,
     pub origin: Origin,
 }
 
@@ -77,6 +81,7 @@ impl Group {
     fn keys(&mut self, keys: &mut Keys<'_>) {
         self.names.keys(keys);
         self.server.keys(keys);
+        Inventory::keys(&mut self.inventory, &mut self.server, keys);
         let port = match self.server.usual_port() {
             Some(usual) => Slot::Or(&mut self.port, usual),
             None => Slot::Required(&mut self.port, "6379"),

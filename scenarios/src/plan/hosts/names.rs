@@ -181,7 +181,7 @@ pub(crate) fn plain(name: &str) -> String {
 }
 
 /// Whether a client can look it up.
-pub(super) fn is_dns_name(name: &str) -> bool {
+pub(crate) fn is_dns_name(name: &str) -> bool {
     check_name(name, &Origin::Nowhere).is_ok()
 }
 

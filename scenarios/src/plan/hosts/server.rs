@@ -156,7 +156,7 @@ impl Server {
     }
 
     /// The keys that only some kinds of server have.
-    fn settings(&mut self, keys: &mut Keys<'_>) {
+    pub(super) fn settings(&mut self, keys: &mut Keys<'_>) {
         match self {
             Self::Echo | Self::Upstream(_) => {}
             Self::Http(http) => http.keys(keys),

@@ -18,6 +18,8 @@ pub struct Ssh {
     /// Any user may log in if it is unset.
     pub user: Option<String>,
     pub password: String,
+    /// Whatever the user and the password, as an inventory's hosts do.
+    pub admits_anyone: bool,
     pub max_startups: Option<MaxStartups>,
     pub max_sessions: u64,
 }

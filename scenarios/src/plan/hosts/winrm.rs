@@ -16,6 +16,8 @@ pub struct Winrm {
     pub script: Script,
     pub user: String,
     pub password: String,
+    /// Whatever the user and the password, as an inventory's hosts do.
+    pub admits_anyone: bool,
     pub max_shells: u64,
     /// Commands in one shell that the client has not cleaned up.
     pub max_operations: u64,

@@ -11,11 +11,11 @@ pub(super) const ANSIBLE: Info = Info {
     server: None,
     needs: |stack, groups| {
         let transport = match connection(stack, groups) {
-            "winrm" => Need::Module("winrm", "pywinrm"),
-            "psrp" => Need::Module("pypsrp", "pypsrp"),
-            _ => SSH_CLIENT,
+            Some("winrm") => Some(Need::Module("winrm", "pywinrm")),
+            Some("psrp") => Some(Need::Module("pypsrp", "pypsrp")),
+            other => other.map(|_| SSH_CLIENT),
         };
-        vec![Need::Program("ansible-playbook", "pip install ansible"), transport]
+        [Need::Program("ansible-playbook", "pip install ansible")].into_iter().chain(transport).collect()
     },
     options: &[&[
         ("playbook", Type::Text),
@@ -24,11 +24,14 @@ pub(super) const ANSIBLE: Info = Info {
         ("vars", Type::Table),
         ("groups", Type::Words),
         ("args", Type::Words),
+        ("command", Type::Words),
+        ("show_output", Type::Flag),
     ]],
 };
 
-/// The connection plugin.
-fn connection<'a>(stack: &'a Stack, groups: &[Group]) -> &'a str {
-    let has_winrm = groups.iter().any(|group| group.server.is_winrm());
-    stack.text("connection").unwrap_or(if has_winrm { "winrm" } else { "ssh" })
+/// The connection plugin. Unset if an inventory chooses between `winrm` and `psrp`.
+fn connection<'a>(stack: &'a Stack, groups: &[Group]) -> Option<&'a str> {
+    let windows = groups.iter().find(|group| group.server.is_winrm());
+    let usual = windows.map_or(Some("ssh"), |group| group.inventory.is_none().then_some("winrm"));
+    stack.text("connection").or(usual)
 }

@@ -46,8 +46,12 @@ macro_rules! adapter {
 use adapter;
 
 /// What the Python adapters import.
-pub const PYTHON_LIBRARY: [Adapter; 3] =
-    [adapter!("flakeline_batch.py"), adapter!("flakeline_http.py"), adapter!("flakeline_worker.py")];
+pub const PYTHON_LIBRARY: [Adapter; 4] = [
+    adapter!("flakeline_batch.py"),
+    adapter!("flakeline_http.py"),
+    adapter!("flakeline_inventory.py"),
+    adapter!("flakeline_worker.py"),
+];
 
 #[derive(Debug)]
 pub struct Info {
