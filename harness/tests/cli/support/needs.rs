@@ -24,6 +24,7 @@ pub const PARAMIKO: Need = &["python3", "-c", "import paramiko"];
 pub const WINRM: Need = &["python3", "-c", "import winrm, pypsrp"];
 pub const ANSIBLE: Need =
     &["python3", "-c", "import ansible, ansible_collections.ansible.windows, winrm, pypsrp"];
+pub const OLD_ANSIBLE: Need = &["sh", "-c", "command -v ansible-playbook-2.16"];
 pub const SALT: Need = &["salt-ssh", "--version"];
 pub const BROWSER: Need = &["sh", "-c", "command -v chromium && python3 -c 'import playwright'"];
 pub const ACTIONLINT: Need = &["actionlint", "-version"];
@@ -42,6 +43,12 @@ pub const MUSL: Need = &["musl-gcc", "--version"];
 pub const C_ARES: Need = &["sh", "-c", "echo '#include <ares.h>' | cc -E -"];
 pub const RUBY: Need = &["ruby", "--version"];
 pub const SCRIPT: Need = &["script", "--version"];
+
+/// A PATH on which the programs of ansible-core 2.16 come first. It needs [`OLD_ANSIBLE`].
+pub fn path_with_old_ansible() -> String {
+    let program = which::which("ansible-playbook-2.16").unwrap().canonicalize().unwrap();
+    format!("{}:{}", program.parent().unwrap().display(), std::env::var("PATH").unwrap())
+}
 
 static KNOWN: Mutex<BTreeMap<Need, bool>> = Mutex::new(BTreeMap::new());
 
