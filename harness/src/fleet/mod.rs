@@ -2,6 +2,7 @@
 
 mod hosts;
 mod http;
+mod modules;
 mod real;
 mod service;
 pub mod ssh;

@@ -303,7 +303,7 @@ impl Execution {
         let Self { host, link, handle, id, has_terminal } = self;
         let exchange =
             host.ledger.request(&link, "exec", digest(command.trim()), number_in(&command)).await?;
-        let work = Work::start(&host.ledger, &host.settings.script, &exchange, &command, &[]);
+        let work = Work::start(&host.ledger, &host.settings.script, &exchange, &command);
         let item = host.ledger.open(
             link.host(),
             format!("`{}` still running", one_line(&work.command, 80)),

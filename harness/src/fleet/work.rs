@@ -1,11 +1,14 @@
 //! Commands on `ssh` and `winrm` hosts. Nothing is executed: the host's script, or a fault, gives the result.
 
+use std::time::Duration;
+
 use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Exchange;
-use flakeline_scenarios::plan::hosts::Script;
-use serde_json::{Map, Value, json};
+use flakeline_scenarios::plan::hosts::{Script, ScriptEntry};
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::modules::{ModuleCall, Output, Platform};
 use crate::record::ledger::Ledger;
 
 pub(super) struct Work {
@@ -19,42 +22,60 @@ pub(super) struct Work {
 }
 
 impl Work {
-    /// `input` is the command's standard input, if it reads any.
-    pub fn start(ledger: &Ledger, script: &Script, exchange: &Exchange, command: &str, input: &[u8]) -> Self {
-        let module = ansible_module(input);
-        let command = module.as_deref().unwrap_or(command).trim().to_owned();
-        let entry = script.entry_for(&command);
-        let fault = exchange.protocol_fault(|fault| match fault {
-            Protocol::Endless | Protocol::Error { .. } => true,
-            Protocol::Status { .. }
-            | Protocol::GoAway
-            | Protocol::ShortBody
-            | Protocol::NoCloseNotify
-            | Protocol::WsmanFault { .. } => false,
-        });
-        if !entry.is_idempotent && !matches!(fault, Some(Protocol::Error { after_acting: false, .. })) {
+    /// A plain command, which prints the host's name unless the script says otherwise.
+    pub fn start(ledger: &Ledger, script: &Script, exchange: &Exchange, command: &str) -> Self {
+        Self::command(ledger, script, exchange, command, || {
+            Output::success(format!("{}\n", exchange.host().spec().name))
+        })
+    }
+
+    /// A command whose effect and usual output come from `perform`, which is called only if the host acts.
+    pub fn command(
+        ledger: &Ledger,
+        script: &Script,
+        exchange: &Exchange,
+        command: &str,
+        perform: impl FnOnce() -> Output,
+    ) -> Self {
+        let command = command.trim().to_owned();
+        let course = Course::of(script, exchange, &command);
+        if course.is_work() {
             ledger.execute_command(exchange, &command);
         }
-        let (stdout, stderr, exit) = match &fault {
-            Some(Protocol::Error { exit, message, .. }) => (None, message.clone(), *exit),
-            _ => (entry.stdout.clone(), entry.stderr.clone(), entry.exit),
-        };
-        let (stdout, stderr) = match (stdout, &module) {
-            (Some(stdout), _) => (stdout, stderr),
-            (None, Some(_)) if exit == 0 => {
-                (json!({"changed": false, "ping": "pong", "rc": 0}).to_string(), stderr)
-            }
-            (None, Some(_)) => {
-                (json!({"failed": true, "msg": stderr, "rc": exit}).to_string(), String::new())
-            }
-            (None, None) if exit == 0 => (format!("{}\n", exchange.host().spec().name), stderr),
-            (None, None) => (String::new(), stderr),
-        };
-        let takes = match fault {
-            Some(Protocol::Endless) => None,
-            Some(Protocol::Error { after_acting: false, .. }) => Some(Default::default()),
-            _ => entry.takes,
-        };
+        let entry = course.entry;
+        let usual = if course.acts && entry.exit == 0 { perform() } else { Output::failure(entry.exit, "") };
+        let output = course.error.unwrap_or_else(|| match &entry.stdout {
+            Some(stdout) => Output { stdout: stdout.clone(), stderr: entry.stderr.clone(), exit: entry.exit },
+            None => Output { stderr: usual.stderr + &entry.stderr, ..usual },
+        });
+        Self::new(command, output, course.takes)
+    }
+
+    /// A module, whose result is on `stdout`. It comes from a fault, or else from the script, or else from the
+    /// platform's answer, or else from what the platform performs.
+    pub fn module(
+        ledger: &Ledger,
+        script: &Script,
+        exchange: &Exchange,
+        call: &ModuleCall,
+        platform: &mut dyn Platform,
+    ) -> Self {
+        let command = call.to_string();
+        let course = Course::of(script, exchange, &command);
+        if course.is_work() && !call.only_looks() {
+            ledger.execute_command(exchange, &command);
+        }
+        let output = course.module_output(call, platform, &exchange.host().spec().name);
+        Self::new(command, output, course.takes)
+    }
+
+    /// What a client does around its work, such as making a temporary folder. It ends at once, and the script, the
+    /// ledger and the faults of commands pass it by.
+    pub fn plumbing(command: &str, output: Output) -> Self {
+        Self::new(command.trim().to_owned(), output, Some(Duration::ZERO))
+    }
+
+    fn new(command: String, Output { stdout, stderr, exit }: Output, takes: Option<Duration>) -> Self {
         Self { command, stdout, stderr, exit, ends: takes.map(|takes| Instant::now() + takes) }
     }
 
@@ -71,41 +92,73 @@ impl Work {
     }
 }
 
-/// The name and arguments of the PowerShell module that Ansible sent, if `input` is one. It comes as a wrapper, four
-/// NULs and a JSON manifest, whose layout differs between releases but always holds the arguments as one object.
-fn ansible_module(input: &[u8]) -> Option<String> {
-    fn arguments(value: &Value) -> Option<&Map<String, Value>> {
-        match value {
-            Value::Object(fields) if fields.contains_key("_ansible_module_name") => Some(fields),
-            Value::Object(fields) => fields.values().find_map(arguments),
-            Value::Array(items) => items.iter().find_map(arguments),
-            _ => None,
-        }
-    }
-    let manifest: Value =
-        serde_json::from_slice(&input[input.iter().rposition(|&byte| byte == 0)? + 1..]).ok()?;
-    let mut arguments = arguments(&manifest)?.clone();
-    let name = arguments["_ansible_module_name"].as_str()?.to_owned();
-    arguments.retain(|key, _| !key.starts_with("_ansible_"));
-    Some(format!("{name} {}", Value::Object(arguments)))
+/// What the script and the faults make of one command.
+struct Course<'a> {
+    entry: &'a ScriptEntry,
+    /// From an `error` fault.
+    error: Option<Output>,
+    acts: bool,
+    takes: Option<Duration>,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_module_is_named_in_the_manifests_of_2_16_and_2_19() {
-        let arguments = r#"{"data": "x", "_ansible_module_name": "win_ping", "_ansible_debug": false}"#;
-        for manifest in [
-            format!(r#"{{"module_args": {arguments}}}"#),
-            format!(r#"{{"actions": [{{"params": {{"Variables": [{{"Value": {arguments}}}]}}}}]}}"#),
-        ] {
-            assert_eq!(
-                ansible_module(format!("wrapper\0\0\0\0\n{manifest}").as_bytes()).unwrap(),
-                r#"win_ping {"data":"x"}"#
-            );
+impl<'a> Course<'a> {
+    fn of(script: &'a Script, exchange: &Exchange, command: &str) -> Self {
+        let fault = exchange.protocol_fault(|fault| match fault {
+            Protocol::Endless | Protocol::Error { .. } => true,
+            Protocol::Status { .. }
+            | Protocol::GoAway
+            | Protocol::ShortBody
+            | Protocol::NoCloseNotify
+            | Protocol::WsmanFault { .. } => false,
+        });
+        let entry = script.entry_for(command);
+        let usual = Self { entry, error: None, acts: true, takes: entry.takes };
+        match fault {
+            Some(Protocol::Endless) => Self { takes: None, ..usual },
+            Some(Protocol::Error { exit, message, after_acting }) => Self {
+                entry,
+                error: Some(Output::failure(exit, message)),
+                acts: after_acting,
+                takes: if after_acting { entry.takes } else { Some(Duration::ZERO) },
+            },
+            _ => usual,
         }
-        assert_eq!(ansible_module(b"plain input\0"), None);
     }
+
+    fn is_work(&self) -> bool {
+        self.acts && !self.entry.is_idempotent
+    }
+
+    fn module_output(&self, call: &ModuleCall, platform: &mut dyn Platform, host: &str) -> Output {
+        let ScriptEntry { stdout, stderr, exit, .. } = self.entry;
+        let usual = || if *exit == 0 { format!("{host}\n") } else { String::new() };
+        let printed =
+            Output { stdout: stdout.clone().unwrap_or_else(usual), stderr: stderr.clone(), exit: *exit };
+        let performed =
+            (self.acts && (*exit == 0 || call.runs_command())).then(|| platform.perform(call, &printed));
+        let failure = |Output { stderr, exit, .. }: &Output| {
+            let mut result = json!({"failed": true, "msg": stderr, "rc": exit});
+            if call.runs_command() {
+                (result["stdout"], result["stderr"]) = (json!(""), json!(stderr));
+            }
+            Output { stdout: result.to_string(), stderr: String::new(), exit: *exit }
+        };
+        let is_scripted = stdout.is_some() || !stderr.is_empty() || *exit != 0;
+        match (&self.error, performed) {
+            (Some(error), _) => failure(error),
+            _ if stdout.as_ref().is_some_and(|stdout| is_whole_result(call, stdout)) => printed,
+            (None, None) => failure(&printed),
+            (None, Some(result)) if is_scripted => Output::success(result.to_string()),
+            (None, Some(result)) => Output::success(platform.answer(call).unwrap_or(result).to_string()),
+        }
+    }
+}
+
+/// Whether a script entry's `stdout` stands for all that the module returns. For a module that runs a command, it
+/// does so only if it is an object with `rc` and with `stdout` or `changed`.
+fn is_whole_result(call: &ModuleCall, stdout: &str) -> bool {
+    let has = |result: &Value, key| result.get(key).is_some();
+    !call.runs_command()
+        || serde_json::from_str(stdout)
+            .is_ok_and(|result| has(&result, "rc") && (has(&result, "stdout") || has(&result, "changed")))
 }
