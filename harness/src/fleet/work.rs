@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Exchange;
+use flakeline_reports::text::one_line;
 use flakeline_scenarios::plan::hosts::{Script, ScriptEntry};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::modules::{ModuleCall, Output, Platform};
-use crate::record::ledger::Ledger;
+use crate::record::ledger::{Ledger, digest, number_in};
 
 pub(super) struct Work {
-    /// As the script matches it and the ledger names it.
+    /// As the ledger names it.
     pub command: String,
     pub stdout: String,
     pub stderr: String,
@@ -62,11 +63,15 @@ impl Work {
     ) -> Self {
         let command = call.to_string();
         let course = Course::of(script, exchange, &command);
-        if course.is_work() && !call.only_looks() {
-            ledger.execute_command(exchange, &command);
+        let (label, number) = (call.label(), number_in(&command));
+        if course.is_work() && !call.only_looks() && !platform.skips(call) {
+            ledger.execute(exchange, digest(&command), number, None, || match number {
+                Some(op) => format!("operation {op} (a command)"),
+                None => format!("`{}`", one_line(&label, 80)),
+            });
         }
         let output = course.module_output(call, platform, &exchange.host().spec().name);
-        Self::new(command, output, course.takes)
+        Self::new(label, output, course.takes)
     }
 
     /// What a client does around its work, such as making a temporary folder. It ends at once, and the script, the

@@ -13,6 +13,7 @@ mod http;
 mod input;
 mod inventory;
 mod lifetime;
+mod linux;
 mod modes;
 mod names;
 mod rates;
@@ -42,6 +43,7 @@ fn main() {
         input::tests(),
         inventory::tests(),
         lifetime::tests(),
+        linux::tests(),
         modes::tests(),
         names::tests(),
         rates::tests(),

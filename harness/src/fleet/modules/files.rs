@@ -113,6 +113,14 @@ impl Entry {
         self.kind == Kind::Folder
     }
 
+    pub fn size(&self) -> u64 {
+        match &self.kind {
+            Kind::File(content) => content.size,
+            Kind::Folder => 4096,
+            Kind::Link(target) => target.len() as u64,
+        }
+    }
+
     fn kept(&self) -> usize {
         self.content().and_then(|content| content.bytes.as_ref()).map_or(0, Bytes::len)
     }
@@ -158,11 +166,6 @@ impl Files {
         self.entries.get(path).map(|(_, entry)| entry)
     }
 
-    /// False if there is no such path.
-    pub fn set_mode(&mut self, path: &str, mode: u32) -> bool {
-        self.entries.get_mut(path).map(|(_, entry)| entry.mode = mode & 0o7777).is_some()
-    }
-
     /// Everything below a folder, at any depth, each with its path from there.
     pub fn below(&self, path: &str) -> impl Iterator<Item = (&str, &Entry)> {
         let prefix = format!("{}/", path.trim_end_matches('/'));
@@ -170,6 +173,11 @@ impl Files {
             .range(prefix.clone()..)
             .map_while(move |(path, (_, entry))| Some((path.strip_prefix(&prefix)?, entry)))
             .filter(|(name, _)| !name.is_empty())
+    }
+
+    /// What a folder itself holds.
+    pub fn inside(&self, path: &str) -> impl Iterator<Item = (&str, &Entry)> {
+        self.below(path).filter(|(name, _)| !name.contains('/'))
     }
 
     /// Removes a path with all that is below it. False if it was not there.

@@ -1,6 +1,7 @@
 //! Ansible's modules on simulated hosts: what a call is, and where its result comes from.
 
 pub(super) mod files;
+pub(super) mod posix;
 
 use std::fmt;
 
@@ -15,6 +16,8 @@ pub(super) struct ModuleCall {
     pub arguments: Map<String, Value>,
     /// Under `--check`, a module says what it would change and changes nothing.
     pub is_check: bool,
+    /// The task has `no_log`.
+    pub is_secret: bool,
 }
 
 /// What a command printed, and how it ended.
@@ -31,6 +34,11 @@ pub(super) trait Platform {
     /// [runs a command](ModuleCall::runs_command), `printed` is that command's output.
     fn perform(&mut self, call: &ModuleCall, printed: &Output) -> Value;
 
+    /// Whether the module would find that it has nothing to do, as a command does whose `creates` exists.
+    fn skips(&self, _call: &ModuleCall) -> bool {
+        false
+    }
+
     /// The result that the call had in a real run. It stands in for that of `perform`, unless the script has one.
     fn answer(&mut self, _call: &ModuleCall) -> Option<Value> {
         None
@@ -41,9 +49,18 @@ impl ModuleCall {
     /// From the arguments as Ansible sends them, which name the module.
     pub fn new(mut arguments: Map<String, Value>) -> Option<Self> {
         let name = arguments.get("_ansible_module_name")?.as_str()?.to_owned();
-        let is_check = arguments.get("_ansible_check_mode") == Some(&Value::Bool(true));
+        let is_set = |key| arguments.get(key).is_some_and(|value| *value == true || *value == "True");
+        let (is_check, is_secret) = (is_set("_ansible_check_mode"), is_set("_ansible_no_log"));
         arguments.retain(|key, _| !key.starts_with("_ansible_"));
-        Some(Self { name, arguments, is_check })
+        Some(Self { name, arguments, is_check, is_secret })
+    }
+
+    /// As a saved run names it: without the arguments of a `no_log` task, or any that may be a credential.
+    pub fn label(&self) -> String {
+        let is_credential = |key: &str| ["pass", "secret", "token"].iter().any(|word| key.contains(word));
+        let mut shown = self.clone();
+        shown.arguments.retain(|key, _| !self.is_secret && !is_credential(key));
+        shown.to_string()
     }
 
     /// The name without its collection.
@@ -77,13 +94,14 @@ impl ModuleCall {
     pub fn only_looks(&self) -> bool {
         let name = self.short_name().trim_start_matches("win_");
         self.is_check
+            || self.arguments.contains_key("_diff_peek")
             || matches!(name, "setup" | "stat" | "slurp" | "find" | "async_status")
             || name.ends_with("_facts")
             || name.ends_with("_info")
     }
 }
 
-/// As the script matches it and the ledger names it.
+/// As the script matches it.
 impl fmt::Display for ModuleCall {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} {}", self.name, serde_json::to_string(&self.arguments).map_err(|_| fmt::Error)?)

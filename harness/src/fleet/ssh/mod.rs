@@ -1,5 +1,8 @@
 //! The `ssh` host. The only module that knows russh.
 
+mod channel;
+mod scp;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,21 +12,23 @@ use anyhow::{Context, Result};
 use flakeline_faults::draw::Key;
 use flakeline_faults::relay::Link;
 use flakeline_faults::symptom::Symptom;
-use flakeline_reports::text::one_line;
-use flakeline_scenarios::plan::hosts::{MaxStartups, Ssh};
+use flakeline_scenarios::plan::hosts::{LOGIN, MaxStartups, Ssh};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::server::{
-    Auth, ChannelOpenHandle, Config, Handle, Handler, Msg, PublicKeyOffer, Session, VerifiedPublicKey,
+    Auth, ChannelOpenHandle, Config, Handler, Msg, PublicKeyOffer, Session, VerifiedPublicKey,
 };
 use russh::{Channel, ChannelId, MethodKind, Pty, Sig, SshId};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::oneshot;
 
+use self::channel::{Execution, Request};
+use super::modules::posix::{Account, Machine};
 use super::service::{PerHost, Simulated};
-use super::work::Work;
-use crate::record::ledger::{Ledger, digest, number_in};
+use crate::record::ledger::Ledger;
 
 const LONGEST_INPUT: usize = 1 << 20;
 
@@ -40,6 +45,7 @@ pub(super) struct SshHost {
     config: Arc<Config>,
     seed: u64,
     startups: PerHost<Startups>,
+    machines: PerHost<Mutex<Machine>>,
 }
 
 #[derive(Default)]
@@ -72,7 +78,15 @@ impl SshHost {
             keys: vec![keys.host.clone()],
             ..Config::default()
         };
-        Ok(Self { settings, ledger, keys, config: Arc::new(config), seed, startups: PerHost::default() })
+        Ok(Self {
+            settings,
+            ledger,
+            keys,
+            config: Arc::new(config),
+            seed,
+            startups: PerHost::default(),
+            machines: PerHost::default(),
+        })
     }
 }
 
@@ -105,7 +119,13 @@ impl Simulated for SshHost {
         }
         startups.waiting.fetch_add(1, Relaxed);
         let config = Arc::clone(&self.config);
-        let connection = Connection { host: self, link, starting: Some(startups), channels: HashMap::new() };
+        let account = Account {
+            machine: self.machines.of(link.host()),
+            host: link.host().spec().name.clone(),
+            user: LOGIN.to_owned(),
+        };
+        let connection =
+            Connection { host: self, link, account, starting: Some(startups), channels: HashMap::new() };
         Ok(russh::server::start_stream(config, stream, connection).await?.1.await?)
     }
 }
@@ -122,6 +142,7 @@ fn drop_chance(MaxStartups { start, percent, full }: MaxStartups, waiting: u64) 
 struct Connection {
     host: Arc<SshHost>,
     link: Link,
+    account: Account,
     /// Set until the client has logged in.
     starting: Option<Arc<Startups>>,
     channels: HashMap<ChannelId, SessionChannel>,
@@ -130,6 +151,8 @@ struct Connection {
 /// One session channel.
 #[derive(Default)]
 struct SessionChannel {
+    /// Its input and output, until something runs in it.
+    stream: Option<Channel<Msg>>,
     has_terminal: bool,
     /// What a login shell has been sent so far. It runs as one command when the input ends.
     typed: Option<Vec<u8>>,
@@ -142,7 +165,8 @@ impl Connection {
         self.starting.take().map(|startups| startups.waiting.fetch_sub(1, Relaxed));
     }
 
-    fn admit(&self, user: &str, is_right: bool) -> Auth {
+    fn admit(&mut self, user: &str, is_right: bool) -> Auth {
+        user.clone_into(&mut self.account.user);
         let Ssh { user: wanted, admits_anyone, .. } = &self.host.settings;
         if *admits_anyone || (is_right && wanted.as_ref().is_none_or(|wanted| wanted == user)) {
             Auth::Accept
@@ -151,26 +175,33 @@ impl Connection {
         }
     }
 
-    fn admit_key(&self, user: &str, key: &russh::keys::PublicKey) -> Auth {
+    fn admit_key(&mut self, user: &str, key: &russh::keys::PublicKey) -> Auth {
         self.admit(user, self.host.keys.user.public_key().key_data() == key.key_data())
     }
 
+    /// russh queues each message for the channel too, and holds up the connection once that queue is full.
+    fn discard_early(&mut self, id: ChannelId) {
+        if let Some(stream) = self.channels.get_mut(&id).and_then(|line| line.stream.as_mut()) {
+            while stream.wait().now_or_never().flatten().is_some() {}
+        }
+    }
+
     /// False if the channel has its command already.
-    fn start(&mut self, id: ChannelId, command: &[u8], session: &Session) -> bool {
+    fn start(&mut self, id: ChannelId, request: Request, session: &Session) -> bool {
         let Some(line) = self.channels.get_mut(&id).filter(|line| line.command.is_none()) else {
             return false;
         };
         let (sender, interruption) = oneshot::channel();
         line.command = Some(sender);
-        let command = String::from_utf8_lossy(command).into_owned();
         let run = Execution {
             host: Arc::clone(&self.host),
             link: self.link.clone(),
+            account: self.account.clone(),
             handle: session.handle(),
             id,
             has_terminal: line.has_terminal,
         };
-        tokio::spawn(run.perform(command, interruption));
+        tokio::spawn(run.perform(request, line.stream.take(), interruption));
         true
     }
 }
@@ -220,7 +251,8 @@ impl Handler for Connection {
         // A channel that we closed may never be reported closed.
         self.channels.retain(|_, line| line.command.as_ref().is_none_or(|command| !command.is_closed()));
         if (self.channels.len() as u64) < self.host.settings.max_sessions {
-            self.channels.insert(channel.id(), SessionChannel::default());
+            self.channels
+                .insert(channel.id(), SessionChannel { stream: Some(channel), ..SessionChannel::default() });
             reply.accept().await;
         } else {
             self.link.host().hit_limit("max_sessions", Symptom::Rejected);
@@ -243,16 +275,18 @@ impl Handler for Connection {
     }
 
     async fn env_request(&mut self, id: ChannelId, _: &str, _: &str, session: &mut Session) -> Handled {
+        self.discard_early(id);
         answer(session, id, self.channels.contains_key(&id))
     }
 
     async fn exec_request(&mut self, id: ChannelId, command: &[u8], session: &mut Session) -> Handled {
-        let has_started = self.start(id, command, session);
+        let has_started = self.start(id, Request::command(command), session);
         answer(session, id, has_started)
     }
 
     async fn shell_request(&mut self, id: ChannelId, session: &mut Session) -> Handled {
-        answer(session, id, self.channels.get_mut(&id).map(|line| line.typed = Some(Vec::new())).is_some())
+        let line = self.channels.get_mut(&id);
+        answer(session, id, line.map(|line| (line.typed, line.stream) = (Some(Vec::new()), None)).is_some())
     }
 
     async fn subsystem_request(&mut self, id: ChannelId, _: &str, session: &mut Session) -> Handled {
@@ -260,6 +294,7 @@ impl Handler for Connection {
     }
 
     async fn data(&mut self, id: ChannelId, data: &[u8], _: &mut Session) -> Handled {
+        self.discard_early(id);
         if let Some(typed) = self
             .channels
             .get_mut(&id)
@@ -273,7 +308,7 @@ impl Handler for Connection {
 
     async fn channel_eof(&mut self, id: ChannelId, session: &mut Session) -> Handled {
         if let Some(typed) = self.channels.get_mut(&id).and_then(|line| line.typed.take()) {
-            self.start(id, &typed, session);
+            self.start(id, Request::command(&typed), session);
         }
         Ok(())
     }
@@ -286,54 +321,5 @@ impl Handler for Connection {
     async fn channel_close(&mut self, id: ChannelId, _: &mut Session) -> Handled {
         self.channels.remove(&id);
         Ok(())
-    }
-}
-
-struct Execution {
-    host: Arc<SshHost>,
-    link: Link,
-    handle: Handle,
-    id: ChannelId,
-    has_terminal: bool,
-}
-
-impl Execution {
-    /// Gives up at the first sign that the client has gone.
-    async fn perform(self, command: String, mut interruption: oneshot::Receiver<()>) -> Option<()> {
-        let Self { host, link, handle, id, has_terminal } = self;
-        let exchange =
-            host.ledger.request(&link, "exec", digest(command.trim()), number_in(&command)).await?;
-        let work = Work::start(&host.ledger, &host.settings.script, &exchange, &command);
-        let item = host.ledger.open(
-            link.host(),
-            format!("`{}` still running", one_line(&work.command, 80)),
-            work.ends,
-        );
-        let exit = tokio::select! {
-            biased;
-            () = work.finish() => work.exit,
-            interrupted = &mut interruption => match interrupted.inspect(|()| exchange.spoil()) {
-                Ok(()) => 128 + libc::SIGTERM as u32,
-                // As under sshd, a command is hung up only if it has a terminal. Otherwise it runs on.
-                Err(_) if has_terminal => 128 + libc::SIGHUP as u32,
-                Err(_) => return None,
-            },
-        };
-        host.ledger.close(link.host(), item);
-        exchange.respond();
-        let (stdout, stderr) = match has_terminal {
-            true => ((work.stdout + &work.stderr).replace('\n', "\r\n"), String::new()),
-            false => (work.stdout, work.stderr),
-        };
-        if !stdout.is_empty() {
-            handle.data(id, stdout).await.ok()?;
-        }
-        if !stderr.is_empty() {
-            handle.extended_data(id, 1, stderr).await.ok()?;
-        }
-        handle.exit_status_request(id, exit).await.ok()?;
-        handle.eof(id).await.ok()?;
-        drop(interruption);
-        handle.close(id).await.ok()
     }
 }
