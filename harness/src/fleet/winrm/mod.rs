@@ -1,5 +1,6 @@
 //! The `winrm` host: WS-Management over HTTP with Basic authentication.
 
+mod manifest;
 pub mod psrp;
 mod shells;
 pub mod soap;

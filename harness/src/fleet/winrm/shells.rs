@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
+use super::manifest::{Unchanging, ansible_module};
 use super::psrp::{Address, Assembler, Request, Sender};
 use super::soap::{self, Envelope, Fault};
 use crate::fleet::work::Work;
@@ -214,7 +215,12 @@ impl Visit<'_> {
 
     fn run(&self, command: &mut Command, in_ledger: u64) {
         let input = std::mem::take(&mut command.input);
-        let work = Work::start(self.ledger, &self.winrm.script, self.exchange, &command.text, &input);
+        let work = match ansible_module(&input) {
+            Some(call) => {
+                Work::module(self.ledger, &self.winrm.script, self.exchange, &call, &mut Unchanging)
+            }
+            None => Work::start(self.ledger, &self.winrm.script, self.exchange, &command.text),
+        };
         self.ledger.describe(
             self.link.host(),
             in_ledger,
