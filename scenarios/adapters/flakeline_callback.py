@@ -134,9 +134,9 @@ def follow_workers(flights: dict[str, Flight], guard: Any) -> None:
             plugins = filter(None, (self._connection, self._connection.become))
             guard.hide_secrets(self._task.args, *(plugin._options for plugin in plugins))
         if transport != "local" and short(self._task.action) not in LOCAL_ACTIONS:
+            flights[self._host.name].announce(str(self._task.delegate_to or self._host.name))
             if guard:
                 guard.confine(self._connection)
-            flights[self._host.name].announce(str(self._task.delegate_to or self._host.name))
         return names
 
     TaskExecutor._execute = execute_in_turn

@@ -55,6 +55,8 @@ pub struct Batch {
     /// Also by the names that the hosts have in an inventory.
     by_name: HashMap<String, usize>,
     shows_output: bool,
+    /// The command is the user's own, and may start anything.
+    expects_ansible: bool,
     notices: RefCell<HashSet<String>>,
     /// How many hosts get operations, in all shards together.
     stride: u64,
@@ -120,6 +122,7 @@ impl Batch {
             by_host: RefCell::new(hosts.targets.iter().map(tasks).collect()),
             by_name,
             shows_output: plan.client.shows_output(),
+            expects_ansible: plan.client.stack().is_some_and(|stack| stack.options.contains_key("command")),
             notices: RefCell::default(),
             stride: plan.targets().len() as u64,
             heard_at: Cell::new(now),
@@ -192,6 +195,9 @@ impl Batch {
             (0, _) if self.program.is_bundled => {
                 let hint = if errors.contains("resolve module") {
                     "\nInstall the collection: pip install ansible, or ansible-galaxy collection install NAME"
+                } else if self.expects_ansible && !self.has_spoken.get() {
+                    "\nNo play started. With an inventory, the command must start Ansible and keep \
+                     ANSIBLE_CALLBACK_PLUGINS, or else have {host} in it."
                 } else {
                     ""
                 };

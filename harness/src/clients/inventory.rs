@@ -32,6 +32,19 @@ pub(super) fn write(plan: &Plan, fleet: &Fleet, scratch: &Scratch) -> Result<Vec
     Ok(files)
 }
 
+/// For any client of hosts that stand for the user's real ones, because any may start Ansible.
+pub(super) fn variables(plan: &Plan, scratch: &Scratch) -> Vec<(String, String)> {
+    let variables = [
+        // A master connection to a real host may be listening at the usual path.
+        ("ANSIBLE_SSH_CONTROL_PATH_DIR", scratch.path("client/cp").to_string_lossy().into_owned()),
+        ("ANSIBLE_SSH_CONTROL_PATH", String::new()),
+        // The next real run must not find simulated facts in its cache.
+        ("ANSIBLE_CACHE_PLUGIN", "memory".to_owned()),
+    ];
+    let wanted = variables.into_iter().filter(|_| plan.inventories().next().is_some());
+    wanted.map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
 /// Who to log in as, and with what password.
 pub(super) fn login(server: &Server) -> (String, &str) {
     let (user, password) = server.login();

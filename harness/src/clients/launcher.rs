@@ -100,6 +100,7 @@ impl Launcher {
             this.define(name, &path);
             this.env.push((variable(name), path.to_string_lossy().into_owned()));
         }
+        this.env.extend(inventory::variables(plan, &scratch));
         for (name, text) in &plan.files {
             scratch.write(&format!("files/{name}"), &this.fill(text, &[]))?;
         }

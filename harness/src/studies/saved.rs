@@ -58,6 +58,14 @@ pub async fn rerun(header: &Header, variants: &[usize], command: Option<Command>
         };
         let Some(command) = command.clone() else { return Ok(variant) };
         let swap = |plan: &mut Plan| {
+            if let Kind::Stack(stack) = &mut plan.client.kind
+                && plan.groups.iter().any(|group| group.inventory.is_some())
+                && stack.info.name == "ansible"
+            {
+                stack.options.retain(|option, _| ["connection", "show_output"].contains(&option.as_str()));
+                stack.options.insert("command".to_owned(), command.words.into());
+                return;
+            }
             plan.client.kind = match plan.client.kind {
                 Kind::Worker(_) => Kind::Worker(command),
                 Kind::Batch(_) => Kind::Batch(command),

@@ -8,7 +8,7 @@ use crate::shipping::blocks;
 use crate::support::{Folder, Ran};
 
 crate::tests! {
-    the_playbook_walk_reaches_its_finding: [SANDBOX, ANSIBLE, SSH],
+    the_playbook_walk_reaches_its_finding: [SANDBOX, ANSIBLE, SSH] Long,
     a_repository_runs_unedited_and_replays_with_no_secret_saved: [SANDBOX, ANSIBLE, SSH] Long,
     an_inventory_that_cannot_be_simulated_is_refused: [ANSIBLE, SSH],
 }
@@ -100,6 +100,7 @@ fn a_repository_runs_unedited_and_replays_with_no_secret_saved() {
         "remote psrp ok",
         "remote web1.corp.test ok",
         "remote win ok",
+        "tunnel web1.corp.test other",
     ];
     assert_eq!(outcomes(&ran), expected, "{ran}");
     assert_eq!(ran.count("strays"), 0);
@@ -109,7 +110,7 @@ fn a_repository_runs_unedited_and_replays_with_no_secret_saved() {
     assert!(folder.path("local").exists() && !folder.path("remote").exists() && master.accept().is_err());
 
     assert_eq!(outcomes(&folder.call("flakeline replay run --out again").exits(0)), expected);
-    folder.call("flakeline compare run again").says("candidate 40% (2 of 5)");
+    folder.call("flakeline compare run again").says("candidate 50% (3 of 6)");
     folder.call("grep -r Hunter2 run again").exits(1);
 }
 

@@ -144,10 +144,6 @@ fn their_inventory(setup: &Setup<'_>, theirs: &Line) -> (Vec<String>, Vec<String
     let variables = vec![
         format!("ANSIBLE_INVENTORY={}", sources.iter().map(whole).collect::<Vec<_>>().join(",")),
         "ANSIBLE_INVENTORY_UNPARSED_FAILED=1".to_owned(),
-        // The user's next real run must not find simulated facts in its cache.
-        "ANSIBLE_CACHE_PLUGIN=memory".to_owned(),
-        // Or `meta: reset_connection` could stop a master connection to a real host.
-        "ANSIBLE_SSH_CONTROL_PATH=".to_owned(),
     ];
     let flags = sources.iter().filter(|_| theirs.takes_inventory());
     (variables, flags.map(|source| format!("--inventory={source}")).collect())
