@@ -80,10 +80,11 @@ impl Names {
         self.iter().any(|name| wildcard::suffix(name).is_some())
     }
 
-    /// One of the hosts alone, at the address that it has here.
+    /// One of the hosts alone, at the address that it has here. A list stays a list, as an inventory needs.
     pub fn only(&self, name: &str) -> Self {
         let address = self.iter().position(|other| other == name).and_then(|nth| self.stated_address(nth));
-        Self { address: address.into_iter().collect(), ..Self::new(name, 1) }
+        let pattern = self.pattern.as_ref().map(|_| name.to_owned());
+        Self { pattern, address: address.into_iter().collect(), ..Self::new(name, 1) }
     }
 
     fn stated_address(&self, nth: usize) -> Option<String> {

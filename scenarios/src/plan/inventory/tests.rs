@@ -80,6 +80,13 @@ fn the_groups_keys_are_defaults_and_go_to_the_hosts_that_have_them() {
 }
 
 #[test]
+fn a_plan_that_is_shrunk_to_one_host_needs_no_listing() {
+    let mut plan = plan(json!({"a": {"ansible_host": "10.0.0.1"}, "b": {}}), "");
+    plan.groups[0].names = plan.groups[0].names.only("a");
+    assert_eq!(described(&read_plan(&plan.to_json()).unwrap()), ["ssh a at 10.0.0.1 22"]);
+}
+
+#[test]
 fn a_local_host_is_left_to_ansible_with_a_warning() {
     let scenario = resolve(json!({"a": {}, "me": {"ansible_connection": "local"}}), "").unwrap();
     assert_eq!(described(&scenario.variants[0].plan), ["ssh a 22"]);
