@@ -1,9 +1,12 @@
 //! What a history comes to. Serialized, this is `report.json`.
 
+mod by_test;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+pub use self::by_test::{FailingTest, Tests};
 use crate::compare::Row;
 use crate::gate::{Unit, Verdict};
 use crate::history::{Mode, Shard, StrayKind, Usage};
@@ -76,6 +79,9 @@ pub struct VariantReport {
     pub client_versions: BTreeMap<String, String>,
     pub tasks: Vec<TaskReport>,
     pub messages: Vec<Message>,
+    /// Set if the client is a test suite.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tests: Option<Tests>,
     pub stray_targets: Vec<Stray>,
     pub duplicate_examples: Vec<String>,
     pub orphan_examples: Vec<String>,

@@ -167,6 +167,16 @@ impl Host {
         state.operations.in_flight.iter().map(|operation| (operation.op, operation.trace.clone())).collect()
     }
 
+    /// Takes what has happened during `op` since the last call. The operation stays in flight.
+    pub fn drain(&self, op: u64) -> Trace {
+        let in_flight = &mut self.entry().state.lock().operations.in_flight;
+        let Some(InFlight { trace, .. }) = in_flight.iter_mut().find(|other| other.op == op) else {
+            return Trace::default();
+        };
+        let is_shared = trace.is_shared;
+        std::mem::replace(trace, Trace { is_shared, ..Trace::default() })
+    }
+
     pub fn end(&self, op: u64) -> Trace {
         let mut trace = {
             let in_flight = &mut self.entry().state.lock().operations.in_flight;

@@ -1,5 +1,6 @@
 //! What happened on a host during one operation. It only records; the harness decides what explains a failure.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::{Answer, BackendDraws, RuleId};
@@ -191,6 +192,27 @@ impl Trace {
         if !self.touched_by.contains(&rule) {
             self.touched_by.push(rule);
         }
+    }
+
+    /// Adds the steps of a later trace that lie in `time`, and all its delays.
+    pub fn absorb(&mut self, later: &Self, time: &Range<Duration>) {
+        for &(at, step) in later.steps.iter().filter(|(at, _)| time.contains(at)) {
+            self.add(at, step);
+            if let Step::Hit(Hit { cause: Cause::Rule(rule), .. }) = step {
+                self.touch(rule);
+            }
+        }
+        for delay in &later.delays {
+            match self.delays.iter_mut().find(|other| other.rule == delay.rule) {
+                Some(sum) => {
+                    let (total, longest) =
+                        (sum.total.saturating_add(delay.total), sum.longest.max(delay.longest));
+                    *sum = Delay { total, longest, splits: sum.splits || delay.splits, ..*delay };
+                }
+                None => self.delays.push(*delay),
+            }
+        }
+        self.contacted |= later.contacted;
     }
 
     pub fn hits(&self) -> impl Iterator<Item = Hit> {

@@ -52,6 +52,9 @@ pub(super) async fn run(
     if let Client::Batch(batch) = &**client {
         return batch.run().await;
     }
+    if let Client::Suite(suite) = &**client {
+        return suite.run().await;
+    }
     let operations = plan.operations().unwrap_or(0);
     let groups = client.groups() as u64;
     let concurrency = plan.concurrency();

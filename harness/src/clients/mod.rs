@@ -10,6 +10,7 @@ pub mod lines;
 pub mod listing;
 pub mod pacing;
 pub mod stacks;
+mod suite;
 mod trust;
 mod worker;
 
@@ -28,6 +29,7 @@ use self::built_in::BuiltIn;
 use self::exec::Exec;
 pub use self::launcher::Launcher;
 use self::launcher::Program;
+use self::suite::Suite;
 use self::worker::Workers;
 use crate::fleet::Fleet;
 use crate::network::Network;
@@ -54,6 +56,7 @@ pub struct Setup<'a> {
 
 pub enum Client {
     Batch(Rc<Batch>),
+    Suite(Box<Suite>),
     Exec(Box<Exec>),
     Workers(Workers),
     BuiltIn(Box<BuiltIn>),
@@ -85,6 +88,7 @@ impl Client {
             Program { launcher: Rc::clone(setup.launcher), words, env, is_bundled: client.stack().is_some() };
         Ok(match style {
             Style::Worker => Self::Workers(Workers::start(setup, program).await?),
+            Style::Batch if client.is_suite() => Self::Suite(Suite::new(setup, program, Rc::clone(log))),
             Style::Batch => Self::Batch(Batch::new(setup, program, Rc::clone(log), seed)),
             Style::Exec | Style::BuiltIn => Self::Exec(Box::new(Exec::new(setup, program))),
         })
@@ -112,7 +116,7 @@ impl Client {
             Self::Exec(exec) => Box::pin(exec.perform(target, deadline)).await,
             Self::Workers(workers) => Box::pin(workers.perform(target, deadline)).await,
             Self::BuiltIn(built_in) => Ok(built_in.perform(target, deadline).await),
-            Self::Batch(_) => bail!("a batch client starts its own operations"),
+            Self::Batch(_) | Self::Suite(_) => bail!("a batch client starts its own operations"),
         }
     }
 

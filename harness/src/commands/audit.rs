@@ -9,7 +9,7 @@ use flakeline_reports::text::printable;
 use flakeline_scenarios::diagnostic;
 use flakeline_scenarios::document::Document;
 use flakeline_scenarios::inline::Inline;
-use flakeline_scenarios::plan::stacks::STACKS;
+use flakeline_scenarios::plan::stacks::{Launch, STACKS};
 use flakeline_scenarios::source::Source;
 use flakeline_scenarios::tree::Node;
 
@@ -80,6 +80,11 @@ fn document(args: &Args) -> diagnostic::Result<Document> {
     let info = STACKS
         .iter()
         .find(|info| args.stack.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(info.name)));
+    if info.is_some_and(|info| matches!(info.launch, Launch::Pytest(_))) {
+        let problem =
+            diagnostic::Origin::flag("--stack pytest").problem("an audit repeats one operation, not a suite");
+        return Err(problem.help("audit one test as a command: flakeline audit -- pytest FILE::TEST"));
+    }
     let own_server = info
         .and_then(|info| info.server)
         .filter(|_| args.server.upstream.is_none() && args.server.serve.is_none());

@@ -104,6 +104,11 @@ fn check_program(command: &Command, env: &[(String, String)], directory: &Path) 
 
 pub fn check_shard(scenario: &Scenario, shard: Shard) -> diagnostic::Result<()> {
     for plan in scenario.variants.iter().map(|variant| &variant.plan) {
+        if plan.client.is_suite() {
+            let problem =
+                plan.client.origin.problem("shards divide the hosts, and each test may need them all");
+            return Err(problem.help("run without --shard, and give each machine its own --seed"));
+        }
         let hosts = (plan.targets().len() as u64).min(plan.operations().unwrap_or(u64::MAX));
         if hosts < shard.of {
             let flag = diagnostic::Origin::flag(format!("--shard {}/{}", shard.index, shard.of));

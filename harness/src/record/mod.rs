@@ -9,6 +9,7 @@ pub mod outcome;
 pub mod recorder;
 pub mod secrets;
 mod shortage;
+pub mod tape;
 mod timeline;
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Opens each operation on its host, and writes it to the history with all that touched it.
 
+pub mod by_test;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -105,6 +107,22 @@ impl OperationLog {
         {
             failure.causes = self.rescued.borrow_mut().remove(&first).unwrap_or_default();
         }
+        let outcome = Outcome { executed: outcome.executed.max(work.executed), ..outcome };
+        self.write(open, &traces, duration, outcome, attribution, |_| {});
+    }
+
+    /// Writes an operation that has ended. `attribution` is set if it failed, and `amend` has the last word.
+    fn write(
+        &self,
+        open: &[(usize, u64)],
+        traces: &[Trace],
+        duration: Duration,
+        outcome: Outcome,
+        attribution: Option<Attribution>,
+        amend: impl FnOnce(&mut Operation<'_>),
+    ) {
+        let (engine, (first, op)) = (&self.engine, open[0]);
+        let host = engine.host(first);
         let mut touched: Vec<RuleId> = Vec::new();
         for &rule in traces.iter().flat_map(|trace| &trace.touched_by) {
             touched.extend((!touched.contains(&rule)).then_some(rule));
@@ -130,13 +148,13 @@ impl OperationLog {
             duration_ms: millis(duration),
             connections: traces.iter().fold(0, |sum, trace| trace.connections.saturating_add(sum)),
             lookups: traces.iter().fold(0, |sum, trace| trace.lookups.saturating_add(sum)),
-            executed: outcome.executed.max(work.executed),
+            executed: outcome.executed,
             reused: traces.iter().any(|trace| trace.reused),
             ..Operation::default()
         };
         operation.bypassed = operation.causes.is_empty() && traces.iter().all(|trace| !trace.contacted);
         let is_traced = self.job.is_traced;
-        if let [trace] = &traces[..] {
+        if let [trace] = traces {
             let cut_in = touched.iter().any(|&rule| !engine.rule(rule).fault.properties().only_slows);
             if is_traced || cut_in || operation.error.is_some() {
                 operation.story = timeline::describe(trace, engine, |via| (self.place)(first, via));
@@ -154,6 +172,7 @@ impl OperationLog {
                 |&nth| (name(Cause::Rule(draws.rule)), engine.host(draws.host).spec().name.clone(), nth);
             operation.backend_draws.extend(draws.selected.iter().take(100).map(place));
         }
+        amend(&mut operation);
         self.record(operation, duration);
     }
 
@@ -170,8 +189,9 @@ impl OperationLog {
             duration,
             settled: outcome.class.clone().filter(|_| !outcome.is_provisional).map(Class::from),
             said: &outcome.reading,
-            is_batch: matches!(client.kind, Kind::Batch(_)),
-            has_memory: client.is_long_lived(),
+            is_batch: matches!(client.kind, Kind::Batch(_)) || client.is_suite(),
+            // Most tests have no traffic, so the lack of it does not point to a cached look-up.
+            has_memory: client.is_long_lived() && !client.is_suite(),
             was_answered,
             is_taken: &|hit| taken.get(&hit).is_some_and(|&outline| outline != outcome.reading.outline),
             delays_lookups: &|rule| self.engine.rule(rule).fault.properties().point.is_dns(),

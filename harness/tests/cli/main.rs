@@ -26,6 +26,7 @@ mod shortages;
 mod ssh;
 mod streams;
 mod studies;
+mod suites;
 mod templates;
 mod winrm;
 
@@ -54,6 +55,7 @@ fn main() {
         shipping::tests(),
         shortages::tests(),
         studies::tests(),
+        suites::tests(),
         templates::tests(),
         ssh::tests(),
         streams::tests(),

@@ -4,6 +4,7 @@
 //! in milliseconds from the start of the segment's load. Readers skip events and fields that they do not know.
 
 mod read;
+mod test;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::read::{Error, Reader};
+pub use self::test::{Stage, Test};
 use crate::class::Class;
 use crate::gate::{Gate, Verdict};
 
@@ -239,6 +241,9 @@ pub struct Operation<'a> {
     pub warning: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    /// Set if it is one test of a suite.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<Test>,
     #[serde(default)]
     pub start_ms: f64,
     #[serde(default)]
@@ -288,6 +293,7 @@ impl Operation<'_> {
             error: self.error,
             warning: self.warning,
             task: self.task,
+            test: self.test,
             start_ms: self.start_ms,
             duration_ms: self.duration_ms,
             connections: self.connections,

@@ -1,5 +1,6 @@
 //! From counts to verdicts.
 
+mod by_test;
 pub mod capacity;
 mod checks;
 mod evidence;
@@ -151,6 +152,7 @@ fn judge_variant(variant: &VariantTally, tally: &Tally, question: Question) -> V
             })
             .collect(),
         messages: variant.messages(),
+        tests: by_test::judge(variant, tally),
         stray_targets: strays(variant),
         duplicate_examples: examples(&counts.duplicates),
         orphan_examples: examples(&counts.orphans),

@@ -33,6 +33,15 @@ pub(super) fn sentence(variant: &VariantTally, rate: &Rate) -> String {
             plain(rate.upper)
         );
     }
+    if !variant.tests.0.is_empty() {
+        let failed = variant.runs.iter().filter(|run| !run.failed.is_empty()).count() as u64;
+        let runs = counted(variant.runs.len() as u64, "run");
+        return format!(
+            "The suite failed in {} of {runs}, with {}.",
+            count(failed),
+            counted(failures, "failure")
+        );
+    }
     if rate.estimate > COMMON {
         return format!(
             "{} of operations fail ({} to {}).",

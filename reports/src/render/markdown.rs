@@ -1,6 +1,6 @@
 //! `summary.md`, for a pull request or a job summary.
 
-use super::{findings, interval, mark, ratio, remark, setting, verdict_phrase};
+use super::{by_test, findings, interval, mark, ratio, remark, setting, verdict_phrase};
 use crate::compare::Comparison;
 use crate::report::{Report, VariantReport};
 use crate::text::{count, one_line, percent, printable};
@@ -86,8 +86,11 @@ fn section(variant: &VariantReport) -> String {
     });
     let tables = table(&["Fault", ">Opportunities", ">Fired", ">Survived", ">Failed"], faults)
         + &table(&[">Times", "Class", "Cause", "The client said"], messages);
+    let tests = by_test::lists(variant, 50).into_iter();
+    let tests: String =
+        tests.map(|list| format!("**{}**\n\n{}", list.title, table(&by_test::HEADINGS, list.rows))).collect();
     format!(
-        "### {}\n\n{}\n\n{items}{}{tables}",
+        "### {}\n\n{}\n\n{items}{}{tests}{tables}",
         prose(&variant.name),
         prose(&variant.summary),
         if items.is_empty() { "" } else { "\n" }

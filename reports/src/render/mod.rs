@@ -1,5 +1,6 @@
 //! A report in each format. Text from users and clients stays text in all of them.
 
+mod by_test;
 pub mod chart;
 pub mod csv;
 pub mod html;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::{findings, interval, method, ratio, remark, setting, verdict_phrase};
+use super::{by_test, findings, interval, method, ratio, remark, setting, verdict_phrase};
 use crate::compare::Comparison;
 use crate::gate::Verdict;
 use crate::history::Operation;
@@ -16,6 +16,7 @@ use crate::text::{self, count, counted, duration, one_line, percent, printable, 
 const WIDTH: usize = 110;
 const LABEL_WIDTH: usize = 16;
 const MESSAGES_SHOWN: usize = 6;
+const TESTS_SHOWN: usize = 20;
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 
@@ -217,12 +218,21 @@ fn render_tables(page: &mut Page, variant: &VariantReport) {
         faults.chain(unexplained),
     );
 
-    let failing =
-        variant.tasks.iter().filter(|task| task.failures > 0 && variant.tasks.len() > 1).take(MESSAGES_SHOWN);
+    let failing = variant
+        .tasks
+        .iter()
+        .filter(|task| task.failures > 0 && variant.tasks.len() > 1 && variant.tests.is_none())
+        .take(MESSAGES_SHOWN);
     page.table(
         &["task", ">operations", ">failures"],
         failing.map(|task| vec![task.name.clone(), count(task.operations), count(task.failures)]),
     );
+
+    let headings = by_test::HEADINGS.map(str::to_lowercase);
+    for list in by_test::lists(variant, TESTS_SHOWN) {
+        page.line(format_args!("  {BOLD}{}{BOLD:#}", list.title));
+        page.table(&headings.each_ref().map(String::as_str), list.rows);
+    }
 
     let messages = variant.messages.iter().take(MESSAGES_SHOWN).map(|message| {
         let mark = if message.unexplained { "(unexplained) " } else { "" };

@@ -1,5 +1,6 @@
 //! Folds a history into counts. Memory grows with hosts and failures, not with operations.
 
+mod by_test;
 mod latency;
 mod messages;
 mod order;
@@ -9,6 +10,7 @@ mod variant;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use self::by_test::{TestTallies, TestTally};
 pub use self::latency::Latencies;
 pub use self::messages::Message;
 pub use self::timeline::{Bucket, Timeline};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::messages::Messages;
 use super::order::InOrder;
-use super::{Counter, Latencies, Message, OpSet, Timeline};
+use super::{Counter, Latencies, Message, OpSet, TestTallies, Timeline};
 use crate::class::Class;
 use crate::gate::{Count, Limit, Unit, Verdict};
 use crate::history::{End, Event, Operation, Shard, Start, StrayKind, Usage, VariantHeader};
@@ -58,6 +58,7 @@ pub struct VariantTally {
     pub faults: Vec<FaultTally>,
     pub latencies: Latencies,
     pub timeline: Timeline,
+    pub tests: TestTallies,
     messages: Messages,
     in_order: InOrder,
     run: usize,
@@ -103,6 +104,7 @@ impl VariantTally {
             counts: Counts::default(),
             latencies: Latencies::default(),
             timeline: Timeline::default(),
+            tests: TestTallies::default(),
             messages: Messages::default(),
             run: 0,
         }
@@ -181,7 +183,9 @@ impl VariantTally {
         counts.executions += u64::from(operation.executed);
         counts.connections += u64::from(operation.connections);
         counts.lookups += u64::from(operation.lookups);
-        counts.bypassed_successes += u64::from(operation.ok && operation.bypassed);
+        // Most tests of a suite need no host.
+        counts.bypassed_successes +=
+            u64::from(operation.ok && operation.bypassed && operation.test.is_none());
         operation.warning.iter().for_each(|warning| counts.warnings.add(warning));
         if let Some(task) = &operation.task {
             if counts.tasks.len() < super::KEPT && counts.tasks.iter().all(|(other, _)| other != task) {
@@ -208,6 +212,7 @@ impl VariantTally {
         let hinders_recovery = self.time_recovery(operation);
         let run = &mut self.runs[self.run];
         run.operations += 1;
+        self.tests.add(operation, run.seed);
         let host = match run.hosts.get_mut(&*operation.host) {
             Some(host) => host,
             None => run

@@ -24,6 +24,8 @@ pub struct Client {
     pub warnings: Vec<(String, Regex)>,
     /// What an `exec` client must print for its success to count.
     pub expect_output: Option<Regex>,
+    /// The files, folders and patterns where a `batch` client writes JUnit XML.
+    pub junit: Vec<String>,
     pub origin: Origin,
 }
 
@@ -67,6 +69,12 @@ impl Client {
             Kind::Stack(stack) => stack.info.launch.style() == stacks::Style::Batch,
             _ => false,
         }
+    }
+
+    /// Whether its operations are the tests of a suite, each of which may use any host.
+    pub fn is_suite(&self) -> bool {
+        !self.junit.is_empty()
+            || self.stack().is_some_and(|stack| matches!(stack.info.launch, stacks::Launch::Pytest(_)))
     }
 
     /// Whether a process outside the harness lives from one operation to the next.
@@ -129,6 +137,8 @@ fn declare(client: &mut Client, keys: &mut Keys<'_>) {
     keys.key("warnings", about, patterns(), Slot::Or(&mut client.warnings, Vec::new()));
     let about = "A pattern that an exec client must print.";
     keys.key("expect_output", about, form::pattern(), Slot::Optional(&mut client.expect_output));
+    let about = "The files, folders or patterns where a batch client writes JUnit XML.";
+    keys.key("junit", about, form::list(form::text()), Slot::Or(&mut client.junit, Vec::new()));
 }
 
 fn patterns() -> Form<'static, Vec<(String, Regex)>> {
@@ -145,6 +155,9 @@ fn check_kind(kind: &Kind, table: &Table<'_>) -> Result<()> {
     }
     if !matches!(kind, Kind::Exec(_)) {
         table.forbid(&["expect_output"], "is for an `exec` client")?;
+    }
+    if !matches!(kind, Kind::Batch(_)) {
+        table.forbid(&["junit"], "is for a `batch` client, which runs the whole suite once")?;
     }
     if let Kind::Worker(command) | Kind::Batch(command) = kind
         && let Some(name) = ["host", "address", "op"].into_iter().find(|name| command.mentions(name))

@@ -60,6 +60,9 @@ impl Load {
                 let why = "does not apply to a batch client, which decides its own load";
                 table.forbid(&["operations", "per_host", "rate"], why)?;
             }
+            if client.is_suite() {
+                table.forbid(&["gap", "align"], "does not apply to a test suite, which sets its own pace")?;
+            }
             table.one_of(&PACINGS)?;
             table.one_of(&["align", "rate"]).map(drop)
         });

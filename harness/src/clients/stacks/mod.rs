@@ -3,6 +3,7 @@
 mod ansible;
 pub(super) mod ansible_line;
 pub mod needs;
+mod pytest;
 
 use anyhow::{Context, Result, bail};
 use flakeline_reports::history::Event;
@@ -46,6 +47,7 @@ pub(super) async fn launch(setup: &Setup<'_>, stack: &Stack) -> Result<(Vec<Stri
                 Target { server: &first.server, ssh_login: &inventory::ssh_login(&setup.launcher.scratch) };
             [words([program]), arguments(stack, &target)].concat()
         }
+        Launch::Pytest(plugin) => pytest::words(setup, stack, &install(plugin)?),
         Launch::Ansible(callback) => ansible::words(setup, stack, callback, &mut env).await?,
     };
     Ok((line, env))

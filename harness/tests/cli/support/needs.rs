@@ -25,6 +25,7 @@ pub const WINRM: Need = &["python3", "-c", "import winrm, pypsrp"];
 pub const ANSIBLE: Need =
     &["python3", "-c", "import ansible, ansible_collections.ansible.windows, winrm, pypsrp"];
 pub const OLD_ANSIBLE: Need = &["sh", "-c", "command -v ansible-playbook-2.16"];
+pub const PYTEST: Need = &["sh", "-c", "pytest --help | grep -q numprocesses"];
 pub const SALT: Need = &["salt-ssh", "--version"];
 pub const BROWSER: Need = &["sh", "-c", "command -v chromium && python3 -c 'import playwright'"];
 pub const ACTIONLINT: Need = &["actionlint", "-version"];

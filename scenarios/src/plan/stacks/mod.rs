@@ -4,6 +4,7 @@ mod ansible;
 mod curl;
 mod databases;
 mod http;
+mod pytest;
 mod remote;
 
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub const STACKS: &[&Info] = &[
     &remote::PYWINRM,
     &remote::PYPSRP,
     &remote::SALT_SSH,
+    &pytest::PYTEST,
 ];
 
 /// Embeds a file of the folder `adapters`.
@@ -88,6 +90,8 @@ pub enum Launch {
     },
     /// `ansible-playbook`, with this callback plugin.
     Ansible(Adapter),
+    /// `pytest`, with this plugin.
+    Pytest(Adapter),
 }
 
 impl Launch {
@@ -96,7 +100,7 @@ impl Launch {
             Self::BuiltIn => Style::BuiltIn,
             Self::Program { .. } => Style::Exec,
             Self::PythonWorker(_) | Self::NodeWorker(_) => Style::Worker,
-            Self::PythonBatch(_) | Self::Ansible(_) => Style::Batch,
+            Self::PythonBatch(_) | Self::Ansible(_) | Self::Pytest(_) => Style::Batch,
         }
     }
 }
@@ -251,7 +255,7 @@ pub(crate) fn option_keys(info: &Info) -> Vec<Key> {
 }
 
 pub(super) fn check_servers(client: &Client, groups: &[Group]) -> Result<()> {
-    let Some(Stack { info, .. }) = client.stack() else { return Ok(()) };
+    let Some(Stack { info, .. }) = client.stack().filter(|_| !client.is_suite()) else { return Ok(()) };
     let mut served =
         groups.iter().filter(|group| group.is_target).filter_map(|group| group.server.protocol());
     let Some(protocol) = served.find(|protocol| !info.speaks.contains(protocol)) else { return Ok(()) };
