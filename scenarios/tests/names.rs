@@ -134,3 +134,16 @@ fn portable_mode_refuses_what_a_port_on_loopback_cannot_be() {
     assert!(obstacle(&["port = 1", "port = 2"]).unwrap().contains("cannot have several"));
     assert_eq!(obstacle(&["names = ['a', 'b'], port = 1, command = ['x'], each = true"]), None);
 }
+
+#[test]
+fn only_a_command_that_ignores_its_own_host_shares_those_that_it_spells_out() {
+    let shared = |command: &str| {
+        let hosts = "hosts = { serve = 'http', names = ['a.test', 'db', '10.0.0.1', 'fd00::1'] }";
+        let specs = read(&format!("{hosts}\nclient.exec = ['sh', '-c', '{command}']")).unwrap().specs();
+        specs.into_iter().filter(|host| host.is_shared).map(|host| host.name).collect::<Vec<_>>()
+    };
+    assert_eq!(shared("curl http://A.test/db 10.0.0.1:80 [fd00::1]:80"), ["a.test", "10.0.0.1", "fd00::1"]);
+    for command in ["curl b.a.test 10.0.0.10", "test {host} = a.test", "test $FLAKELINE_HOST = a.test"] {
+        assert_eq!(shared(command), [""; 0], "{command}");
+    }
+}

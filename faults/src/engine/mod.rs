@@ -136,7 +136,7 @@ impl Engine {
         }
         Self {
             backends: Backends::default(),
-            has_backends: AtomicBool::new(hosts.iter().any(|host| host.is_backend)),
+            has_backends: AtomicBool::new(hosts.iter().any(|host| host.is_backend || host.is_shared)),
             hosts: HostTable::new(hosts, &active),
             has_actions: active.iter().any(|active| active.rule.trigger.action.is_some()),
             has_boots: active.iter().any(|active| active.rule.trigger.booting.is_some()),

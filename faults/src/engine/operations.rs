@@ -246,16 +246,18 @@ impl Host {
             return None;
         }
         let now = self.engine.now();
-        if self.spec().is_backend {
+        if self.works_for_others() {
             self.for_served(|trace, _| {
                 trace.add(now, Step::Hit(Hit { place: Place::Backend, ..hit }));
                 if let Cause::Rule(rule) = hit.cause {
                     trace.touch(rule);
                 }
             });
-            return None;
         }
         let operations = &mut self.entry().state.lock().operations;
+        if self.works_for_others() && !operations.is_busy() {
+            return None;
+        }
         operations.record(now, hit, audience);
         match &operations.in_flight[..] {
             [only] if only.position < audience.0 => Some(only.op),
@@ -265,18 +267,22 @@ impl Host {
 
     pub(crate) fn hold(&self, hold: Hold, audience: Audience) {
         let now = self.engine.now();
-        if self.spec().is_backend {
-            return self.for_served(|trace, sharers| trace.hold(now, hold, sharers));
+        if self.works_for_others() {
+            self.for_served(|trace, sharers| trace.hold(now, hold, sharers));
         }
         let operations = &mut self.entry().state.lock().operations;
         let sharers = operations.in_flight.len();
         operations.traces(audience).for_each(|trace| trace.hold(now, hold, sharers));
     }
 
-    /// Visits each operation that a back end may be working for, with their number.
+    fn works_for_others(&self) -> bool {
+        self.spec().is_backend || self.spec().is_shared
+    }
+
+    /// Visits each operation of another host that this one may be working for, with the number in flight.
     fn for_served(&self, visit: impl Fn(&mut Trace, usize)) {
         let served = self.engine.backends().map(|backends| backends.served()).unwrap_or_default();
-        for &(op, host) in &served {
+        for &(op, host) in served.iter().filter(|(_, host)| *host != self.index) {
             let in_flight = &mut self.engine.hosts[host].state.lock().operations.in_flight;
             in_flight
                 .iter_mut()

@@ -25,6 +25,8 @@ pub struct HostSpec {
     pub ttl: Duration,
     /// It gets no operations of its own, so its faults belong to whichever are in flight on other hosts.
     pub is_backend: bool,
+    /// The operations of other hosts call it too, so its faults belong to them as well as to its own.
+    pub is_shared: bool,
     /// The index of the wildcard that it came from.
     pub wildcard: Option<usize>,
 }
@@ -39,6 +41,7 @@ impl HostSpec {
             fixed: None,
             ttl: Duration::from_secs(30),
             is_backend: false,
+            is_shared: false,
             wildcard: None,
         }
     }

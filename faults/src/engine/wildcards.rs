@@ -24,6 +24,7 @@ impl Engine {
         let added = self.add_host(HostSpec {
             name: name.to_owned(),
             is_backend: true,
+            is_shared: false,
             wildcard: Some(above.index),
             ..above.spec().clone()
         });

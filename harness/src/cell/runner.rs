@@ -130,7 +130,7 @@ fn new_engine(
     recorder: Arc<Recorder>,
     capture: Arc<OnceLock<Capture>>,
 ) -> Arc<Engine> {
-    let specs: Vec<_> = plan.members().iter().map(|member| member.spec()).collect();
+    let specs = plan.specs();
     let fixed: Vec<_> = specs.iter().map(|spec| spec.fixed).collect();
     let engine = Engine::new(job.seed, plan.rules.clone(), specs, plan.keying(), move |at, event| {
         if let (Some(capture), &engine::Event::Fired { rule, host, host_index, op }) = (capture.get(), &event)

@@ -50,6 +50,13 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
             "remove that key from [load]",
         );
     }
+    if plan.specs().iter().any(|host| host.is_shared && !host.is_backend) {
+        return refuse(
+            &plan.client.origin,
+            "this command calls hosts that have operations of their own",
+            "write {host} in it, and give the other hosts that it calls `target = false`",
+        );
+    }
     let has_backends = plan.has_backends();
     if let Some(front) =
         plan.groups.iter().find(|group| has_backends && group.is_target && !group.server.is_simulated())

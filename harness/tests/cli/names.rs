@@ -8,6 +8,7 @@ crate::tests! {
     fixed_addresses_and_second_ports_meet_their_own_faults: [SANDBOX, IPV6, PYTHON],
     the_built_in_client_trusts_addresses_and_wildcards: [SANDBOX, IPV6],
     names_under_a_wildcard_explain_the_operations_that_call_them: [SANDBOX, CURL],
+    a_host_that_the_command_spells_out_explains_every_operation: [SANDBOX, CURL],
     each_host_has_a_process_of_its_own_in_portable_mode: [PYTHON, CURL],
     the_manuals_redis_cluster_is_one_group: [SANDBOX, REDIS],
 }
@@ -55,6 +56,14 @@ fn names_under_a_wildcard_explain_the_operations_that_call_them() {
     let hit: Vec<_> = ran.events("fault").iter().map(|fault| fault["host"].clone()).collect();
     assert_eq!(hit, ["t-1.api.test", "t-3.api.test"]);
     assert!(ran.events("stray").is_empty());
+}
+
+fn a_host_that_the_command_spells_out_explains_every_operation() {
+    let scenario = faults(&["kind = 'refuse', hosts = '192.0.2.5'"])
+        + "hosts = { names = ['a.corp.test', '192.0.2.5'], serve = 'http' }\nload.operations = 4\n\
+           client.exec = ['sh', '-c', 'curl -fsS http://a.corp.test/ && curl -fsS http://192.0.2.5:80/']";
+    let ran = Folder::new().run(&scenario, "");
+    assert_eq!(ran.failures(), [0, 1, 2, 3].map(|op| (op, json!("refused"), json!(["refuse"]))));
 }
 
 fn each_host_has_a_process_of_its_own_in_portable_mode() {

@@ -16,10 +16,10 @@ pub(crate) mod slips;
 pub mod stacks;
 mod trigger;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Component, Path};
 
-use flakeline_faults::engine::Keying;
+use flakeline_faults::engine::{HostSpec, Keying};
 use flakeline_faults::rule::Rule;
 use flakeline_reports::gate::Gate;
 use serde_json::Value as Json;
@@ -180,6 +180,17 @@ impl Plan {
     /// The hosts, in the order that numbers them.
     pub fn members(&self) -> Vec<Member<'_>> {
         roster::members(&self.groups)
+    }
+
+    /// The same, for the engine. Every operation calls the hosts that the client's command spells out.
+    pub fn specs(&self) -> Vec<HostSpec> {
+        let shared = match &self.client.kind {
+            client::Kind::Exec(command) if self.target_count() > 1 => roster::spelt_out(command),
+            _ => HashSet::new(),
+        };
+        let spec =
+            |member: &Member<'_>| HostSpec { is_shared: shared.contains(member.name), ..member.spec() };
+        self.members().iter().map(spec).collect()
     }
 
     /// What answers for the hosts: one server for each group, or with `each` one for each of its hosts.

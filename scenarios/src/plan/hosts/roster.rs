@@ -1,6 +1,6 @@
 //! The hosts that the groups add up to. A name in several groups is one host with a service for each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 
 use flakeline_faults::address::Family;
@@ -8,6 +8,7 @@ use flakeline_faults::engine::HostSpec;
 use flakeline_faults::wildcard;
 
 use super::{Group, USUAL_TTL, names};
+use crate::plan::Command;
 use crate::syntax::diagnostic::Result;
 
 /// One host of the fleet.
@@ -57,6 +58,22 @@ pub(crate) fn members(groups: &[Group]) -> Vec<Member<'_>> {
     members
 }
 
+/// The names and addresses that a client's command spells out, if it takes no notice of its operation's own host. A
+/// word with no dot or colon is too likely to be something else.
+pub(crate) fn spelt_out(command: &Command) -> HashSet<String> {
+    let minds_its_host = ["host", "address", "port"].iter().any(|name| {
+        let variable = format!("FLAKELINE_{}", name.to_uppercase());
+        command.mentions(name) || command.words.iter().any(|word| word.contains(&variable))
+    });
+    let parts = |marks: &'static str| {
+        let words = command.words.iter();
+        words
+            .flat_map(move |word| word.split(move |c: char| !c.is_ascii_alphanumeric() && !marks.contains(c)))
+    };
+    let parts = parts("-_.").chain(parts(":")).filter(|part| !minds_its_host && part.contains(['.', ':']));
+    parts.map(names::plain).collect()
+}
+
 impl<'a> Member<'a> {
     /// Of its first service.
     pub fn group(&self) -> &'a Group {
@@ -88,6 +105,7 @@ impl<'a> Member<'a> {
             fixed,
             ttl: services.iter().find_map(Service::ttl).unwrap_or(USUAL_TTL),
             is_backend: !self.group().is_target,
+            is_shared: false,
             wildcard: None,
         }
     }
