@@ -4,7 +4,7 @@
 use flakeline_faults::syn_filter::packet::{Segment, concerns};
 
 libfuzzer_sys::fuzz_target!(|packet: &[u8]| {
-    concerns(packet, 0, "web-1.fleet.test");
+    concerns(packet, 0, "web-1.fleet.test", None);
     let Some(segment) = Segment::parse(packet) else { return };
     let (copy, refusal) = (segment.copy(), segment.refusal());
     let (copy, refusal) = (Segment::parse(&copy).unwrap(), Segment::parse(&refusal).unwrap());
