@@ -82,6 +82,7 @@ pub struct VariantReport {
     /// Set if the client is a test suite.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tests: Option<Tests>,
+    pub unanswered: Vec<crate::history::Unanswered>,
     pub stray_targets: Vec<Stray>,
     pub duplicate_examples: Vec<String>,
     pub orphan_examples: Vec<String>,

@@ -52,12 +52,20 @@ def is_rescued(task: Any) -> bool:
     return False
 
 
+def source(value: Any) -> str:
+    """The text of a task's arguments, before templating. What is vaulted is no `str`, and is left out."""
+    if isinstance(value, list):
+        return " ".join(map(source, value))
+    return value[:10_000] if isinstance(value, str) else ""
+
+
 class Flight:
     """One host's current task, in memory that its worker shares with the main process."""
 
     def __init__(self, host: Any, task: Any) -> None:
         self.origin: str = host.name
         self.name: str = task.get_name()
+        self.source = "" if task.no_log else source([*task.args.values()])
         is_loop = task.loop is not None or task.loop_with is not None
         may_move = "{" in str(task.delegate_to) and short(task.action) not in LOCAL_ACTIONS
         # Each item may go to another host, so each is an operation.
@@ -74,7 +82,9 @@ class Flight:
     def announce(self, target: str) -> None:
         if not self.target:
             self._shared[1:] = target.encode().ljust(mmap.PAGESIZE, b"\0")[: mmap.PAGESIZE - 1]
-            Results().tell(host=target, task=self.name, start=True, **{"for": self.origin})
+            Results().tell(
+                host=target, task=self.name, start=True, source=self.source, **{"for": self.origin}
+            )
 
     def await_turn(self) -> None:
         """Keeps an item from overtaking the report of the one before it."""

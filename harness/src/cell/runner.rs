@@ -48,6 +48,7 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     let (recorder, capture) = (Arc::<Recorder>::default(), Arc::<OnceLock<Capture>>::default());
     let engine = new_engine(&job, &plan, Arc::clone(&recorder), Arc::clone(&capture));
     let ledger = Arc::new(Ledger::new(&plan, Arc::clone(&recorder)));
+    ledger.play.read_answers(&plan)?;
     let [fleet_lag, load_lag]: [Arc<LagMonitor>; 2] = Default::default();
     let fleet_thread = start_fleet_thread(Arc::clone(&fleet_lag))?;
     let parts =

@@ -30,6 +30,7 @@ use crate::fleet::Hosts;
 use crate::job::Target;
 use crate::record::operations::OperationLog;
 use crate::record::outcome::Outcome;
+use crate::record::play;
 use crate::record::recorder::Recorder;
 
 use crate::os::output::Output;
@@ -351,6 +352,10 @@ impl Batch {
     fn start(&self, tasks: usize, line: &Line) {
         let tasks = &mut self.by_host.borrow_mut()[tasks];
         let place = self.claim(tasks, &line.origin);
+        if let (Some(name), Some(origin)) = (line.task.clone(), line.origin.clone().or(line.host.clone())) {
+            let task = play::tasks::Task { name, origin, source: line.source.clone() };
+            self.log.start_task(tasks.host, tasks.open[place].op, task);
+        }
         tasks.open[place].task =
             Some(Task { started_at: Instant::now(), name: line.task.clone(), origin: line.origin.clone() });
     }

@@ -23,6 +23,8 @@ pub struct Line {
     #[serde(rename = "for")]
     pub origin: Option<String>,
     pub task: Option<String>,
+    /// The task's arguments as the playbook has them.
+    pub source: Option<String>,
     pub start: bool,
     pub skipped: bool,
     /// The client has dealt with this failure.

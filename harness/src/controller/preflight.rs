@@ -50,6 +50,7 @@ fn check_plan(plan: &Plan, directory: &Path) -> diagnostic::Result<()> {
         return Err(problem.help(format!("install it: {}", lacking.install)));
     }
     plan.client.stack().map_or(Ok(()), |stack| stacks::needs::check(plan, stack, directory))?;
+    crate::record::play::answers::read_all(plan, directory)?;
     for group in &plan.groups {
         match &group.server {
             Server::Command(server) => check_program(&server.command, &server.env, directory)?,

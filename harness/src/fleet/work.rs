@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::modules::{ModuleCall, Output, Platform};
 use crate::record::ledger::{Ledger, digest, number_in};
+use crate::record::play::Call;
 
 pub(super) struct Work {
     /// As the ledger names it.
@@ -25,8 +26,10 @@ pub(super) struct Work {
 impl Work {
     /// A plain command, which prints the host's name unless the script says otherwise.
     pub fn start(ledger: &Ledger, script: &Script, exchange: &Exchange, command: &str) -> Self {
-        Self::command(ledger, script, exchange, command, || {
-            Output::success(format!("{}\n", exchange.host().spec().name))
+        let answer = ledger.play.answer(script, exchange, &Call { text: command.trim(), module: None });
+        Self::command(ledger, script, exchange, command, || match answer {
+            Some(answer) => Output::of(&answer),
+            None => Output::success(format!("{}\n", exchange.host().spec().name)),
         })
     }
 
@@ -49,11 +52,11 @@ impl Work {
             Some(stdout) => Output { stdout: stdout.clone(), stderr: entry.stderr.clone(), exit: entry.exit },
             None => Output { stderr: usual.stderr + &entry.stderr, ..usual },
         });
-        Self::new(command, output, course.takes)
+        Self::new(ledger.play.withheld.without_words(&command), output, course.takes)
     }
 
-    /// A module, whose result is on `stdout`. It comes from a fault, or else from the script, or else from the
-    /// platform's answer, or else from what the platform performs.
+    /// A module, whose result is on `stdout`. It comes from a fault, or else from the script, or else from
+    /// `answers`, or else from what the platform performs.
     pub fn module(
         ledger: &Ledger,
         script: &Script,
@@ -63,7 +66,7 @@ impl Work {
     ) -> Self {
         let command = call.to_string();
         let course = Course::of(script, exchange, &command);
-        let (label, number) = (call.label(), number_in(&command));
+        let (label, number) = (ledger.play.withheld.without_words(&call.label()), number_in(&command));
         if course.is_work() && !call.only_looks() && !platform.skips(call) {
             ledger.execute(exchange, digest(&command), number, None, || match number {
                 Some(op) => format!("operation {op} (a command)"),
@@ -71,6 +74,9 @@ impl Work {
             });
         }
         let output = course.module_output(call, platform, &exchange.host().spec().name);
+        let seen = Call { text: &command, module: Some((call.short_name(), &call.arguments)) };
+        let answer = ledger.play.answer(script, exchange, &seen).filter(|_| course.error.is_none());
+        let output = answer.map_or(output, |answer| Output::success(answer.to_string()));
         Self::new(label, output, course.takes)
     }
 
@@ -148,13 +154,11 @@ impl<'a> Course<'a> {
             }
             Output { stdout: result.to_string(), stderr: String::new(), exit: *exit }
         };
-        let is_scripted = stdout.is_some() || !stderr.is_empty() || *exit != 0;
         match (&self.error, performed) {
             (Some(error), _) => failure(error),
             _ if stdout.as_ref().is_some_and(|stdout| is_whole_result(call, stdout)) => printed,
             (None, None) => failure(&printed),
-            (None, Some(result)) if is_scripted => Output::success(result.to_string()),
-            (None, Some(result)) => Output::success(platform.answer(call).unwrap_or(result).to_string()),
+            (None, Some(result)) => Output::success(result.to_string()),
         }
     }
 }

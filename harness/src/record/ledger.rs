@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::duplicates::{Request, is_accident};
+use super::play::Play;
 use super::recorder::Recorder;
 
 /// Different pieces of work that one host remembers, and failed operations that may yet be executed.
@@ -23,6 +24,7 @@ const MOST_UNANSWERED: usize = 64;
 const NUMBERED: u64 = 0;
 
 pub struct Ledger {
+    pub play: Play,
     recorder: Arc<Recorder>,
     /// How many of its latest operations a host remembers, and a back end.
     memory: [usize; 2],
@@ -136,7 +138,7 @@ impl Ledger {
         let is_batch = plan.client.is_batch();
         let memory = [plan.load.per_host, plan.concurrency()]
             .map(|in_flight| if is_batch { 4096 } else { 8 * in_flight as usize });
-        Self { recorder, memory, is_batch, state: Mutex::default() }
+        Self { play: Play::default(), recorder, memory, is_batch, state: Mutex::default() }
     }
 
     /// Announces a request, as [`Link::request`] does. Requests with the same `identity` ask for the same thing, and
@@ -214,7 +216,7 @@ impl Ledger {
         let number = number_in(command);
         self.execute(exchange, digest(command), number, None, || match number {
             Some(op) => format!("operation {op} (a command)"),
-            None => format!("`{}`", one_line(command, 80)),
+            None => format!("`{}`", one_line(&self.play.withheld.without_words(command), 80)),
         });
     }
 
@@ -222,7 +224,7 @@ impl Ledger {
         let at_ms = millis(host.engine().now());
         self.recorder.record(&Event::Duplicate {
             host: host.spec().name.as_str().into(),
-            work: work.into(),
+            work: self.play.withheld.without_words(work).into(),
             method: method.map(Into::into),
             at_ms,
         });
@@ -283,8 +285,10 @@ impl Ledger {
             for (what, _) in
                 book.open.values().filter(|(_, ends)| ends.is_none_or(|ends| Instant::now() < ends))
             {
-                self.recorder
-                    .record(&Event::Orphan { host: host.spec().name.as_str().into(), what: what.into() });
+                self.recorder.record(&Event::Orphan {
+                    host: host.spec().name.as_str().into(),
+                    what: self.play.withheld.without_words(what).into(),
+                });
             }
         }
     }

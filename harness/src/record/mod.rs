@@ -6,6 +6,7 @@ pub mod ledger;
 pub mod message;
 pub mod operations;
 pub mod outcome;
+pub mod play;
 pub mod recorder;
 pub mod secrets;
 mod shortage;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use flakeline_faults::address::Via;
 use flakeline_faults::engine::{Cause, Engine, RuleId, Trace};
 use flakeline_reports::class::Class;
-use flakeline_reports::history::{Event, Operation, millis};
+use flakeline_reports::history::{Event, Operation, Unanswered, millis};
 use flakeline_reports::stats::importance::log_weight;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Kind;
@@ -19,6 +19,7 @@ use flakeline_scenarios::plan::client::Kind;
 use super::attribution::{Attribution, Failure, attribute};
 use super::ledger::Ledger;
 use super::outcome::Outcome;
+use super::play::tasks::{Hint, Task};
 use super::recorder::Recorder;
 use super::shortage::Shortages;
 use super::timeline;
@@ -75,9 +76,14 @@ impl OperationLog {
         self.engine.host(host).begin(op, round);
     }
 
+    pub fn start_task(&self, host: usize, op: u64, task: Task) {
+        self.ledger.play.tasks.start(host, op, task);
+    }
+
     /// Ends an operation that turned out to be none.
     pub fn withdraw(&self, host: usize, op: u64) {
         self.engine.host(host).end(op);
+        self.ledger.play.tasks.end(host, op);
     }
 
     pub fn was_contacted(&self, host: usize) -> bool {
@@ -153,6 +159,7 @@ impl OperationLog {
             ..Operation::default()
         };
         operation.bypassed = operation.causes.is_empty() && traces.iter().all(|trace| !trace.contacted);
+        self.close_task(first, &mut operation);
         let is_traced = self.job.is_traced;
         if let [trace] = traces {
             let cut_in = touched.iter().any(|&rule| !engine.rule(rule).fault.properties().only_slows);
@@ -174,6 +181,25 @@ impl OperationLog {
         }
         amend(&mut operation);
         self.record(operation, duration);
+    }
+
+    /// Keeps `answers` out of the client's words, and suggests a script entry if a task has failed with no fault.
+    fn close_task(&self, host: usize, operation: &mut Operation<'_>) {
+        let (play, has_cause) = (&self.ledger.play, !operation.causes.is_empty());
+        if let Some(error) = &mut operation.error {
+            *error = if has_cause {
+                play.withheld.without_lines(error)
+            } else {
+                play.withheld.without_words(error)
+            };
+        }
+        if let Some((Hint { task, entry }, failed)) =
+            play.tasks.end(host, operation.op).zip(operation.task.clone())
+            && !has_cause
+            && operation.class == Some(Class::Other)
+        {
+            self.recorder.record(&Event::Unanswered(Unanswered { task: failed, asked_by: task, entry }));
+        }
     }
 
     fn attribute(

@@ -28,6 +28,7 @@ mod streams;
 mod studies;
 mod suites;
 mod templates;
+mod windows;
 mod winrm;
 
 fn main() {
@@ -59,6 +60,7 @@ fn main() {
         templates::tests(),
         ssh::tests(),
         streams::tests(),
+        windows::tests(),
         winrm::tests(),
     ];
     support::schedule::run(tests.into_iter().flatten().collect());

@@ -70,6 +70,7 @@ pub enum Event<'a> {
         host: Cow<'a, str>,
         what: Cow<'a, str>,
     },
+    Unanswered(Unanswered),
     /// Each rule's opportunities since the segment began.
     Tally {
         opportunities: BTreeMap<String, u64>,
@@ -326,6 +327,16 @@ pub struct TimelineEntry {
     /// Steps are missing here, because there were too many.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left_out: bool,
+}
+
+/// A task failed with no fault, perhaps for want of a `script` entry.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Unanswered {
+    pub task: String,
+    /// The task whose call the entry answers: an earlier one, if `task` sent the host nothing.
+    pub asked_by: String,
+    /// In TOML.
+    pub entry: String,
 }
 
 /// A rule that was drawn more often than it really happens.

@@ -122,6 +122,7 @@ fn judge_variant(variant: &VariantTally, tally: &Tally, question: Question) -> V
         classes: counts.classes.counts.clone(),
         warnings: counts.warnings.counts.clone(),
         unexplained: counts.unexplained,
+        unanswered: counts.unanswered.iter().cloned().collect(),
         duplicates: counts.duplicates.total,
         orphans: counts.orphans.total,
         strays: variant.count(Count::Strays),

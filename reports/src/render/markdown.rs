@@ -69,6 +69,8 @@ fn section(variant: &VariantReport) -> String {
     let found = findings(variant).into_iter().map(|(label, text)| format!("{label}: {text}"));
     let items = gates.chain(found).chain(variant.doubts.iter().chain(&variant.notes).cloned());
     let items: String = items.map(|item| format!("- {}\n", prose(&item))).collect();
+    let hint = |(advice, entry): (String, String)| format!("- {}\n\n      {entry}\n\n", prose(&advice));
+    let items = items + &super::script_hints(variant).into_iter().map(hint).collect::<String>();
     let faults = variant.faults.iter().map(|fault| {
         [
             vec![fault.name.clone()],

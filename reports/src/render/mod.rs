@@ -77,6 +77,20 @@ fn findings(variant: &VariantReport) -> Vec<(&'static str, String)> {
     all.into_iter().filter(|(applies, ..)| *applies).map(|(_, label, text)| (label, text)).collect()
 }
 
+/// For each task that failed with no fault, a sentence and the `script` entry that it leads up to.
+fn script_hints(variant: &VariantReport) -> Vec<(String, String)> {
+    let hint = |crate::history::Unanswered { task, asked_by, entry }: &_| {
+        let whose =
+            if task == asked_by { "its result".to_owned() } else { format!("the result of `{asked_by}`") };
+        let advice = format!(
+            "The task `{task}` failed with no fault. If the play depends on {whose}, add this to the hosts' `script`, \
+             with what a real host gives as `stdout`:"
+        );
+        (advice, crate::text::printable(entry).replace('\n', " ") + ",")
+    };
+    variant.unanswered.iter().take(10).map(hint).collect()
+}
+
 /// Tells verdicts apart without colour.
 pub fn mark(verdict: Verdict) -> &'static str {
     match verdict {

@@ -138,6 +138,10 @@ fn render_variant(page: &mut Page, variant: &VariantReport) {
         .iter()
         .for_each(|text| page.wrapped(&format!("  {doubt}{:LABEL_WIDTH$}{doubt:#}", "cannot pass"), text));
     variant.notes.iter().for_each(|text| page.field("note", text));
+    for (advice, entry) in super::script_hints(variant) {
+        page.field("script", &advice);
+        page.line(format_args!("    {:LABEL_WIDTH$}{entry}", ""));
+    }
 }
 
 fn render_figures(page: &mut Page, variant: &VariantReport) {

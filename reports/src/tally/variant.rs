@@ -86,6 +86,7 @@ pub struct Counts {
     pub duplicates: Counter,
     pub orphans: Counter,
     pub notices: Counter,
+    pub unanswered: std::collections::BTreeSet<crate::history::Unanswered>,
     pub versions: BTreeMap<String, String>,
     /// From the closing of a fault window to the last failure after it. Unset until an operation ends after one.
     pub recovery_ms: Option<f64>,
@@ -148,6 +149,12 @@ impl VariantTally {
             }
             Event::Client { versions } => self.counts.versions.extend(versions.clone()),
             Event::Notice { what, .. } => self.counts.notices.add(what),
+            Event::Unanswered(hint) => {
+                self.counts.unanswered.insert(hint.clone());
+                if self.counts.unanswered.len() > super::KEPT {
+                    self.counts.unanswered.pop_last();
+                }
+            }
             Event::End(end) => self.end(end),
             Event::Exit { .. } | Event::Run(_) | Event::Trouble { .. } | Event::Unknown => {}
         }

@@ -2,6 +2,7 @@
 
 pub(super) mod files;
 pub(super) mod posix;
+pub(super) mod windows;
 
 use std::fmt;
 
@@ -37,11 +38,6 @@ pub(super) trait Platform {
     /// Whether the module would find that it has nothing to do, as a command does whose `creates` exists.
     fn skips(&self, _call: &ModuleCall) -> bool {
         false
-    }
-
-    /// The result that the call had in a real run. It stands in for that of `perform`, unless the script has one.
-    fn answer(&mut self, _call: &ModuleCall) -> Option<Value> {
-        None
     }
 }
 
@@ -94,6 +90,8 @@ impl ModuleCall {
     pub fn only_looks(&self) -> bool {
         let name = self.short_name().trim_start_matches("win_");
         self.is_check
+            || self.text(&["_copy_mode"]) == Some("query")
+            || self.text(&["_operation"]).is_some_and(|step| name == "updates" && step != "start")
             || self.arguments.contains_key("_diff_peek")
             || matches!(name, "setup" | "stat" | "slurp" | "find" | "async_status")
             || name.ends_with("_facts")
@@ -109,6 +107,13 @@ impl fmt::Display for ModuleCall {
 }
 
 impl Output {
+    /// From the result of a task that ran a command.
+    pub fn of(result: &Value) -> Self {
+        let [stdout, stderr] =
+            ["stdout", "stderr"].map(|key| result[key].as_str().unwrap_or_default().to_owned());
+        Self { stdout, stderr, exit: result["rc"].as_i64().unwrap_or_default() as u32 }
+    }
+
     pub fn success(stdout: impl Into<String>) -> Self {
         Self { stdout: stdout.into(), ..Self::default() }
     }

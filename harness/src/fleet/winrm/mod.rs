@@ -1,7 +1,8 @@
 //! The `winrm` host: WS-Management over HTTP with Basic authentication.
 
-mod manifest;
+mod commands;
 pub mod psrp;
+mod request;
 mod shells;
 pub mod soap;
 

@@ -94,6 +94,13 @@ fn read_message(message: &[u8]) -> Result<(Address, Request), Fault> {
             Ok(root) if root.has_tag_name("S") => {
                 Request::Input(unescape(root.text().unwrap_or_default()).into_bytes())
             }
+            // Ansible uploads a file as lists of one string.
+            Ok(root) if root.has_tag_name("Obj") => {
+                let strings = root.descendants().filter(|node| node.has_tag_name("S"));
+                Request::Input(
+                    strings.filter_map(|node| node.text()).map(unescape).collect::<String>().into_bytes(),
+                )
+            }
             _ => Request::Other,
         },
         END_OF_PIPELINE_INPUT => Request::EndOfInput,

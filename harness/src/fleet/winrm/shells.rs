@@ -10,19 +10,21 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use super::manifest::{Unchanging, ansible_module};
+use super::commands::{Intake, Opened, Runner};
 use super::psrp::{Address, Assembler, Request, Sender};
+use super::request::readable;
 use super::soap::{self, Envelope, Fault};
+use crate::fleet::modules::windows::Machine;
 use crate::fleet::work::Work;
 use crate::record::ledger::Ledger;
 
-const LONGEST_INPUT: usize = 16 << 20;
 const OPEN_SHELL: &str = "an open shell";
 
 #[derive(Default)]
 pub struct Shells {
     state: Mutex<State>,
     changed: Notify,
+    machine: Mutex<Machine>,
 }
 
 #[derive(Default)]
@@ -39,12 +41,12 @@ struct Shell {
     sender: Option<Sender>,
     /// What the pool itself has yet to say.
     news: Vec<Vec<u8>>,
+    opened: Opened,
 }
 
 #[derive(Default)]
 struct Command {
-    text: String,
-    input: Vec<u8>,
+    intake: Intake,
     /// Unset until the command has all its input.
     work: Option<Work>,
     assembler: Assembler,
@@ -172,61 +174,56 @@ impl Visit<'_> {
             shell.commands.insert(key.clone(), Command::default());
             self.feed(shell, &key, &fragments).inspect_err(|_| drop(shell.commands.remove(&key)))?;
         } else {
-            let text = readable(&self.envelope.command.join(" "));
+            let mut command = Command::default();
+            command.intake.script = readable(&self.envelope.command.join(" "));
             // PowerShell waits for the end of its input only if the script reads it.
-            let reads_input = text.to_lowercase().contains("$input");
-            let command =
-                shell.commands.entry(key).insert_entry(Command { text, ..Command::default() }).into_mut();
-            if !reads_input {
-                self.run(command, shell.in_ledger);
+            if !command.intake.script.to_lowercase().contains("$input") {
+                self.run(&mut command, shell.in_ledger, &mut shell.opened)?;
             }
+            shell.commands.insert(key, command);
         }
         Ok(soap::commanded(&id))
     }
 
     fn feed(&self, shell: &mut Shell, key: &str, bytes: &[u8]) -> Result<(), Fault> {
         let command = shell.commands.get_mut(key).ok_or_else(not_found)?;
-        let mut is_ready = false;
+        let (mut is_ready, mut input) = (false, Vec::new());
         if shell.sender.is_none() {
-            command.input.extend_from_slice(bytes);
+            input.extend_from_slice(bytes);
             is_ready = self.envelope.is_end_of_input;
         } else {
             for (address, request) in command.assembler.feed(bytes)? {
                 match request {
                     Request::Create { script, reads_input } => {
-                        (command.text, command.address, is_ready) = (script, address, !reads_input)
+                        (command.intake.script, command.address, is_ready) = (script, address, !reads_input)
                     }
-                    Request::Input(line) => command.input.extend(line.into_iter().chain(*b"\n")),
+                    Request::Input(line) => input.extend(line.into_iter().chain(*b"\n")),
                     Request::EndOfInput => is_ready = true,
                     Request::Other => {}
                 }
             }
         }
-        if command.work.is_some() {
-            command.input = Vec::new();
-        } else if command.input.len() > LONGEST_INPUT {
-            command.input = Vec::new();
-            return Err(Fault::malformed("a command's input is larger than 16 MiB"));
-        } else if is_ready {
-            self.run(command, shell.in_ledger);
+        if command.work.is_none() {
+            command.intake.push(&input)?;
+            if is_ready {
+                self.run(command, shell.in_ledger, &mut shell.opened)?;
+            }
         }
         Ok(())
     }
 
-    fn run(&self, command: &mut Command, in_ledger: u64) {
-        let input = std::mem::take(&mut command.input);
-        let work = match ansible_module(&input) {
-            Some(call) => {
-                Work::module(self.ledger, &self.winrm.script, self.exchange, &call, &mut Unchanging)
-            }
-            None => Work::start(self.ledger, &self.winrm.script, self.exchange, &command.text),
-        };
-        self.ledger.describe(
+    fn run(&self, command: &mut Command, in_ledger: u64, opened: &mut Opened) -> Result<(), Fault> {
+        let Self { ledger, winrm, exchange, .. } = *self;
+        let machine = &mut *self.shells.machine.lock();
+        let work =
+            Runner { ledger, winrm, exchange, machine, opened }.run(std::mem::take(&mut command.intake))?;
+        ledger.describe(
             self.link.host(),
             in_ledger,
             format!("a shell with `{}`", one_line(&work.command, 80)),
         );
         command.work = Some(work);
+        Ok(())
     }
 
     /// Holds the request until there is something to say or its time is up, as WinRM does.
@@ -276,14 +273,4 @@ impl Visit<'_> {
             }
         })
     }
-}
-
-/// The script inside `powershell -EncodedCommand …`, or else the command line itself.
-fn readable(line: &str) -> String {
-    let mut words =
-        line.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case("-encodedcommand")).skip(1);
-    let script = words.next().and_then(|encoded| soap::decode(encoded).ok());
-    let units =
-        |bytes: Vec<u8>| bytes.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect::<Vec<_>>();
-    script.map_or(line.to_owned(), |script| String::from_utf16_lossy(&units(script)))
 }

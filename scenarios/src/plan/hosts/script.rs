@@ -6,6 +6,7 @@ use std::time::Duration;
 use regex::Regex;
 
 use crate::keys::{Keys, Slot, form};
+use crate::syntax::diagnostic::Origin;
 
 /// The user and the password that the generated inventory and the bundled stacks log in with.
 pub const LOGIN: &str = "flakeline";
@@ -14,6 +15,14 @@ pub const LOGIN: &str = "flakeline";
 pub struct Script {
     steps: Vec<Step>,
     otherwise: ScriptEntry,
+    pub answers: Option<AnswersFile>,
+}
+
+/// What `ansible-playbook -v` printed in one real run. Only its path is ever saved.
+#[derive(Clone, Debug)]
+pub struct AnswersFile {
+    pub path: String,
+    pub origin: Origin,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +41,13 @@ pub struct ScriptEntry {
     pub takes: Option<Duration>,
     /// Running it again does no harm, so the ledger ignores it.
     pub is_idempotent: bool,
+}
+
+impl ScriptEntry {
+    /// Whether it says what a command gives, and not just how long that takes or how it counts.
+    pub fn gives_result(&self) -> bool {
+        self.stdout.is_some() || !self.stderr.is_empty() || self.exit != 0
+    }
 }
 
 impl Script {
@@ -54,6 +70,13 @@ impl Script {
             form::list(step),
             Slot::Or(&mut self.steps, Vec::new()),
         );
+        let file = form::Form::new(
+            form::Shape::Text,
+            |node| Ok(AnswersFile { path: form::text().read(node)?, origin: node.origin.clone() }),
+            |file: &AnswersFile| file.path.clone(),
+        );
+        let about = "The `-v` output of a real Ansible run, whose results the modules give.";
+        keys.key("answers", about, file, Slot::Optional(&mut self.answers));
     }
 }
 
