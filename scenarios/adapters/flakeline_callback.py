@@ -7,6 +7,7 @@ variables are templated. So the worker announces the start, and the main process
 reports the end.
 """
 
+import importlib
 import json
 import mmap
 import os
@@ -118,6 +119,13 @@ def new_guard() -> Any:
     return guard(SETTINGS, lambda **line: Results().tell(**line))
 
 
+def task_variables(executor: Any) -> Any:
+    """The newest releases keep them in the worker's context, and not in its executor."""
+    if hasattr(executor, "_job_vars"):
+        return executor._job_vars
+    return importlib.import_module("ansible._internal._task").TaskContext.current().task_vars
+
+
 def follow_workers(flights: dict[str, Flight], guard: Any) -> None:
     """Ansible has no callback that runs in a worker, so this wraps three steps of its executor."""
     execute = TaskExecutor._execute
@@ -127,7 +135,7 @@ def follow_workers(flights: dict[str, Flight], guard: Any) -> None:
     def execute_in_turn(self: Any, *arguments: Any, **named: Any) -> Any:
         flights[self._host.name].await_turn()
         if guard:
-            guard.hide_secrets(self._job_vars)
+            guard.hide_secrets(task_variables(self))
         return execute(self, *arguments, **named)
 
     def get_chosen_connection(self: Any, variables: Any, templar: Any, name: str) -> Any:
