@@ -55,7 +55,7 @@ impl Jobs {
         self.started += 1;
         let id = format!("{}.{}", order.id, self.started);
         let started = json!({
-            "failed": false, "started": 1, "finished": 0, "ansible_job_id": id,
+            "failed": false, "started": true, "finished": false, "ansible_job_id": id,
             "results_file": format!("{home}/.ansible_async/{id}"),
             "_ansible_suppress_tmpdir_delete": order.folder.is_some(),
         });
@@ -72,16 +72,16 @@ impl Jobs {
         self.sweep(files);
         let id = call.text(&["jid"]).unwrap_or_default();
         let (mut result, finished) = match self.jobs.iter().position(|job| job.id == id) {
-            None => (failed("could not find job"), 1),
+            None => (failed("could not find job"), true),
             Some(position) if call.text(&["mode"]) == Some("cleanup") => {
                 self.jobs.remove(position);
                 return json!({"ansible_job_id": id});
             }
-            Some(position) if Instant::now() < self.jobs[position].ends => (json!({}), 0),
-            Some(position) => (self.jobs[position].result.clone(), 1),
+            Some(position) if Instant::now() < self.jobs[position].ends => (json!({}), false),
+            Some(position) => (self.jobs[position].result.clone(), true),
         };
         (result["ansible_job_id"], result["started"], result["finished"]) =
-            (json!(id), json!(1), json!(finished));
+            (json!(id), json!(true), json!(finished));
         result
     }
 

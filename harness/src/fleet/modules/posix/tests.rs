@@ -152,9 +152,9 @@ async fn a_job_ends_with_its_work_or_at_its_limit() {
             serde_json::from_str(&account.start_job(order, r#"{"rc": 0}"#, ends).stdout).unwrap();
         let status = || run(&account, "async_status", json!({"jid": started["ansible_job_id"]}));
         tokio::time::advance(Duration::from_secs(takes.unwrap_or(9) - 1)).await;
-        assert_eq!(status()["finished"], 0);
+        assert_eq!(status()["finished"], false);
         tokio::time::advance(Duration::from_secs(1)).await;
-        assert_eq!((&status()["finished"], &status()[key]), (&json!(1), &value));
+        assert_eq!((&status()["finished"], &status()[key]), (&json!(true), &value));
     }
 }
 
