@@ -53,6 +53,7 @@ pub struct Content {
 #[derive(Clone)]
 pub struct Upload {
     size: u64,
+    /// Of the bytes that are not kept.
     hash: Context,
     bytes: Option<Vec<u8>>,
 }
@@ -66,18 +67,46 @@ impl Default for Upload {
 impl Upload {
     pub fn push(&mut self, piece: &[u8]) {
         self.size += piece.len() as u64;
-        self.hash.update(piece);
-        self.bytes.take_if(|_| self.size > MOST_BYTES as u64);
-        if let Some(bytes) = &mut self.bytes {
-            bytes.extend_from_slice(piece);
+        if let Some(bytes) = self.bytes.take_if(|_| self.size > MOST_BYTES as u64) {
+            self.hash.update(&bytes);
         }
+        match &mut self.bytes {
+            Some(bytes) => bytes.extend_from_slice(piece),
+            None => self.hash.update(piece),
+        }
+    }
+
+    /// Fails for content that is too long to keep, unless the piece comes at its end.
+    pub fn write_at(&mut self, offset: u64, piece: &[u8]) -> Option<()> {
+        let end = offset.checked_add(piece.len() as u64)?;
+        if end < self.size {
+            self.bytes.as_mut()?[offset as usize..end as usize].copy_from_slice(piece);
+        } else {
+            self.resize(offset)?;
+            self.push(piece);
+        }
+        Some(())
+    }
+
+    /// Fails for content that is too long to keep, unless it has that size already.
+    pub fn resize(&mut self, size: u64) -> Option<()> {
+        if size != self.size {
+            self.bytes.as_mut().filter(|_| size <= MOST_BYTES as u64)?.resize(size as usize, 0);
+            self.size = size;
+        }
+        Some(())
     }
 
     pub fn size(&self) -> u64 {
         self.size
     }
 
-    pub fn finish(self) -> Content {
+    pub fn bytes(&self) -> Option<&[u8]> {
+        self.bytes.as_deref()
+    }
+
+    pub fn finish(mut self) -> Content {
+        self.hash.update(self.bytes.as_deref().unwrap_or_default());
         let checksum = self.hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
         Content { size: self.size, checksum, bytes: self.bytes.map(|bytes| bytes.into_boxed_slice().into()) }
     }
@@ -237,7 +266,11 @@ mod tests {
         files.put("/new", half.clone());
         assert_eq!(files.stat("/old").unwrap().content(), Some(&Content { bytes: None, ..half.clone() }));
         assert_eq!(files.get("/new"), half.bytes);
-        assert_eq!(Content::of(&vec![7; MOST_BYTES + 1]).bytes, None);
+        let mut pieces = Upload::default();
+        pieces.push(b"\x07");
+        pieces.write_at(0, &vec![7; MOST_BYTES + 1]).unwrap();
+        pieces.push(b"\x07");
+        assert_eq!(pieces.finish(), Content { bytes: None, ..Content::of(&vec![7; MOST_BYTES + 2]) });
     }
 
     #[test]

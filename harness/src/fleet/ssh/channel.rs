@@ -9,8 +9,8 @@ use russh::{Channel, ChannelId, ChannelMsg};
 use tokio::io::BufReader;
 use tokio::sync::oneshot;
 
-use super::SshHost;
 use super::scp::Scp;
+use super::{SshHost, sftp};
 use crate::fleet::modules::files::{Content, Upload};
 use crate::fleet::modules::posix::{Account, Line, Step, TEMPORARY};
 use crate::fleet::work::Work;
@@ -18,6 +18,7 @@ use crate::record::ledger::{digest, number_in};
 
 pub(super) enum Request {
     Command(String),
+    Sftp,
 }
 
 impl Request {
@@ -81,6 +82,11 @@ impl Execution {
         mut interruption: oneshot::Receiver<()>,
     ) -> Option<()> {
         let exit = match request {
+            Request::Sftp => tokio::select! {
+                biased;
+                exit = self.sftp(channel?) => exit,
+                _ = &mut interruption => 128 + libc::SIGTERM as u32,
+            },
             Request::Command(command) => match Transfer::read(&command, &self.account) {
                 Some(transfer) if channel.is_some() => tokio::select! {
                     biased;
@@ -98,6 +104,12 @@ impl Execution {
 
     async fn announce(&self, command: &str) -> Option<Exchange> {
         self.host.ledger.request(&self.link, "exec", digest(command), number_in(command)).await
+    }
+
+    async fn sftp(&self, mut channel: Channel<Msg>) -> u32 {
+        let writer = channel.make_writer();
+        let stream = std::pin::pin!(tokio::io::join(channel.make_reader(), writer));
+        sftp::serve(&self.account, &self.host.ledger, &self.link, stream).await.is_err().into()
     }
 
     async fn transfer(&self, command: &str, transfer: Transfer, mut channel: Channel<Msg>) -> Option<u32> {

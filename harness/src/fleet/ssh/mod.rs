@@ -2,6 +2,7 @@
 
 mod channel;
 mod scp;
+mod sftp;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -289,8 +290,9 @@ impl Handler for Connection {
         answer(session, id, line.map(|line| (line.typed, line.stream) = (Some(Vec::new()), None)).is_some())
     }
 
-    async fn subsystem_request(&mut self, id: ChannelId, _: &str, session: &mut Session) -> Handled {
-        answer(session, id, false)
+    async fn subsystem_request(&mut self, id: ChannelId, name: &str, session: &mut Session) -> Handled {
+        let has_started = name == "sftp" && self.start(id, Request::Sftp, session);
+        answer(session, id, has_started)
     }
 
     async fn data(&mut self, id: ChannelId, data: &[u8], _: &mut Session) -> Handled {

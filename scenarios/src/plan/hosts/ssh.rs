@@ -10,7 +10,7 @@ use crate::syntax::tree::Node;
 use crate::units;
 
 pub const SSH: Protocol =
-    Protocol { name: "ssh", port: 22, actions: &["exec"], blank: || Server::Ssh(Ssh::default()) };
+    Protocol { name: "ssh", port: 22, actions: &["exec", "sftp"], blank: || Server::Ssh(Ssh::default()) };
 
 #[derive(Clone, Debug, Default)]
 pub struct Ssh {
