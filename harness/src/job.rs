@@ -24,6 +24,8 @@ pub struct Job {
     pub boosts: Vec<Boost>,
     /// The pcapng file to append to.
     pub capture: Option<OsString>,
+    /// The folder for the output of real servers.
+    pub logs: Option<OsString>,
     pub session: Option<Session>,
 }
 

@@ -10,7 +10,7 @@ pub use self::by_test::{FailingTest, Tests};
 use crate::compare::Row;
 use crate::gate::{Unit, Verdict};
 use crate::history::{Mode, Shard, StrayKind, Usage};
-use crate::tally::Message;
+use crate::tally::{EndpointReport, Message, RequestReport};
 
 pub const VERSION: u32 = 1;
 
@@ -63,6 +63,10 @@ pub struct VariantReport {
     pub strays: u64,
     pub failed_but_applied: u64,
     pub faults: Vec<FaultReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<EndpointReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestReport>,
     pub gates: Vec<Check>,
     /// Why the evidence cannot support a pass.
     pub doubts: Vec<String>,

@@ -10,15 +10,15 @@ PATH: str = OPTIONS.get("path", "/")
 
 
 def url(task: Task) -> str:
-    scheme = OPTIONS.get("scheme", "https" if os.environ["FLAKELINE_SERVER"] == "https" else "http")
+    scheme = OPTIONS.get("scheme", "https" if os.environ["FLAKELINE_TLS"] == "true" else "http")
     return f"{scheme}://{task.host}:{task.port}{PATH}{'&' if '?' in PATH else '?'}op={task.op}"
 
 
 def check(status: int, body: bytes) -> None:
-    """A success must carry the whole, right response. Only a simulated host's is known."""
+    """A success must carry the right response. Only a simulated host without routes has a known one."""
     if not 200 <= status < 300:
         raise RuntimeError(f"HTTP {status}")
-    if os.environ["FLAKELINE_SERVER"] not in ("http", "https") or METHOD == "HEAD":
+    if os.environ["FLAKELINE_KNOWN_BODIES"] != "true" or METHOD == "HEAD":
         return
     size = PATH.partition("?")[0].removeprefix("/bytes/")
     expected = (bytes(range(251)) * (int(size) // 251 + 1))[: int(size)] if size.isdigit() else b"ok\n"

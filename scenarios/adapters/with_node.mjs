@@ -4,8 +4,8 @@ import https from "node:https";
 import { createInterface } from "node:readline";
 
 const options = JSON.parse(process.env.FLAKELINE_OPTIONS);
-const server = process.env.FLAKELINE_SERVER;
-const { method = "GET", path = "/", retries = 0, scheme = server === "https" ? "https" : "http" } = options;
+const isTls = process.env.FLAKELINE_TLS === "true";
+const { method = "GET", path = "/", retries = 0, scheme = isTls ? "https" : "http" } = options;
 const library = scheme === "https" ? https : http;
 const body = ["POST", "PUT", "PATCH"].includes(method) ? "{}" : undefined;
 const signal = () => (options.timeout ? AbortSignal.timeout(Math.ceil(options.timeout * 1000)) : undefined);
@@ -30,7 +30,7 @@ async function withFetch(url) {
 }
 
 function isRight(received) {
-  if (!["http", "https"].includes(server) || method === "HEAD") return true;
+  if (process.env.FLAKELINE_KNOWN_BODIES !== "true" || method === "HEAD") return true;
   const size = path.match(/^\/bytes\/(\d+)(\?|$)/)?.[1];
   if (size === undefined) return received.toString() === "ok\n";
   return received.length === Number(size) && received.every((byte, at) => byte === at % 251);

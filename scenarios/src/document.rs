@@ -1,5 +1,6 @@
 //! A scenario as written, and its variants once they are resolved.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use flakeline_reports::gate::Verdict;
@@ -25,6 +26,8 @@ pub struct Document {
     pub root: Node,
     /// The scenario's name if it gives none.
     fallback_name: String,
+    /// The folder of the scenario's file. Empty for the current directory.
+    beside: PathBuf,
 }
 
 /// What the command line changes.
@@ -140,11 +143,20 @@ pub fn read_plan(json: &serde_json::Value) -> Result<Plan> {
 impl Document {
     pub fn parse(source: &Source) -> Result<Self> {
         let stem = std::path::Path::new(&source.name).file_stem().unwrap_or_default();
-        Ok(Self { root: Node::parse(&source.text)?, fallback_name: stem.to_string_lossy().into_owned() })
+        Ok(Self {
+            root: Node::parse(&source.text)?,
+            fallback_name: stem.to_string_lossy().into_owned(),
+            beside: source.directory.clone().unwrap_or_default(),
+        })
     }
 
     pub fn new(root: Node) -> Self {
-        Self { root, fallback_name: "scenario".to_owned() }
+        Self { root, fallback_name: "scenario".to_owned(), beside: PathBuf::new() }
+    }
+
+    /// The same file, with another tree.
+    pub fn with_root(self, root: Node) -> Self {
+        Self { root, ..self }
     }
 
     pub fn from_json(json: &serde_json::Value) -> Self {
@@ -203,7 +215,9 @@ impl Document {
         for entry in entries {
             let mut warnings = Vec::new();
             // Even the ones that will not run: a mistake should not wait for the day that they do.
-            let variant = resolve_variant(&base, entry, overrides, &mut warnings)?;
+            let mut variant = resolve_variant(&base, entry, overrides, &mut warnings)?;
+            let directory = self.beside.join(scenario.directory.as_deref().unwrap_or_default());
+            plan::hosts::routes::read_files(&mut variant.plan.groups, &variant.plan.files, &directory)?;
             size += variant.plan.to_json().to_string().len();
             if size > LARGEST_RESOLVED {
                 let problem =

@@ -249,6 +249,7 @@ impl Host {
         if self.works_for_others() {
             self.for_served(|trace, _| {
                 trace.add(now, Step::Hit(Hit { place: Place::Backend, ..hit }));
+                trace.note_backend(hit.cause, self.index);
                 if let Cause::Rule(rule) = hit.cause {
                     trace.touch(rule);
                 }
@@ -268,7 +269,10 @@ impl Host {
     pub(crate) fn hold(&self, hold: Hold, audience: Audience) {
         let now = self.engine.now();
         if self.works_for_others() {
-            self.for_served(|trace, sharers| trace.hold(now, hold, sharers));
+            self.for_served(|trace, sharers| {
+                trace.hold(now, hold, sharers);
+                trace.note_backend(Cause::Rule(hold.rule), self.index);
+            });
         }
         let operations = &mut self.entry().state.lock().operations;
         let sharers = operations.in_flight.len();
@@ -316,6 +320,14 @@ impl Host {
 
     pub(crate) fn has_operations(&self) -> bool {
         self.engine.has_operations.load(Relaxed)
+    }
+
+    /// The operation that a back end is working for, if only one is in flight.
+    fn caller(&self) -> Option<u64> {
+        match self.engine.backends().filter(|_| self.spec().is_backend)?.served()[..] {
+            [(op, _)] => Some(op),
+            _ => None,
+        }
     }
 
     /// Records bytes from the client.

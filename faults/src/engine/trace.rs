@@ -29,6 +29,8 @@ pub struct Trace {
     /// Each rule that was selected, and at which of its opportunities in the operation.
     pub draws: Vec<(RuleId, u64)>,
     pub backend_draws: Vec<BackendDraws>,
+    /// Each cause that took effect on a back end, with that host.
+    pub on_backends: Vec<(Cause, usize)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -213,6 +215,13 @@ impl Trace {
             }
         }
         self.contacted |= later.contacted;
+        later.on_backends.iter().for_each(|&(cause, host)| self.note_backend(cause, host));
+    }
+
+    pub(super) fn note_backend(&mut self, cause: Cause, host: usize) {
+        if !self.on_backends.contains(&(cause, host)) {
+            self.on_backends.push((cause, host));
+        }
     }
 
     pub fn hits(&self) -> impl Iterator<Item = Hit> {

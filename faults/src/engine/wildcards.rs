@@ -59,13 +59,4 @@ impl Host {
             self.draw_outage();
         }
     }
-
-    /// The operation that calls a name under a wildcard, if only one is in flight.
-    pub(super) fn caller(&self) -> Option<u64> {
-        self.wildcard()?;
-        match self.engine.backends()?.served()[..] {
-            [(op, _)] => Some(op),
-            _ => None,
-        }
-    }
 }

@@ -62,6 +62,20 @@ impl Link {
         Some(exchange)
     }
 
+    /// Has the client meet a reset, and no close, after the last bytes that the host writes.
+    pub fn end_with_reset(&self) {
+        self.mailbox.ends_with_reset.store(true, Ordering::Relaxed);
+    }
+
+    pub fn ends_with_reset(&self) -> bool {
+        self.mailbox.ends_with_reset.load(Ordering::Relaxed)
+    }
+
+    /// Whether the end of the client's bytes stands for a reset.
+    pub fn was_reset(&self) -> bool {
+        self.mailbox.was_reset.load(Ordering::Relaxed)
+    }
+
     /// Waits until the relay has let go of the connection.
     pub async fn closed(&self) {
         self.mailbox.closed().await;
@@ -104,7 +118,17 @@ impl Exchange {
 
     /// Announces that the host has acted and is about to answer.
     pub fn respond(self) {
+        self.finish_response();
+        self.begin_response();
+    }
+
+    /// For an answer that takes time: announces that its last bytes are about to be written.
+    pub fn finish_response(&self) {
         self.receipt.advance(|_| Delivery::OnItsWay);
+    }
+
+    /// The same for its first bytes.
+    pub fn begin_response(&self) {
         let host = self.link.host.latest();
         for rule in self.decide(&host, Point::Response, |_| true) {
             self.link.mailbox.post(Order::CutResponse(rule, host.generation()));

@@ -29,6 +29,10 @@ pub(super) struct Mailbox {
     /// Requests that the host is working on.
     pub busy: AtomicU32,
     pub has_served: AtomicBool,
+    /// The end of the host's bytes stands for a reset.
+    pub ends_with_reset: AtomicBool,
+    /// The client or a fault has reset the connection.
+    pub was_reset: AtomicBool,
     is_closed: AtomicBool,
     closed: Notify,
     /// Set once the host has said GOAWAY, which also fails the requests that begin before the client hears it.

@@ -29,6 +29,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -134,6 +135,7 @@ where
     let Relay { host, client, mailbox, stalled_by, reported, .. } = relay;
 
     mailbox.receipts.lock().give_up();
+    mailbox.was_reset.store(matches!(ending, Ending::Reset(_)), Relaxed);
     drop((stalled_by, reported));
     host.latest().closed(&*mailbox);
     if matches!(ending, Ending::Reset(_)) && totals.received[UP] == 0 {
@@ -290,6 +292,12 @@ impl Relay {
         let read = match (&mut self.flows[side].pipe, from.tcp()) {
             (Some(pipe), Some(from)) => pipe.poll_fill(cx, from),
             _ => BUFFER.with_borrow_mut(|buffer| self.copy(cx, side, server, buffer))?,
+        };
+        let read = match read {
+            Poll::Ready(Ok(0)) if side == DOWN && self.mailbox.ends_with_reset.load(Relaxed) => {
+                Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()))
+            }
+            read => read,
         };
         match read {
             Poll::Ready(Ok(0) | Err(_)) => self.saw_end(side, matches!(read, Poll::Ready(Err(_)))),

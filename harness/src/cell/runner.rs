@@ -69,7 +69,8 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     let launcher = Rc::new(Launcher::new(&plan, &fleet, network.capabilities(), scratch, &recorder)?);
     let setup = Setup { plan: &plan, fleet: &fleet, launcher: &launcher, recorder: &recorder };
     let start = async {
-        let servers = Servers::start(&plan, &fleet, &launcher, &recorder).await?;
+        let logs = job.logs.as_ref().map(AsRef::as_ref);
+        let servers = Servers::start(&plan, &fleet, logs, &launcher, &recorder).await?;
         anyhow::Ok((servers, Rc::new(Client::start(&setup, &network, &engine, &log, job.seed).await?)))
     };
     let (servers, client) = tokio::select! {
@@ -118,6 +119,7 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
         settle(&fleet_thread).await;
         log.record_abandoned();
     }
+    ledger.requests.record(&recorder);
     record_tally(&engine, &recorder);
     capture.get().map(Capture::finish).transpose()?;
     recorder.record(&Event::End(End { finished, elapsed_ms, usage }));

@@ -1,6 +1,7 @@
 //! Starts, watches and stops the real servers that a scenario gives as a `command`.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::clients::Launcher;
 use crate::fleet::Fleet;
+use crate::os::log_file::LogFile;
 use crate::os::output::Output;
 use crate::os::readiness::{PROBE_EVERY, last_words, wait_until_ready};
 use crate::record::recorder::Recorder;
@@ -43,6 +45,7 @@ impl Servers {
     pub async fn start(
         plan: &Plan,
         fleet: &Fleet,
+        logs: Option<&Path>,
         launcher: &Launcher,
         recorder: &Arc<Recorder>,
     ) -> Result<Self> {
@@ -56,7 +59,10 @@ impl Servers {
                     name: fleet.hosts.name(host),
                     address: fleet.hosts.address(host).ip(),
                 });
-                Some(start(process, host, address?, launcher, Arc::clone(recorder)))
+                let (name, address) =
+                    (host.as_ref().map_or(server.group.names[0].as_str(), |host| host.name), address?);
+                let log = logs.map(|logs| LogFile::create(logs, name, server.group.port)).transpose();
+                Some(async move { start(process, host, address, log?, launcher, Arc::clone(recorder)).await })
             });
             servers.extend(futures_util::future::try_join_all(starts).await?);
         }
@@ -74,6 +80,7 @@ async fn start(
     process: &Process,
     host: Option<OwnHost<'_>>,
     address: SocketAddr,
+    log: Option<LogFile>,
     launcher: &Launcher,
     recorder: Arc<Recorder>,
 ) -> Result<(oneshot::Sender<()>, JoinHandle<()>)> {
@@ -89,7 +96,7 @@ async fn start(
     let mut command = launcher.command(&process.command.words, &process.env, &values);
     let mut child = command.stdin(Stdio::null()).spawn().with_context(|| format!("cannot start {what}"))?;
     let group = child.id().and_then(|id| Pid::from_raw(id as i32));
-    let output = Arc::new(Mutex::new(Output::default()));
+    let output = Arc::new(Mutex::new(Output::saved_in(log)));
     child.stdout.take().map(|pipe| spawn_local(Output::follow(Arc::clone(&output), pipe)));
     child.stderr.take().map(|pipe| spawn_local(Output::follow(Arc::clone(&output), pipe)));
 

@@ -18,6 +18,7 @@ use tokio::time::sleep;
 
 use super::outside::{ContainerJob, ContainerNews};
 use crate::exit::{Exit, say};
+use crate::os::log_file::LogFile;
 use crate::os::output::Output;
 use crate::os::readiness::{last_words, wait_until_ready};
 
@@ -35,7 +36,8 @@ pub async fn main() -> Result<Exit> {
     let (release, mut released) = oneshot::channel::<()>();
     std::thread::spawn(move || (std::io::stdin().lines().count(), drop(release)));
 
-    let output = Arc::new(Mutex::new(Output::default()));
+    let log = job.log.as_ref().map(|(folder, host, port)| LogFile::create(folder.as_ref(), host, *port));
+    let output = Arc::new(Mutex::new(Output::saved_in(log.transpose()?)));
     // Never cancelled, or a container could be left half made.
     let container = match start(&job, &output).await {
         Ok(container) => container,

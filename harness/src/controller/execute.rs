@@ -19,6 +19,7 @@ use super::run::Run;
 use crate::exit::Exit;
 use crate::job::Job;
 use crate::network::sandbox::capture;
+use crate::os::log_file::file_name;
 
 /// What a run writes and shows. The default is nothing.
 #[derive(Clone, Copy, Default)]
@@ -57,6 +58,8 @@ struct Sink<'a> {
     tally: Tally,
     history: Option<History>,
     capture: Option<PathBuf>,
+    /// Above the folders for the output of real servers.
+    logs: Option<PathBuf>,
     is_traced: bool,
     observe: &'a mut dyn FnMut(&Event<'_>),
 }
@@ -83,6 +86,10 @@ impl Sink<'_> {
         }
     }
 
+    fn logs(&self, variant: &Variant, seed: u64) -> Option<PathBuf> {
+        Some(self.logs.as_ref()?.join(file_name(&variant.name)).join(format!("seed-{seed}")))
+    }
+
     fn is_troubled(&self) -> bool {
         self.tally.troubles.total > 0
     }
@@ -106,6 +113,7 @@ impl Run {
             tally: Tally::new(header),
             history,
             capture,
+            logs: out.map(|out| std::path::absolute(out.0.join("servers"))).transpose()?,
             is_traced: recording.is_traced,
             observe: &mut observe,
         };
@@ -157,7 +165,7 @@ impl Run {
         let mut outside = Outside::default();
         let ran = async {
             tokio::select! {
-                started = outside.start(&variant.plan, progress) => started?,
+                started = outside.start(&variant.plan, sink.logs(variant, seed), progress) => started?,
                 () = interrupt.comes() => return Ok(()),
             }
             let mut cell = Cell::start(&self.job(variant, seed, &outside, sink)).await?;
@@ -207,6 +215,7 @@ impl Run {
             is_traced: sink.is_traced,
             boosts: self.boosts.get(&variant.name).cloned().unwrap_or_default(),
             capture: sink.capture.clone().map(Into::into),
+            logs: sink.logs(variant, seed).map(Into::into),
             session: self.session.clone(),
         }
     }

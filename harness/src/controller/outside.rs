@@ -1,7 +1,9 @@
 //! The real servers that live outside the sandbox: upstreams and containers.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -28,6 +30,8 @@ pub struct ContainerJob {
     pub env: Vec<(String, String)>,
     pub ready_timeout: Duration,
     pub ready_log: Option<String>,
+    /// The folder for its output, and the host and the port that name the file.
+    pub log: Option<(OsString, String, u16)>,
 }
 
 /// Its first line. A later one is always an error.
@@ -42,13 +46,15 @@ pub(super) struct Outside {
 }
 
 impl Outside {
-    pub async fn start(&mut self, plan: &Plan, progress: &Progress) -> Result<()> {
+    /// `logs` is the folder for the containers' output.
+    pub async fn start(&mut self, plan: &Plan, logs: Option<PathBuf>, progress: &Progress) -> Result<()> {
         for (position, group) in plan.groups.iter().enumerate() {
             let address = match &group.server {
-                Server::Upstream(upstream) => reach(upstream).await?,
+                Server::Upstream(upstream) => reach(&upstream.address).await?,
                 Server::Container(container) => {
                     progress.say(&format!("starting {}", container.image));
-                    self.start_container(container).await?
+                    let log = logs.clone().map(|logs| (logs.into(), group.names[0].clone(), group.port));
+                    self.start_container(container, log).await?
                 }
                 _ => continue,
             };
@@ -57,7 +63,11 @@ impl Outside {
         Ok(())
     }
 
-    async fn start_container(&mut self, container: &Container) -> Result<SocketAddr> {
+    async fn start_container(
+        &mut self,
+        container: &Container,
+        log: Option<(OsString, String, u16)>,
+    ) -> Result<SocketAddr> {
         let job = ContainerJob {
             image: container.image.clone(),
             port: container.port,
@@ -65,6 +75,7 @@ impl Outside {
             env: container.env.clone(),
             ready_timeout: container.ready.timeout,
             ready_log: container.ready.log.as_ref().map(|log| log.as_str().to_owned()),
+            log,
         };
         let mut child = helper("__container")
             .stdin(Stdio::piped())

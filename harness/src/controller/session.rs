@@ -40,11 +40,11 @@ pub async fn run(
     request: Request,
 ) -> Result<Ended> {
     let Request { mut command, seed, port, config, metrics } = request;
-    let mut tree = Inline(document.root);
+    let mut tree = Inline(document.root.clone());
     if tree.0.get("client").is_none() {
         tree.set("client.exec", vec!["unused"], "").within(&source)?;
     }
-    let mut scenario = Document::new(tree.0).resolve(&overrides).within(&source)?;
+    let mut scenario = document.with_root(tree.0).resolve(&overrides).within(&source)?;
     // The command was typed here, so it runs here, while the scenario's servers start from its own folder.
     let here = std::env::current_dir()?;
     let program = crate::os::process::find_program(&command[0], &[], &here);

@@ -1,5 +1,6 @@
 //! The hosts, and what answers for them behind the relay.
 
+mod front;
 mod hosts;
 mod http;
 mod modules;
@@ -16,9 +17,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use flakeline_faults::engine::{Engine, Host};
 use flakeline_faults::relay::{Peer, relay};
+use flakeline_reports::text::some_of;
 use flakeline_scenarios::plan::Plan;
-use flakeline_scenarios::plan::hosts::Server;
+use flakeline_scenarios::plan::hosts::{Front, Server};
 
+use self::front::Fronted;
 pub use self::hosts::Hosts;
 pub use self::http::content;
 use self::real::RealServer;
@@ -61,18 +64,17 @@ impl Fleet {
         for (number, server) in plan.servers().enumerate() {
             let (position, group) = (server.position, server.group);
             let (ledger, mut address) = (Arc::clone(ledger), None);
+            if group.server.is_tls() && authority.is_none() {
+                authority = Some(Arc::new(Authority::new(Arc::clone(&hosts))?));
+            }
+            let tls = authority.clone().filter(|_| group.server.is_tls());
+            let endpoint = match &group.names[..] {
+                [name] => format!("{name}:{}", group.port),
+                names => format!("{}, port {}", some_of(names, 1), group.port),
+            };
             services.push(match &group.server {
                 Server::Echo => Arc::new(Echo),
-                Server::Http(settings) => {
-                    if settings.is_tls && authority.is_none() {
-                        authority = Some(Arc::new(Authority::new(Arc::clone(&hosts))?));
-                    }
-                    Arc::new(http::HttpHost {
-                        settings: *settings,
-                        ledger,
-                        tls: authority.clone().filter(|_| settings.is_tls),
-                    })
-                }
+                Server::Http(settings) => Arc::new(http::HttpHost::new(settings, ledger, tls, endpoint)?),
                 Server::Ssh(settings) => {
                     Arc::new(ssh::SshHost::new(settings.clone(), ledger, ssh_keys.clone(), job.seed)?)
                 }
@@ -81,7 +83,11 @@ impl Fleet {
                     let outside = job.outside.get(&position).copied();
                     let at =
                         *address.insert(outside.map_or_else(|| network.server_address(plan, number), Ok)?);
-                    Arc::new(RealServer::new(group, at, outside.map(|_| Arc::clone(network))))
+                    let server = Arc::new(RealServer::new(group, at, outside.map(|_| Arc::clone(network))));
+                    match group.server.front() {
+                        front if front == Front::default() => server,
+                        front => Arc::new(Fronted { server, front, tls, ledger, endpoint }),
+                    }
                 }
             });
             servers.push(address);

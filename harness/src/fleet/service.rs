@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 
 /// Between the relay and a simulated host, in place of a socket's buffers.
-const PIPE_SIZE: usize = 128 << 10;
+pub(super) const PIPE_SIZE: usize = 128 << 10;
 
 /// One group's server.
 pub(super) trait Service: Send + Sync {

@@ -1,6 +1,7 @@
 //! The machine, its processes and its system calls.
 
 pub mod lag;
+pub mod log_file;
 pub mod machine;
 pub mod output;
 pub mod process;

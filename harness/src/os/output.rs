@@ -7,6 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::log_file::LogFile;
+
 /// In the scratch folder, how the paths begin of the trust stores that are extended for Java.
 pub const JAVA_STORES: &str = "trust/flakeline-java-";
 const HEAD: usize = 8 << 10;
@@ -20,10 +22,18 @@ pub struct Output {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     left_out: u64,
+    /// Gets all of it.
+    pub log: Option<LogFile>,
 }
 
 impl Output {
+    pub fn saved_in(log: Option<LogFile>) -> Self {
+        Self { log, ..Self::default() }
+    }
+
     pub fn add(&mut self, bytes: &[u8]) {
+        // A full disk is reported when the history cannot be written either.
+        self.log.take_if(|log| log.write(bytes).is_err());
         let (head, rest) = bytes.split_at(bytes.len().min(HEAD - self.head.len()));
         self.head.extend_from_slice(head);
         self.tail.extend(rest);

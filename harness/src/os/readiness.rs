@@ -53,10 +53,16 @@ async fn is_listening(address: SocketAddr) -> bool {
 
 /// To end an error message with.
 pub fn last_words(output: &Mutex<Output>) -> String {
-    let text = output.lock().text();
+    let output = output.lock();
+    let text = output.text();
+    let saved = output
+        .log
+        .as_ref()
+        .map(|log| format!(" (all of it is in {})", log.path.display()))
+        .unwrap_or_default();
     let lines: Vec<&str> = text.lines().collect();
     match lines.len() {
         0 => ". It printed nothing".to_owned(),
-        count => format!(". Its last output:\n{}", lines[count.saturating_sub(15)..].join("\n")),
+        count => format!(". Its last output{saved}:\n{}", lines[count.saturating_sub(15)..].join("\n")),
     }
 }

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::duplicates::{Request, is_accident};
+use super::endpoints::Requests;
 use super::play::Play;
 use super::recorder::Recorder;
 
@@ -25,6 +26,7 @@ const NUMBERED: u64 = 0;
 
 pub struct Ledger {
     pub play: Play,
+    pub requests: Requests,
     recorder: Arc<Recorder>,
     /// How many of its latest operations a host remembers, and a back end.
     memory: [usize; 2],
@@ -138,7 +140,14 @@ impl Ledger {
         let is_batch = plan.client.is_batch();
         let memory = [plan.load.per_host, plan.concurrency()]
             .map(|in_flight| if is_batch { 4096 } else { 8 * in_flight as usize });
-        Self { play: Play::default(), recorder, memory, is_batch, state: Mutex::default() }
+        Self {
+            play: Play::default(),
+            requests: Requests::default(),
+            recorder,
+            memory,
+            is_batch,
+            state: Mutex::default(),
+        }
     }
 
     /// Announces a request, as [`Link::request`] does. Requests with the same `identity` ask for the same thing, and
@@ -218,6 +227,11 @@ impl Ledger {
             Some(op) => format!("operation {op} (a command)"),
             None => format!("`{}`", one_line(&self.play.withheld.without_words(command), 80)),
         });
+    }
+
+    /// Tells the report of something that a host has noticed.
+    pub fn notice(&self, what: &str) {
+        self.recorder.notice(what);
     }
 
     pub fn duplicate(&self, host: &Host, work: &str, method: Option<&str>) {

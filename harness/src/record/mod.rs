@@ -2,6 +2,7 @@
 
 mod attribution;
 mod duplicates;
+pub mod endpoints;
 pub mod ledger;
 pub mod message;
 pub mod operations;

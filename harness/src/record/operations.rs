@@ -17,6 +17,7 @@ use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Kind;
 
 use super::attribution::{Attribution, Failure, attribute};
+use super::endpoints::struck;
 use super::ledger::Ledger;
 use super::outcome::Outcome;
 use super::play::tasks::{Hint, Task};
@@ -137,6 +138,8 @@ impl OperationLog {
             Cause::Rule(rule) => engine.rule(rule).name.clone(),
             Cause::Limit(limit) => limit.to_owned(),
         };
+        let struck = attribution.as_ref().map(|failure| struck(&failure.causes, open, traces));
+        let struck = struck.filter(|hosts| open.len() > 1 || *hosts != [first]).unwrap_or_default();
         let mut operation = Operation {
             variant: self.job.variant.as_str().into(),
             op,
@@ -146,6 +149,7 @@ impl OperationLog {
                 Some(attribution) => attribution.causes.iter().copied().map(name).collect(),
                 None => touched.iter().map(|&rule| name(Cause::Rule(rule))).collect(),
             },
+            struck: struck.into_iter().map(|host| engine.host(host).spec().name.clone()).collect(),
             class: attribution.map(|attribution| attribution.class),
             error: outcome.message,
             warning: outcome.warning,

@@ -21,6 +21,7 @@ mod reports;
 mod reproducing;
 mod serve;
 mod servers;
+mod services;
 mod shipping;
 mod shortages;
 mod ssh;
@@ -53,6 +54,7 @@ fn main() {
         reproducing::tests(),
         serve::tests(),
         servers::tests(),
+        services::tests(),
         shipping::tests(),
         shortages::tests(),
         studies::tests(),

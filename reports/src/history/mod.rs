@@ -71,6 +71,13 @@ pub enum Event<'a> {
         what: Cow<'a, str>,
     },
     Unanswered(Unanswered),
+    /// At the end of a segment: how the HTTP requests with one method and path fared.
+    Requests {
+        endpoint: Cow<'a, str>,
+        request: Cow<'a, str>,
+        count: u64,
+        lost: u64,
+    },
     /// Each rule's opportunities since the segment began.
     Tally {
         opportunities: BTreeMap<String, u64>,
@@ -234,6 +241,9 @@ pub struct Operation<'a> {
     /// For a failure, the rules and limits that could have produced it. For a success, the rules that touched it.
     #[serde(default)]
     pub causes: Vec<String>,
+    /// For a failure, the hosts on which its causes took effect, unless that is its own host alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub struck: Vec<String>,
     /// The client's own words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -291,6 +301,7 @@ impl Operation<'_> {
             ok: self.ok,
             class: self.class,
             causes: self.causes,
+            struck: self.struck,
             error: self.error,
             warning: self.warning,
             task: self.task,

@@ -172,7 +172,7 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         .iter()
         .find(|limit| limit.witness() == Witness::Ledger && counts.executions == 0)
     {
-        let advice = "Only simulated hosts keep one, and an HTTP request must carry ?op={op}.";
+        let advice = "Only simulated hosts and those with protocol = \"http\" keep one, and an HTTP request must carry ?op={op}.";
         doubts.push(format!(
             "No ledger saw any operation executed, so {} was not tested. {advice}",
             limit.key()

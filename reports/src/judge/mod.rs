@@ -128,6 +128,8 @@ fn judge_variant(variant: &VariantTally, tally: &Tally, question: Question) -> V
         strays: variant.count(Count::Strays),
         failed_but_applied: counts.failed_but_applied,
         faults: faults(variant),
+        endpoints: variant.endpoints.hosts(&variant.runs),
+        requests: variant.endpoints.requests(),
         gates,
         doubts,
         notes: evidence::notes(variant, tally, &rate, stopped_early),

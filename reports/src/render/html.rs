@@ -6,7 +6,9 @@ use std::fmt::Write;
 use askama::Template;
 
 use super::chart::{self, Chart, Shape};
-use super::{capacity_sentences, findings, interval, method, ratio, remark, setting, verdict_phrase};
+use super::{
+    capacity_sentences, endpoints, findings, interval, method, ratio, remark, setting, verdict_phrase,
+};
 use crate::report::{Report, VariantReport};
 use crate::tally::{Tally, VariantTally, ranked};
 use crate::text::{self, count, counted, duration, percent, printable, significant};
@@ -28,6 +30,7 @@ struct Section<'a> {
     timeline: Chart,
     latency: Option<Chart>,
     map: HostMap,
+    endpoints: Vec<endpoints::Table>,
 }
 
 /// A square for each host, which grows with its failures.
@@ -46,6 +49,7 @@ pub fn render(report: &Report, tally: &Tally) -> String {
         timeline: chart::timeline(&tally.timeline, &tally.header.faults),
         latency: chart::latency(&tally.latencies, variant),
         map: host_map(tally),
+        endpoints: endpoints::tables(variant),
     });
     let lead = report.variants.iter().rev().max_by_key(|variant| (variant.outcome, variant.verdict));
     finish(&Page { report, lead, rates: chart::rates(&report.variants), sections: sections.collect() })

@@ -86,7 +86,11 @@ fn section(variant: &VariantReport) -> String {
         };
         vec![count(message.count), message.class.clone(), cause, one_line(&message.error, 200)]
     });
+    let endpoints = super::endpoints::tables(variant)
+        .into_iter()
+        .map(|found| table(&found.capitalized().iter().map(String::as_str).collect::<Vec<_>>(), found.rows));
     let tables = table(&["Fault", ">Opportunities", ">Fired", ">Survived", ">Failed"], faults)
+        + &endpoints.collect::<String>()
         + &table(&[">Times", "Class", "Cause", "The client said"], messages);
     let tests = by_test::lists(variant, 50).into_iter();
     let tests: String =

@@ -3,6 +3,7 @@
 mod by_test;
 pub mod chart;
 pub mod csv;
+mod endpoints;
 pub mod html;
 pub mod junit;
 pub mod markdown;

@@ -221,6 +221,7 @@ fn render_tables(page: &mut Page, variant: &VariantReport) {
         &["fault", ">opportunities", ">fired", ">survived", ">failed", "as"],
         faults.chain(unexplained),
     );
+    super::endpoints::tables(variant).into_iter().for_each(|table| page.table(table.headings, table.rows));
 
     let failing = variant
         .tasks

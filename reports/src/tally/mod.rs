@@ -1,6 +1,7 @@
 //! Folds a history into counts. Memory grows with hosts and failures, not with operations.
 
 mod by_test;
+mod endpoints;
 mod latency;
 mod messages;
 mod order;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use self::by_test::{TestTallies, TestTally};
+pub use self::endpoints::{EndpointReport, Endpoints, RequestReport};
 pub use self::latency::Latencies;
 pub use self::messages::Message;
 pub use self::timeline::{Bucket, Timeline};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::messages::Messages;
 use super::order::InOrder;
-use super::{Counter, Latencies, Message, OpSet, TestTallies, Timeline};
+use super::{Counter, Endpoints, Latencies, Message, OpSet, TestTallies, Timeline};
 use crate::class::Class;
 use crate::gate::{Count, Limit, Unit, Verdict};
 use crate::history::{End, Event, Operation, Shard, Start, StrayKind, Usage, VariantHeader};
@@ -59,6 +59,7 @@ pub struct VariantTally {
     pub latencies: Latencies,
     pub timeline: Timeline,
     pub tests: TestTallies,
+    pub endpoints: Endpoints,
     messages: Messages,
     in_order: InOrder,
     run: usize,
@@ -106,12 +107,14 @@ impl VariantTally {
             latencies: Latencies::default(),
             timeline: Timeline::default(),
             tests: TestTallies::default(),
+            endpoints: Endpoints::default(),
             messages: Messages::default(),
             run: 0,
         }
     }
 
     pub(super) fn add(&mut self, event: &Event<'_>) -> Result<(), String> {
+        self.endpoints.add(event);
         match event {
             Event::Start(start) => return self.start(start),
             Event::Operation(operation) => self.add_operation(operation),
@@ -134,7 +137,7 @@ impl VariantTally {
                 self.in_order.skip(*op);
             }
             Event::Abandoned { host, bypassed: true, .. } => self.counts.abandoned_hosts.add(host),
-            Event::Abandoned { .. } => {}
+            Event::Abandoned { .. } | Event::Requests { .. } => {}
             Event::Tally { opportunities } => {
                 for (rule, count) in opportunities {
                     self.fault(rule)

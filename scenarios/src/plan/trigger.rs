@@ -326,12 +326,16 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
             &|server| matches!(server, Server::Http(http) if http.offers_http2),
             "http or https hosts with HTTP/2",
         ),
-        HostFeature::Https => (&Server::is_tls, "https hosts"),
+        HostFeature::Https => (&|server| matches!(server, Server::Http(http) if http.is_tls), "https hosts"),
+    };
+    let or_real = match feature {
+        HostFeature::HttpStatus | HostFeature::Http => ", or a real server with protocol = \"http\"",
+        _ => "",
     };
     require(
         "kind",
         &|group| can(&group.server),
         "can produce it",
-        &format!("`{}` needs simulated {needs}", fault.kind()),
+        &format!("`{}` needs simulated {needs}{or_real}", fault.kind()),
     )
 }

@@ -11,7 +11,6 @@ use anyhow::Result;
 use bytes::Bytes;
 use flakeline_faults::engine::Engine;
 use flakeline_reports::history::Event;
-use flakeline_scenarios::plan::hosts::Server;
 use flakeline_scenarios::plan::stacks::Stack;
 use http_body_util::{BodyExt, Full};
 use hyper::header::RETRY_AFTER;
@@ -135,7 +134,7 @@ impl BuiltIn {
             Bytes::new()
         };
         let request = Request::builder().method(&self.method).uri(uri).body(Full::new(body))?;
-        let mut expected = matches!(server, Server::Http(_)).then(|| match self.method {
+        let mut expected = server.has_known_bodies().then(|| match self.method {
             Method::HEAD => Content::empty(),
             _ => Content::for_path(request.uri().path()),
         });

@@ -24,12 +24,14 @@ pub(super) async fn launch(setup: &Setup<'_>, stack: &Stack) -> Result<(Vec<Stri
     for adapter in PYTHON_LIBRARY {
         install(adapter)?;
     }
-    let first = setup.plan.groups.iter().find(|group| group.is_target).context("no host")?;
+    let targets = || setup.plan.groups.iter().filter(|group| group.is_target);
+    let first = targets().next().context("no host")?;
     let (user, password) = inventory::login(&first.server);
     let options = setup.launcher.fill(&serde_json::to_string(&stack.options)?, &[]);
     let env = [
         ("FLAKELINE_OPTIONS", options),
-        ("FLAKELINE_SERVER", first.server.kind().to_owned()),
+        ("FLAKELINE_TLS", first.server.is_tls().to_string()),
+        ("FLAKELINE_KNOWN_BODIES", targets().all(|group| group.server.has_known_bodies()).to_string()),
         ("FLAKELINE_USER", user),
         ("FLAKELINE_PASSWORD", password.to_owned()),
     ];

@@ -22,7 +22,7 @@ static PATTERN: [u8; PERIOD * 256] = {
 
 pub struct Content {
     /// Repeated as often as needed.
-    source: &'static [u8],
+    source: Bytes,
     /// As promised.
     pub length: u64,
     stops_at: u64,
@@ -31,23 +31,28 @@ pub struct Content {
 }
 
 impl Content {
-    fn new(source: &'static [u8], length: u64) -> Self {
+    fn new(source: Bytes, length: u64) -> Self {
         Self { source, length, stops_at: length, position: 0, has_paused: false }
+    }
+
+    pub(super) fn of(body: Bytes) -> Self {
+        let length = body.len() as u64;
+        Self::new(body, length)
     }
 
     pub fn for_path(path: &str) -> Self {
         match path.strip_prefix("/bytes/").and_then(|length| length.parse().ok()) {
-            Some(length) => Self::new(&PATTERN, length),
-            None => Self::new(OK, OK.len() as u64),
+            Some(length) => Self::new(Bytes::from_static(&PATTERN), length),
+            None => Self::of(Bytes::from_static(OK)),
         }
     }
 
     pub fn empty() -> Self {
-        Self::new(OK, 0)
+        Self::of(Bytes::new())
     }
 
     pub(super) fn kind(&self) -> &'static str {
-        if self.source.len() == OK.len() { "text/plain" } else { "application/octet-stream" }
+        if self.source.as_ptr() == PATTERN.as_ptr() { "application/octet-stream" } else { "text/plain" }
     }
 
     pub(super) fn cut_short(&mut self) {
@@ -55,18 +60,18 @@ impl Content {
     }
 
     /// The next bytes, up to `limit`. Empty at the end.
-    pub fn take(&mut self, limit: usize) -> &'static [u8] {
-        let rest = &self.source[(self.position % self.source.len() as u64) as usize..];
-        let length = (self.stops_at - self.position).min(rest.len().min(limit) as u64);
+    pub fn take(&mut self, limit: usize) -> Bytes {
+        let start = self.position.checked_rem(self.source.len() as u64).unwrap_or(0) as usize;
+        let length = (self.stops_at - self.position).min((self.source.len() - start).min(limit) as u64);
         self.position += length;
-        &rest[..length as usize]
+        self.source.slice(start..start + length as usize)
     }
 
     /// Whether `received` is what comes next.
     pub fn matches(&mut self, mut received: &[u8]) -> bool {
         while !received.is_empty() {
             match self.take(received.len()) {
-                expected if !expected.is_empty() && received.starts_with(expected) => {
+                expected if !expected.is_empty() && received.starts_with(&expected) => {
                     received = &received[expected.len()..]
                 }
                 _ => return false,
@@ -85,7 +90,8 @@ impl Body for Content {
     type Error = io::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        match self.take(usize::MAX) {
+        let bytes = self.take(usize::MAX);
+        match bytes[..] {
             [] if self.position == self.length => Poll::Ready(None),
             [] if self.has_paused => Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into()))),
             // An error makes hyper drop what it has buffered, so it first gets a turn to send that.
@@ -94,7 +100,7 @@ impl Body for Content {
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }
-            bytes => Poll::Ready(Some(Ok(Frame::data(Bytes::from_static(bytes))))),
+            _ => Poll::Ready(Some(Ok(Frame::data(bytes)))),
         }
     }
 

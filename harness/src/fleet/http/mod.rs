@@ -1,6 +1,8 @@
 //! The `http` and `https` hosts.
 
 pub mod content;
+pub(super) mod intent;
+mod routes;
 pub(super) mod v1;
 mod v2;
 mod wire;
@@ -13,23 +15,42 @@ use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Link;
 use flakeline_reports::text::one_line;
 use flakeline_scenarios::plan::hosts::Http;
-use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::header::{CONTENT_LENGTH, HeaderValue, RETRY_AFTER};
 use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode, Version};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio_rustls::TlsAcceptor;
 
 use self::content::Content;
+use self::intent::Intent;
+use self::routes::{Routes, Source};
 use self::wire::Wire;
 use super::service::Simulated;
 use super::tls::Authority;
-use crate::record::ledger::{Ledger, digest};
+use crate::record::ledger::Ledger;
 
 pub(super) struct HttpHost {
-    pub settings: Http,
-    pub ledger: Arc<Ledger>,
+    settings: Http,
+    routes: Routes,
+    /// A request has matched no route.
+    has_missed: AtomicBool,
+    ledger: Arc<Ledger>,
     /// Set for `https`.
-    pub tls: Option<Arc<Authority>>,
+    tls: Option<Arc<Authority>>,
+    /// As the report names the group.
+    endpoint: String,
+}
+
+impl HttpHost {
+    pub fn new(
+        settings: &Http,
+        ledger: Arc<Ledger>,
+        tls: Option<Arc<Authority>>,
+        endpoint: String,
+    ) -> Result<Self> {
+        let routes = Routes::new(&settings.routes)?;
+        Ok(Self { settings: settings.clone(), routes, has_missed: false.into(), ledger, tls, endpoint })
+    }
 }
 
 struct Connection {
@@ -92,48 +113,43 @@ async fn converse(
 impl Connection {
     /// `may_begin` is asked just before the host acts.
     async fn answer(&self, request: &Parts, body_digest: u64, may_begin: impl FnOnce() -> bool) -> Handling {
-        let (ledger, method) = (&self.host.ledger, request.method.as_str());
-        let op = request
-            .uri
-            .query()
-            .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("op=")?.parse().ok()));
-        let identity = digest((method, request.uri.path(), request.uri.query(), body_digest));
-        let Some(exchange) = ledger.request(&self.link, method, identity, op).await else {
+        let HttpHost { ledger, endpoint, routes, settings, .. } = &*self.host;
+        let (method, path) = (&request.method, request.uri.path());
+        let (mut response, source) = routes.answer(request);
+        let intent = Intent { method, path, query: request.uri.query(), body_digest };
+        let route = if let Source::Route(path) = source { Some(path) } else { None };
+        let Some(exchange) = intent.announce(ledger, &self.link, endpoint, route).await else {
             return Handling::Cut;
         };
         let is_http2 = request.version == Version::HTTP_2;
-        let mut content = Content::for_path(request.uri.path());
         let fault = exchange.protocol_fault(|fault| match fault {
             Protocol::Status { .. } => true,
             Protocol::GoAway => is_http2,
-            Protocol::ShortBody => request.method != Method::HEAD && content.length > 0,
-            Protocol::NoCloseNotify => self.host.settings.is_tls && !is_http2,
+            Protocol::ShortBody => method != Method::HEAD && response.body().length > 0,
+            Protocol::NoCloseNotify => settings.is_tls && !is_http2,
             Protocol::Endless | Protocol::Error { .. } | Protocol::WsmanFault { .. } => false,
         });
         if fault == Some(Protocol::GoAway) || !may_begin() {
             return Handling::GoAway;
         }
-        let mut response = Response::new(());
         if let Some(Protocol::Status { code, retry_after }) = fault {
-            *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
+            let status = StatusCode::from_u16(code).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
+            response = routes::plain(status, Content::empty());
             response.headers_mut().extend(retry_after.map(|wait| (RETRY_AFTER, wait.as_secs().into())));
-            content = Content::empty();
         } else {
-            // With no number, only the same request with the same body counts as the same work.
-            if op.is_some() || !request.method.is_idempotent() {
-                ledger.execute(&exchange, identity, op, Some(request.method.as_str()), || match op {
-                    Some(op) => format!("operation {op} ({method})"),
-                    None => format!(
-                        "`{}`",
-                        one_line(&format!("{method} {} (body {body_digest:08x})", request.uri.path()), 80)
-                    ),
-                });
+            if matches!(source, Source::NoRoute) && !self.host.has_missed.swap(true, Relaxed) {
+                let request = one_line(&format!("{method} {path}"), 200);
+                ledger.notice(&format!("No route of {endpoint} matches `{request}`, so it got a 404."));
             }
-            if !self.host.settings.takes.is_zero() {
-                tokio::time::sleep(self.host.settings.takes).await;
+            if response.status().as_u16() < 400 {
+                intent.execute(ledger, &exchange);
+            }
+            if !settings.takes.is_zero() {
+                tokio::time::sleep(settings.takes).await;
             }
         }
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content.kind()));
+        let (response, mut content) = response.into_parts();
+        let mut response = Response::from_parts(response, ());
         match fault {
             // Only where the close also ends the body does a client need close_notify to know that it has it all.
             Some(Protocol::NoCloseNotify) => {
@@ -141,6 +157,7 @@ impl Connection {
                 self.skips_close_notify.store(true, Relaxed);
                 response.headers_mut().insert(hyper::header::CONNECTION, HeaderValue::from_static("close"));
             }
+            _ if [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&response.status()) => {}
             _ => drop(response.headers_mut().insert(CONTENT_LENGTH, content.length.into())),
         }
         if fault == Some(Protocol::ShortBody) {

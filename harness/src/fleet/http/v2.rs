@@ -97,7 +97,7 @@ async fn serve_stream(
         while stream.capacity() == 0 {
             poll_fn(|cx| stream.poll_capacity(cx)).await.context("the stream was reset")??;
         }
-        stream.send_data(Bytes::from_static(content.take(stream.capacity())), content.is_spent())?;
+        stream.send_data(content.take(stream.capacity()), content.is_spent())?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::routes::Route;
 use super::server::{Protocol, Server};
 use crate::keys::{Keys, Slot, form};
 
@@ -18,12 +19,13 @@ pub const HTTPS: Protocol = Protocol {
     ..HTTP
 };
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Http {
     pub is_tls: bool,
     pub offers_http2: bool,
     /// How long the host works on each request.
     pub takes: Duration,
+    pub routes: Vec<Route>,
 }
 
 impl Http {
@@ -40,5 +42,7 @@ impl Http {
             form::flag(),
             Slot::Or(&mut self.offers_http2, true),
         );
+        let about = "Canned answers. The first that matches a request answers it.";
+        keys.key("routes", about, form::list(Route::form()), Slot::Or(&mut self.routes, Vec::new()));
     }
 }

@@ -8,6 +8,23 @@ use crate::keys::form::{self, Form};
 use crate::keys::{Keys, Slot};
 use crate::plan::Command;
 
+/// What Flakeline does between the relay and a real server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Front {
+    /// It tells HTTP/1 requests apart.
+    pub is_http: bool,
+    /// It ends TLS, and the server gets plain text.
+    pub is_tls: bool,
+}
+
+/// A server outside the sandbox.
+#[derive(Clone, Debug, Default)]
+pub struct Upstream {
+    /// `host:port`.
+    pub address: String,
+    pub front: Front,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Process {
     pub command: Command,
@@ -15,6 +32,7 @@ pub struct Process {
     pub ready: Ready,
     /// Whether each host of the group has a process of its own.
     pub is_each: bool,
+    pub front: Front,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -24,6 +42,7 @@ pub struct Container {
     pub command: Vec<String>,
     pub env: Vec<(String, String)>,
     pub ready: Ready,
+    pub front: Front,
 }
 
 /// A server is ready once it keeps a connection open and its output has matched `log`.
@@ -39,14 +58,25 @@ pub(super) fn port_of(address: &str) -> Option<u16> {
     port.parse().ok().filter(|&port| port > 0)
 }
 
-pub(super) fn upstream() -> Form<'static, String> {
-    form::text().checked(|address, node| {
+pub(super) fn upstream() -> Form<'static, Upstream> {
+    let address = form::text().checked(|address, node| {
         port_of(address).map(drop).ok_or_else(|| {
             node.origin
                 .problem(format!("`{address}` is not HOST:PORT"))
                 .help("write it like \"127.0.0.1:5432\"")
         })
-    })
+    });
+    address.convert(|address| Upstream { address, front: Front::default() }, |it| Some(it.address.clone()))
+}
+
+impl Front {
+    pub(super) fn keys(&mut self, keys: &mut Keys<'_>) {
+        let protocols = form::choice([("tcp", false), ("http", true)]);
+        let about = "With http, a real server's requests are told apart exactly.";
+        keys.key("protocol", about, protocols, Slot::Or(&mut self.is_http, false));
+        let about = "Whether clients speak TLS, with a certificate from the run's CA.";
+        keys.key("tls", about, form::flag(), Slot::Or(&mut self.is_tls, false));
+    }
 }
 
 fn start_keys(env: &mut Vec<(String, String)>, ready: &mut Ready, keys: &mut Keys<'_>) {
@@ -71,6 +101,7 @@ impl Process {
             form::flag(),
             Slot::Or(&mut self.is_each, false),
         );
+        self.front.keys(keys);
     }
 }
 
@@ -104,5 +135,6 @@ impl Container {
         start_keys(&mut env, &mut self.ready, keys);
         env.retain(|(name, _)| self.env.iter().all(|(own, _)| own != name));
         self.env.splice(..0, env);
+        self.front.keys(keys);
     }
 }

@@ -1,7 +1,7 @@
 //! What answers on a group's hosts: a simulated protocol or a real server.
 
 use super::http::{HTTP, HTTPS, Http};
-use super::real::{self, Container, Process};
+use super::real::{self, Container, Front, Process, Upstream};
 use super::script::Script;
 use super::ssh::{SSH, Ssh};
 use super::winrm::{WINRM, Winrm};
@@ -42,8 +42,7 @@ pub enum Server {
     Http(Http),
     Ssh(Ssh),
     Winrm(Winrm),
-    /// `host:port`, outside the sandbox.
-    Upstream(String),
+    Upstream(Upstream),
     Command(Process),
     Container(Container),
 }
@@ -76,13 +75,28 @@ impl Server {
         self.protocol().is_some()
     }
 
+    /// It does nothing for a simulated host.
+    pub fn front(&self) -> Front {
+        match self {
+            Self::Upstream(Upstream { front, .. })
+            | Self::Command(Process { front, .. })
+            | Self::Container(Container { front, .. }) => *front,
+            _ => Front::default(),
+        }
+    }
+
+    /// Whether it answers as [`HTTP`] does with no `routes`, so that a client can check each body.
+    pub fn has_known_bodies(&self) -> bool {
+        matches!(self, Self::Http(http) if http.routes.is_empty())
+    }
+
     /// Over TLS or not.
     pub fn is_http(&self) -> bool {
-        matches!(self, Self::Http(_))
+        self.front().is_http || matches!(self, Self::Http(_))
     }
 
     pub fn is_tls(&self) -> bool {
-        matches!(self, Self::Http(http) if http.is_tls)
+        self.front().is_tls || matches!(self, Self::Http(http) if http.is_tls)
     }
 
     pub fn is_ssh(&self) -> bool {
@@ -94,7 +108,7 @@ impl Server {
     }
 
     pub fn actions(&self) -> &'static [&'static str] {
-        self.protocol().map_or(&[], |protocol| protocol.actions)
+        self.protocol().or(self.is_http().then_some(&HTTP)).map_or(&[], |protocol| protocol.actions)
     }
 
     /// Of a host that takes commands.
@@ -118,7 +132,9 @@ impl Server {
 
     pub(super) fn usual_port(&self) -> Option<u16> {
         match self {
-            Self::Upstream(address) => real::port_of(address),
+            _ if self.front() == (Front { is_http: true, is_tls: true }) => Some(HTTPS.port),
+            Self::Command(process) if process.front.is_http => Some(HTTP.port),
+            Self::Upstream(upstream) => real::port_of(&upstream.address),
             Self::Container(container) => Some(container.port),
             _ => self.protocol().map(|protocol| protocol.port),
         }
@@ -158,7 +174,8 @@ impl Server {
     /// The keys that only some kinds of server have.
     pub(super) fn settings(&mut self, keys: &mut Keys<'_>) {
         match self {
-            Self::Echo | Self::Upstream(_) => {}
+            Self::Echo => {}
+            Self::Upstream(upstream) => upstream.front.keys(keys),
             Self::Http(http) => http.keys(keys),
             Self::Ssh(ssh) => ssh.keys(keys),
             Self::Winrm(winrm) => winrm.keys(keys),
@@ -169,7 +186,11 @@ impl Server {
 
     /// One of each kind that has settings.
     fn blanks() -> impl Iterator<Item = Self> {
-        let real = [Self::Command(Process::default()), Self::Container(Container::default())];
+        let real = [
+            Self::Upstream(Upstream::default()),
+            Self::Command(Process::default()),
+            Self::Container(Container::default()),
+        ];
         PROTOCOLS.iter().map(|protocol| (protocol.blank)()).chain(real)
     }
 

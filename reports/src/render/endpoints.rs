@@ -1,0 +1,63 @@
+//! The tables of results by endpoint, for every format.
+
+use crate::report::VariantReport;
+use crate::tally::ranked;
+use crate::text::{count, percent};
+
+const ROWS_SHOWN: usize = 10;
+
+pub(super) struct Table {
+    pub title: &'static str,
+    /// One that begins with `>` stands over numbers.
+    pub headings: &'static [&'static str],
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// Each cell of `row`, and whether it is a number.
+    pub fn cells<'a>(&self, row: &'a [String]) -> Vec<(&'a str, bool)> {
+        row.iter()
+            .zip(self.headings)
+            .map(|(cell, heading)| (cell.as_str(), heading.starts_with('>')))
+            .collect()
+    }
+
+    /// As they begin a sentence.
+    pub fn capitalized(&self) -> Vec<String> {
+        let capitalize = |heading: &&str| {
+            let (start, rest) = heading.split_at(1 + usize::from(heading.starts_with('>')));
+            start.to_uppercase() + rest
+        };
+        self.headings.iter().map(capitalize).collect()
+    }
+}
+
+/// Only those that say more than the totals do. In a large fleet of like hosts, a row for each would not.
+pub(super) fn tables(variant: &VariantReport) -> Vec<Table> {
+    let has_backend = variant.endpoints.iter().any(|host| host.operations == 0);
+    let are_few = (2..=ROWS_SHOWN as u64).contains(&variant.hosts) && variant.failures > 0;
+    let hosts = variant.endpoints.iter().filter(|_| has_backend || are_few).map(|host| {
+        let classes =
+            ranked(&host.classes).into_iter().map(|(class, times)| format!("{class} {}", count(times)));
+        let numbers = [host.fired, host.failed, host.duplicates].map(count);
+        [vec![host.host.clone()], numbers.into(), vec![classes.collect::<Vec<_>>().join(", ")]].concat()
+    });
+    let differ = variant.requests.len() > 1 && variant.requests.iter().any(|row| row.lost > 0);
+    let requests = variant.requests.iter().filter(|_| differ).map(|row| {
+        let share = percent(row.lost as f64 / row.count.max(1) as f64);
+        vec![row.endpoint.clone(), row.request.clone(), count(row.count), count(row.lost), share]
+    });
+    let tables = [
+        Table {
+            title: "Endpoints",
+            headings: &["endpoint", ">faults", ">failed", ">ran twice", "as"],
+            rows: hosts.take(ROWS_SHOWN).collect(),
+        },
+        Table {
+            title: "HTTP requests",
+            headings: &["endpoint", "request", ">sent", ">lost", ">rate"],
+            rows: requests.take(ROWS_SHOWN).collect(),
+        },
+    ];
+    tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
+}
