@@ -59,14 +59,14 @@ fn faults_and_the_ledger_meet_the_module_and_not_its_plumbing() {
     folder
         .write("site.yml", format!("- {{hosts: all, gather_facts: false, tasks: [{task}, {task}, {task}]}}"));
     let rules = [
-        "name = 'before', kind = 'error', first = 1, exit = 255",
-        "name = 'after', kind = 'error', first = 2, at = 'response'",
+        "name = 'before', kind = 'error', every = 3, exit = 255",
+        "name = 'after', kind = 'error', every = 2, at = 'response'",
     ];
     let ran = play(&folder, &rules, "ANSIBLE_PIPELINING = '0'\nANSIBLE_SSH_TRANSFER_METHOD = 'piped'", None);
     let causes: Vec<_> = ran.failures().into_iter().map(|(_, _, causes)| causes).collect();
     assert_eq!(
         (json!(causes), ran.count("failed_but_applied")),
-        (json!([["before"], ["after"]]), 1),
+        (json!([["after"], ["before"]]), 1),
         "{ran}"
     );
 }
