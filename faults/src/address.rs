@@ -6,6 +6,9 @@ const HOSTS_PER_BLOCK: usize = 250;
 pub const MAX_HOSTS: usize = 256 * HOSTS_PER_BLOCK;
 pub const MAX_ADDRESSES: usize = 8;
 const MOVED: u8 = 100;
+/// Added to the block of a host whose answers rotate. A resolver puts first the address that shares the longest prefix
+/// with its own (RFC 6724, rule 9), which would undo the rotation. In these blocks all share the same prefix.
+const ROTATING: u8 = 127;
 const PREFIX: [u16; 2] = [0xfd00, 0xf1a];
 
 /// Where the sandbox's DNS server listens.
@@ -40,8 +43,8 @@ pub struct Via {
 impl Via {
     pub const FIRST_IPV4: Self = Self { family: Family::Ipv4, slot: 0, moved: false, service: 0 };
 
-    pub fn of_host(self, host: usize) -> IpAddr {
-        let block = 1 + self.slot + if self.moved { MOVED } else { 0 };
+    pub fn of_host(self, host: usize, rotates: bool) -> IpAddr {
+        let block = 1 + self.slot + if self.moved { MOVED } else { 0 } + if rotates { ROTATING } else { 0 };
         match self.family {
             Family::Ipv4 => {
                 [127, block, (host / HOSTS_PER_BLOCK) as u8, (host % HOSTS_PER_BLOCK) as u8 + 1].into()
@@ -67,6 +70,7 @@ pub(crate) fn decode(address: IpAddr) -> Option<(usize, Via)> {
             _ => return None,
         },
     };
+    let block = if block > ROTATING { block - ROTATING } else { block };
     let moved = block > MOVED;
     let slot = block
         .checked_sub(1 + if moved { MOVED } else { 0 })
@@ -83,7 +87,10 @@ pub fn why_unfit(address: IpAddr) -> Option<&'static str> {
         IpAddr::V6(v6) if v6.is_unicast_link_local() => {
             Some("a link-local address needs a network interface")
         }
-        _ if address == CLIENT_IPV6 || decode(address).is_some() => {
+        _ if address == CLIENT_IPV6
+            || decode(address)
+                .is_some_and(|(host, via)| via.of_host(host, false) == address.to_canonical()) =>
+        {
             Some("Flakeline gives out that address itself")
         }
         _ => None,
@@ -100,7 +107,10 @@ mod tests {
             for family in [Family::Ipv4, Family::Ipv6] {
                 for (slot, moved) in [(0, false), (7, false), (0, true), (7, true)] {
                     let via = Via { family, slot, moved, service: 0 };
-                    assert_eq!(decode(via.of_host(host)), Some((host, via)));
+                    assert_eq!(
+                        [false, true].map(|rotates| decode(via.of_host(host, rotates))),
+                        [Some((host, via)); 2]
+                    );
                 }
             }
         }

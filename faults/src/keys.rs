@@ -75,6 +75,8 @@ pub trait Keys {
     fn whole(&mut self, name: Text, about: Text, range: RangeInclusive<u64>, slot: Slot<'_, u64>);
     /// A position in `words`. `choice` does the same for any type of value.
     fn word(&mut self, name: Text, about: Text, words: &[Text], slot: Slot<'_, usize>);
+    /// The same, for a code that people know both by its name and by its number.
+    fn code(&mut self, name: Text, about: Text, names: &'static [Text], slot: Slot<'_, u32>);
 
     /// Makes it an error, at the key's value, that the values are as they are.
     fn reject(&mut self, name: Text, message: &str);

@@ -38,6 +38,14 @@ pub enum Layout {
 /// An operation and a generation of rules. A look-up ends with either.
 type Era = (Option<u64>, u64);
 
+#[derive(Default)]
+struct HostLookups {
+    era: Era,
+    lookups: Lookups,
+    /// How many have begun in the era.
+    begun: u64,
+}
+
 pub struct Server {
     engine: Arc<Engine>,
     layout: Layout,
@@ -45,7 +53,7 @@ pub struct Server {
     /// The engine's clock stands still until the load begins.
     started: Instant,
     /// By host. It grows to the highest index that is looked up.
-    lookups: boxcar::Vec<Mutex<(Era, Lookups)>>,
+    lookups: boxcar::Vec<Mutex<HostLookups>>,
     strays: Mutex<Lookups>,
     holders: Mutex<Holders>,
 }
@@ -91,13 +99,19 @@ impl Server {
             None => (if is_guess { Reply::Nxdomain } else { Reply::Empty }, Duration::ZERO),
         };
         let vias = host.spec().vias(reply == Reply::Moved).filter(|via| Some(via.family) == query.family());
-        let addresses: Vec<IpAddr> = vias
+        let mut addresses: Vec<IpAddr> = vias
             .filter(|_| matches!(reply, Reply::Answer | Reply::Moved))
             .map(|via| match self.layout {
                 Layout::OwnAddresses => host.address(via).ip(),
                 Layout::Localhost => Ipv4Addr::LOCALHOST.into(),
             })
             .collect();
+        if host.spec().rotates && addresses.len() > 1 {
+            // Counted from the operation's own place, so that a replay gets the same order.
+            let turn = host.round() + self.lookups[host.index()].lock().begun.saturating_sub(1);
+            let first = turn % addresses.len() as u64;
+            addresses.rotate_left(first as usize);
+        }
         Some(Response { bytes: query.reply(reply, &addresses, host.spec().ttl)?, delay })
     }
 
@@ -120,12 +134,13 @@ impl Server {
         while self.lookups.get(host.index()).is_none() {
             self.lookups.push(Mutex::default());
         }
-        let (era, lookups) = &mut *self.lookups[host.index()].lock();
+        let HostLookups { era, lookups, begun } = &mut *self.lookups[host.index()].lock();
         let current = (host.scope(), host.generation());
         if std::mem::replace(era, current) != current {
-            *lookups = Lookups::default();
+            (*lookups, *begun) = Default::default();
         }
         let lookup = lookups.join(question, &self.resolver, self.started.elapsed(), || {
+            *begun += 1;
             host.note_lookup();
             host.decide(Opportunity::at(Point::Lookup, None), |_| true)
         });

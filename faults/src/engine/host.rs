@@ -100,7 +100,7 @@ impl Host {
     /// In the sandbox.
     pub fn address(&self, via: Via) -> SocketAddr {
         let fixed = self.spec().fixed.filter(|_| via.slot == 0 && !via.moved);
-        (fixed.unwrap_or_else(|| via.of_host(self.index)), self.spec().port(via)).into()
+        (fixed.unwrap_or_else(|| via.of_host(self.index, self.spec().rotates)), self.spec().port(via)).into()
     }
 
     pub(super) fn entry(&self) -> &HostEntry {
@@ -123,6 +123,11 @@ impl Host {
     /// The operation that the host's draws are keyed by.
     pub(crate) fn scope(&self) -> Option<u64> {
         self.wildcard().unwrap_or(self.entry()).state.lock().scope.map(|(op, _)| op)
+    }
+
+    /// How many operations the host had before that one.
+    pub(crate) fn round(&self) -> u64 {
+        self.wildcard().unwrap_or(self.entry()).state.lock().scope.map_or(0, |(_, round)| round)
     }
 
     /// False between operations, where those are visible.

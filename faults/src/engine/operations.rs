@@ -236,8 +236,27 @@ impl Host {
 
     /// Records that the host's own setting `limit` turns a client away.
     pub fn hit_limit(&self, limit: &'static str, symptom: Symptom) {
+        self.record_limit(limit, symptom, Place::Traffic);
+    }
+
+    /// Records that the host's own setting `limit` retires a connection. It says so first, so most clients cope.
+    pub fn retire_connection(&self, limit: &'static str) {
+        self.record_limit(limit, Symptom::Closed, Place::Idle);
+    }
+
+    fn record_limit(&self, limit: &'static str, symptom: Symptom, place: Place) {
         let (id, cause) = (self.engine.next_hit(), Cause::Limit(limit));
-        self.record(Hit { id, cause, symptom: Some(symptom), place: Place::Traffic }, Audience::ALL);
+        self.record(Hit { id, cause, symptom: Some(symptom), place }, Audience::ALL);
+    }
+
+    /// Records that the client took no notice of the latest hit with that symptom, which then explains nothing.
+    pub fn disregard(&self, symptom: Symptom) {
+        if self.works_for_others() {
+            self.for_served(|trace, _| trace.disregard(symptom));
+        }
+        let operations = &mut self.entry().state.lock().operations;
+        operations.aftermath.retain(|hit| hit.symptom != Some(symptom));
+        operations.traces(Audience::ALL).for_each(|trace| trace.disregard(symptom));
     }
 
     /// Gives the operation that it hit, if that is known.

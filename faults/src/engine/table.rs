@@ -23,6 +23,8 @@ pub struct HostSpec {
     /// Its first address, if that is not left to the address plan. Only an initial host can have one.
     pub fixed: Option<IpAddr>,
     pub ttl: Duration,
+    /// Each look-up gets its addresses in another order.
+    pub rotates: bool,
     /// It gets no operations of its own, so its faults belong to whichever are in flight on other hosts.
     pub is_backend: bool,
     /// The operations of other hosts call it too, so its faults belong to them as well as to its own.
@@ -40,6 +42,7 @@ impl HostSpec {
             addresses: vec![Family::Ipv4],
             fixed: None,
             ttl: Duration::from_secs(30),
+            rotates: false,
             is_backend: false,
             is_shared: false,
             wildcard: None,
@@ -125,10 +128,10 @@ impl Engine {
     /// The host that listens at a sandbox address.
     pub fn locate(self: &Arc<Self>, target: SocketAddr) -> Option<(Host, Via)> {
         let (engine, ip) = (self.latest(), target.ip().to_canonical());
-        let (index, via) = address::decode(ip).or_else(|| {
-            let index = *engine.hosts.by_place.get(&(ip, target.port()))?;
-            Some((index, Via { family: Family::of(ip), ..Via::FIRST_IPV4 }))
-        })?;
+        let (index, via) = match engine.hosts.by_place.get(&(ip, target.port())) {
+            Some(&index) => (index, Via { family: Family::of(ip), ..Via::FIRST_IPV4 }),
+            None => address::decode(ip)?,
+        };
         let spec = &engine.hosts.get(index)?.spec;
         let service = spec.ports.iter().position(|&port| port == target.port())?.try_into().ok()?;
         let has_address = spec.addresses.get(usize::from(via.slot)) == Some(&via.family);

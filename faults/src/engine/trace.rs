@@ -190,6 +190,14 @@ impl Trace {
         }
     }
 
+    pub(super) fn disregard(&mut self, symptom: Symptom) {
+        let latest = self.steps.iter_mut().rev().find_map(|(_, step)| match step {
+            Step::Hit(hit) if hit.symptom == Some(symptom) => Some(hit),
+            _ => None,
+        });
+        latest.into_iter().for_each(|hit| hit.symptom = None);
+    }
+
     pub(super) fn touch(&mut self, rule: RuleId) {
         if !self.touched_by.contains(&rule) {
             self.touched_by.push(rule);

@@ -67,6 +67,8 @@ pub enum HostFeature {
     Http,
     Http2,
     Https,
+    /// It ends TLS with a certificate of the run's CA, whatever protocol TLS carries.
+    Tls,
     Commands,
     Winrm,
 }
@@ -78,6 +80,8 @@ pub enum Point {
     Connect,
     Accept,
     Handshake,
+    /// A TLS handshake that Flakeline answers.
+    Tls,
     Request,
     Response,
     /// An operation's first use of a connection.
@@ -95,7 +99,7 @@ impl Point {
         use Point::*;
         match self {
             Lookup | Query => true,
-            Outage | Connect | Accept | Handshake | Request | Response | Use | Protocol => false,
+            Outage | Connect | Accept | Handshake | Tls | Request | Response | Use | Protocol => false,
         }
     }
 
@@ -103,7 +107,7 @@ impl Point {
     pub fn is_per_connection(self) -> bool {
         use Point::*;
         match self {
-            Lookup | Query | Connect | Accept | Handshake => true,
+            Lookup | Query | Connect | Accept | Handshake | Tls => true,
             Outage | Request | Response | Use | Protocol => false,
         }
     }

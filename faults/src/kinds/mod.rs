@@ -20,7 +20,7 @@ pub use self::down::Down;
 pub use self::idle::{Expiry, Idle};
 use self::kind::Kind;
 pub use self::kind::{HostFeature, Needs, Point, Properties};
-pub use self::protocol::Protocol;
+pub use self::protocol::{CertificateProblem, Protocol};
 pub use self::shaping::{Direction, Shape, Shaping, Valve};
 use crate::keys::Keys;
 

@@ -11,6 +11,7 @@ use super::receipt::{Delivery, Receipt};
 use crate::address::Via;
 use crate::engine::{Host, Opportunity, RuleId, Step};
 use crate::kinds::{Cut, Fault, Interruption, Point, Protocol};
+use crate::rule::Rule;
 
 /// A simulated host's handle on its connection.
 #[derive(Clone)]
@@ -60,6 +61,15 @@ impl Link {
             sleep(pause).await;
         }
         Some(exchange)
+    }
+
+    /// The first protocol fault that selects an opportunity at `point`, for a moment that is no announced request.
+    pub fn protocol_fault(&self, point: Point, can_produce: impl Fn(&Protocol) -> bool) -> Option<Protocol> {
+        let host = self.host.latest();
+        let applies = |rule: &Rule| protocol_fault(&rule.fault).is_some_and(&can_produce);
+        let rule = *host.decide(Opportunity::at(point, Some(self.via)), applies).first()?;
+        host.fire_for(rule, self.mailbox.audience());
+        protocol_fault(host.fault(rule)).cloned()
     }
 
     /// Has the client meet a reset, and no close, after the last bytes that the host writes.

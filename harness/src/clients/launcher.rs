@@ -14,7 +14,7 @@ use tokio::process::Command;
 
 use super::inventory;
 use super::trust::{Site, Trust};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Hosts};
 use crate::os::machine;
 use crate::os::process::{Process, find_program};
 use crate::os::scratch::Scratch;
@@ -69,6 +69,23 @@ fn variable(placeholder: &str) -> String {
     format!("FLAKELINE_{}", placeholder.to_uppercase())
 }
 
+/// What sends clients through the fleet's first proxy, unless the scenario names a proxy itself.
+fn proxy_variables(plan: &Plan, hosts: &Hosts) -> Vec<(String, String)> {
+    let is_own = |name: &str| plan.client.env.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
+    let proxy = plan.servers().enumerate().find(|(_, server)| server.group.server.is_proxy());
+    let Some(url) =
+        proxy.and_then(|(server, _)| hosts.place_of(server)).map(|place| format!("http://{place}"))
+    else {
+        return Vec::new();
+    };
+    let is_chosen = ["http_proxy", "https_proxy", "all_proxy"].into_iter().any(is_own);
+    let values = [("no_proxy", "localhost"), ("http_proxy", &url), ("https_proxy", &url)];
+    let wanted = values.into_iter().take(if is_chosen { 1 } else { 3 }).filter(|(name, _)| !is_own(name));
+    wanted
+        .flat_map(|(name, value)| [name.to_owned(), name.to_uppercase()].map(|name| (name, value.to_owned())))
+        .collect()
+}
+
 impl Launcher {
     pub fn new(
         plan: &Plan,
@@ -101,6 +118,7 @@ impl Launcher {
             this.env.push((variable(name), path.to_string_lossy().into_owned()));
         }
         this.env.extend(inventory::variables(plan, &scratch));
+        this.env.extend(proxy_variables(plan, &fleet.hosts));
         for (name, text) in &plan.files {
             scratch.write(&format!("files/{name}"), &this.fill(text, &[]))?;
         }

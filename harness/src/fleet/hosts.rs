@@ -83,6 +83,15 @@ impl Hosts {
         self.listed.iter().position(|listed| listed.servers.contains(&server))
     }
 
+    /// The name and port at which an outside client finds that server.
+    pub fn place_of(&self, server: usize) -> Option<String> {
+        let host = self.served_by(server)?;
+        let (_, address) =
+            self.listed[host].servers.iter().zip(self.services(host)).find(|(other, _)| **other == server)?;
+        let name = self.dial_name(host);
+        Some(if name.contains(':') { address.to_string() } else { format!("{name}:{}", address.port()) })
+    }
+
     pub fn name(&self, host: usize) -> &str {
         &self.listed(host).name
     }

@@ -4,6 +4,7 @@ mod front;
 mod hosts;
 mod http;
 mod modules;
+mod proxy;
 mod real;
 mod service;
 pub mod ssh;
@@ -74,6 +75,7 @@ impl Fleet {
             };
             services.push(match &group.server {
                 Server::Echo => Arc::new(Echo),
+                Server::Proxy => Arc::new(proxy::ProxyHost { network: Arc::clone(network) }),
                 Server::Http(settings) => Arc::new(http::HttpHost::new(settings, ledger, tls, endpoint)?),
                 Server::Ssh(settings) => {
                     Arc::new(ssh::SshHost::new(settings.clone(), ledger, ssh_keys.clone(), job.seed)?)

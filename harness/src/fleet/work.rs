@@ -118,6 +118,8 @@ impl<'a> Course<'a> {
             Protocol::Endless | Protocol::Error { .. } => true,
             Protocol::Status { .. }
             | Protocol::GoAway
+            | Protocol::StreamReset { .. }
+            | Protocol::Certificate(_)
             | Protocol::ShortBody
             | Protocol::NoCloseNotify
             | Protocol::WsmanFault { .. } => false,

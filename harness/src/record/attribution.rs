@@ -77,9 +77,10 @@ fn class_of(symptom: Symptom) -> Option<Option<Class>> {
         Symptom::Refused => Class::Refused,
         Symptom::Unreachable => Class::Unreachable,
         Symptom::Silence => Class::Timeout,
-        Symptom::Reset | Symptom::Forgotten => Class::Reset,
+        Symptom::Reset | Symptom::StreamReset | Symptom::Forgotten => Class::Reset,
         Symptom::Closed => Class::Closed,
         Symptom::BadStatus => Class::WrongResponse,
+        Symptom::BadCertificate => Class::Tls,
         Symptom::Rejected => return Some(None),
         Symptom::Detour | Symptom::OddAnswer | Symptom::Loss => return None,
     }))
@@ -238,8 +239,16 @@ fn harms(trace: &Trace, failure: &Failure<'_>) -> Vec<Harm> {
 fn sequel(hit: Hit, before: &[(Duration, Step)], after: &[(Duration, Step)]) -> Sequel {
     let steps = || after.iter().map(|&(_, step)| step);
     // A connection that is still up carries acknowledgements, pings and goodbyes, which are no new attempt.
-    let is_dead = !matches!(hit.symptom, Some(Symptom::Silence | Symptom::BadStatus | Symptom::Rejected))
-        && steps().next().is_none_or(|step| !matches!(step, Step::Answered(_)));
+    let is_dead = !matches!(
+        hit.symptom,
+        Some(
+            Symptom::Silence
+                | Symptom::StreamReset
+                | Symptom::BadStatus
+                | Symptom::BadCertificate
+                | Symptom::Rejected
+        )
+    ) && steps().next().is_none_or(|step| !matches!(step, Step::Answered(_)));
     let went_on = steps().any(|step| match step {
         Step::Connected(_) => true,
         Step::Query { .. } | Step::Attempt { .. } => matches!(hit.place, Place::Idle | Place::Earlier),

@@ -112,6 +112,16 @@ pub fn label<'a>() -> Form<'a, String> {
     text().checked(|name, node| read::label(name, &node.origin))
 }
 
+/// One of `names`, or its position there.
+pub(crate) fn code<'a>(names: &'static [Text]) -> Form<'a, u32> {
+    let by_name = move || choice(names.iter().copied().zip(0..));
+    let read = move |node: &Node| match node.scalar().is_some_and(|text| text.trim().parse::<u64>().is_ok()) {
+        true => read::count(0..=names.len() as u64 - 1)(node).map(|code| code as u32),
+        false => by_name().read(node),
+    };
+    Form::new(Shape::Text, read, move |code| by_name().write(code))
+}
+
 pub fn flag<'a>() -> Form<'a, bool> {
     Form::new(Shape::Flag, read::choice(&[("true", true), ("false", false)]), |&flag| flag)
 }

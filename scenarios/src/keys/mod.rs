@@ -163,6 +163,10 @@ impl flakeline_faults::keys::Keys for Keys<'_> {
         self.key(name, about, form::choice(words.iter().copied().zip(0..)), slot);
     }
 
+    fn code(&mut self, name: Text, about: Text, names: &'static [Text], slot: Slot<'_, u32>) {
+        self.key(name, about, form::code(names), slot);
+    }
+
     fn reject(&mut self, name: Text, message: &str) {
         self.on_read(|table| Err(table.origin_of(name).problem(message)));
     }

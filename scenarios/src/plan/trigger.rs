@@ -318,15 +318,17 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
     let (can, needs): (&dyn Fn(&Server) -> bool, _) = match feature {
         HostFeature::Commands => (&|server| server.script().is_some(), "ssh or winrm hosts"),
         HostFeature::Winrm => (&Server::is_winrm, "winrm hosts"),
-        HostFeature::HttpStatus => {
-            (&|server| server.is_http() || server.is_winrm(), "http, https or winrm hosts")
-        }
+        HostFeature::HttpStatus => (
+            &|server| server.is_http() || server.is_winrm() || server.is_proxy(),
+            "http, https, proxy or winrm hosts",
+        ),
         HostFeature::Http => (&Server::is_http, "http or https hosts"),
         HostFeature::Http2 => (
             &|server| matches!(server, Server::Http(http) if http.offers_http2),
             "http or https hosts with HTTP/2",
         ),
         HostFeature::Https => (&|server| matches!(server, Server::Http(http) if http.is_tls), "https hosts"),
+        HostFeature::Tls => (&Server::is_tls, "https hosts, or others with tls = true"),
     };
     let or_real = match feature {
         HostFeature::HttpStatus | HostFeature::Http => ", or a real server with protocol = \"http\"",

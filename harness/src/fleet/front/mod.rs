@@ -20,14 +20,12 @@ use anyhow::Result;
 use flakeline_faults::relay::{Framing, Link, Peer};
 use flakeline_scenarios::plan::hosts::Front;
 use futures_util::future::BoxFuture;
-use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
 
 use self::conversation::Conversation;
 use super::service::{PIPE_SIZE, Service};
-use super::tls::Authority;
+use super::tls::{Authority, HTTP1};
 use crate::record::ledger::Ledger;
 
 /// Once the relay has let go of a connection, how long the server may take to read what had been sent to it.
@@ -77,12 +75,8 @@ impl Fronted {
     async fn serve(&self, link: &Link, client: DuplexStream, server: &mut TcpStream) -> Result<()> {
         let served = async {
             let Some(authority) = &self.tls else { return Ok(self.pass(link, client, server).await?) };
-            let mut config = authority.config(link.host(), false)?;
-            if !self.front.is_http {
-                // The server's protocol is unknown, and a client that offered another would be turned away.
-                Arc::<ServerConfig>::make_mut(&mut config).alpn_protocols.clear();
-            }
-            let client = TlsAcceptor::from(config).accept(client).await?;
+            // Where the server's protocol is unknown, a client that offered another would be turned away.
+            let client = authority.accept(link, client, if self.front.is_http { HTTP1 } else { &[] }).await?;
             anyhow::Ok(self.pass(link, client, server).await?)
         };
         let served = Box::pin(served).await;

@@ -1,6 +1,7 @@
-//! The `http` and `https` hosts.
+//! The `http`, `https` and `grpc` hosts.
 
 pub mod content;
+mod grpc;
 pub(super) mod intent;
 mod routes;
 pub(super) mod v1;
@@ -8,25 +9,25 @@ mod v2;
 mod wire;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
+use bytes::Bytes;
 use flakeline_faults::kinds::Protocol;
 use flakeline_faults::relay::Link;
 use flakeline_reports::text::one_line;
 use flakeline_scenarios::plan::hosts::Http;
-use hyper::header::{CONTENT_LENGTH, HeaderValue, RETRY_AFTER};
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, RETRY_AFTER};
 use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode, Version};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
-use tokio_rustls::TlsAcceptor;
 
 use self::content::Content;
 use self::intent::Intent;
 use self::routes::{Routes, Source};
 use self::wire::Wire;
 use super::service::Simulated;
-use super::tls::Authority;
+use super::tls::{Authority, HTTP1, HTTP2};
 use crate::record::ledger::Ledger;
 
 pub(super) struct HttpHost {
@@ -57,12 +58,24 @@ struct Connection {
     host: Arc<HttpHost>,
     link: Link,
     skips_close_notify: AtomicBool,
+    /// How many have begun.
+    requests: AtomicU64,
+}
+
+/// What a host keeps of a request's body.
+#[derive(Default)]
+struct Received {
+    digest: u64,
+    /// Only of a gRPC call.
+    message: Bytes,
 }
 
 enum Handling {
     Response(Response<Content>),
     /// The request was not processed, and no later one will be.
     GoAway,
+    /// RST_STREAM with this code, after the start of the response if there is one.
+    Reset(u32, Option<Response<Content>>),
     /// A fault kept the request from arriving.
     Cut,
 }
@@ -70,12 +83,12 @@ enum Handling {
 impl Simulated for HttpHost {
     async fn serve(self: Arc<Self>, link: Link, mut stream: DuplexStream) -> Result<()> {
         let connection =
-            Arc::new(Connection { host: self, link, skips_close_notify: AtomicBool::new(false) });
+            Arc::new(Connection { host: self, link, skips_close_notify: false.into(), requests: 0.into() });
         let Some(authority) = &connection.host.tls else { return converse(&connection, &mut stream).await };
         // Boxed, so that plain connections do not carry the state of TLS.
         Box::pin(async {
-            let config = authority.config(connection.link.host(), connection.host.settings.offers_http2)?;
-            let mut stream = TlsAcceptor::from(config).accept(stream).await?;
+            let offer = if connection.host.settings.offers_http2 { HTTP2 } else { HTTP1 };
+            let mut stream = authority.accept(&connection.link, stream, offer).await?;
             let conversed = converse(&connection, &mut stream).await;
             if !connection.skips_close_notify.load(Relaxed) {
                 stream.shutdown().await?;
@@ -100,23 +113,45 @@ async fn converse(
         let connection = Arc::clone(connection);
         async move {
             let (request, body) = request.into_parts();
-            let digest = v1::digest(body).await?;
-            match connection.answer(&request, digest, || true).await {
-                Handling::Response(response) => Ok(response),
-                Handling::GoAway | Handling::Cut => Err(std::io::ErrorKind::ConnectionAborted.into()),
+            let is_last = connection.count_request();
+            let body = Received { digest: v1::digest(body).await?, ..Received::default() };
+            let Handling::Response(mut response) = connection.answer(&request, body, || true).await else {
+                return Err(std::io::ErrorKind::ConnectionAborted.into());
+            };
+            if is_last {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
+            Ok(response)
         }
     })
     .await
 }
 
 impl Connection {
+    /// Whether the request that has just begun is the last that `max_requests` allows.
+    fn count_request(&self) -> bool {
+        let is_last = self
+            .host
+            .settings
+            .max_requests
+            .is_some_and(|most| self.requests.fetch_add(1, Relaxed) + 1 == most);
+        if is_last {
+            self.link.host().latest().retire_connection("max_requests");
+        }
+        is_last
+    }
+
     /// `may_begin` is asked just before the host acts.
-    async fn answer(&self, request: &Parts, body_digest: u64, may_begin: impl FnOnce() -> bool) -> Handling {
+    async fn answer(&self, request: &Parts, body: Received, may_begin: impl FnOnce() -> bool) -> Handling {
         let HttpHost { ledger, endpoint, routes, settings, .. } = &*self.host;
         let (method, path) = (&request.method, request.uri.path());
-        let (mut response, source) = routes.answer(request);
-        let intent = Intent { method, path, query: request.uri.query(), body_digest };
+        let marker = grpc::marker(&body.message);
+        let (mut response, source) = match settings.is_grpc {
+            true => (grpc::answer(request, body.message), Source::BuiltIn),
+            false => routes.answer(request),
+        };
+        let query = marker.as_deref().or(request.uri.query());
+        let intent = Intent { method, path, query, body_digest: body.digest };
         let route = if let Source::Route(path) = source { Some(path) } else { None };
         let Some(exchange) = intent.announce(ledger, &self.link, endpoint, route).await else {
             return Handling::Cut;
@@ -124,13 +159,19 @@ impl Connection {
         let is_http2 = request.version == Version::HTTP_2;
         let fault = exchange.protocol_fault(|fault| match fault {
             Protocol::Status { .. } => true,
-            Protocol::GoAway => is_http2,
+            Protocol::GoAway | Protocol::StreamReset { .. } => is_http2,
             Protocol::ShortBody => method != Method::HEAD && response.body().length > 0,
             Protocol::NoCloseNotify => settings.is_tls && !is_http2,
-            Protocol::Endless | Protocol::Error { .. } | Protocol::WsmanFault { .. } => false,
+            Protocol::Certificate(_)
+            | Protocol::Endless
+            | Protocol::Error { .. }
+            | Protocol::WsmanFault { .. } => false,
         });
         if fault == Some(Protocol::GoAway) || !may_begin() {
             return Handling::GoAway;
+        }
+        if let Some(Protocol::StreamReset { code, after_acting: false }) = fault {
+            return Handling::Reset(code, None);
         }
         if let Some(Protocol::Status { code, retry_after }) = fault {
             let status = StatusCode::from_u16(code).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
@@ -155,17 +196,21 @@ impl Connection {
             Some(Protocol::NoCloseNotify) => {
                 *response.version_mut() = Version::HTTP_10;
                 self.skips_close_notify.store(true, Relaxed);
-                response.headers_mut().insert(hyper::header::CONNECTION, HeaderValue::from_static("close"));
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
+            _ if settings.is_grpc => {}
             _ if [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&response.status()) => {}
             _ => drop(response.headers_mut().insert(CONTENT_LENGTH, content.length.into())),
         }
-        if fault == Some(Protocol::ShortBody) {
+        if matches!(fault, Some(Protocol::ShortBody | Protocol::StreamReset { .. })) {
             content.cut_short();
         }
         exchange.respond();
-        Handling::Response(
-            response.map(|()| if request.method == Method::HEAD { Content::empty() } else { content }),
-        )
+        let response =
+            response.map(|()| if request.method == Method::HEAD { Content::empty() } else { content });
+        match fault {
+            Some(Protocol::StreamReset { code, .. }) => Handling::Reset(code, Some(response)),
+            _ => Handling::Response(response),
+        }
     }
 }

@@ -7,19 +7,32 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use h2::server::SendResponse;
-use h2::{Reason, RecvStream};
-use hyper::Request;
+use h2::{Reason, RecvStream, SendStream};
+use hyper::{Request, Response};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::content::Content;
+use super::grpc::{LARGEST_MESSAGE, Trailers};
 use super::wire::{Injector, Wire};
-use super::{Connection, Handling};
+use super::{Connection, Handling, Received};
 
 #[derive(Default)]
 struct Progress {
     /// The highest stream that the host has begun to act on.
     last_processed: u32,
     is_going_away: bool,
+}
+
+impl Progress {
+    fn go_away(&mut self, injector: &Injector) {
+        if !std::mem::replace(&mut self.is_going_away, true) {
+            // h2's own GOAWAY names the last stream received, so it would leave none in flight.
+            injector.inject(
+                [&[0, 0, 8, 7, 0, 0, 0, 0, 0][..], &self.last_processed.to_be_bytes(), &[0; 4]].concat(),
+            );
+        }
+    }
 }
 
 pub(super) async fn serve(
@@ -31,6 +44,12 @@ pub(super) async fn serve(
     let mut connection = h2::server::Builder::new().max_concurrent_streams(1000).handshake(wire).await?;
     while let Some(stream) = connection.accept().await {
         let (request, sender) = stream?;
+        // As nginx does, it names the last request that it allows, and says GOAWAY before it answers that one.
+        if !progress.lock().is_going_away && shared.count_request() {
+            let mut progress = progress.lock();
+            progress.last_processed = sender.stream_id().as_u32();
+            progress.go_away(&injector);
+        }
         tokio::spawn(serve_stream(
             Arc::clone(shared),
             request,
@@ -49,12 +68,8 @@ async fn serve_stream(
     progress: Arc<Mutex<Progress>>,
     injector: Injector,
 ) -> Result<()> {
-    let (request, mut body) = request.into_parts();
-    let mut hasher = DefaultHasher::new();
-    while let Some(data) = body.data().await.transpose()? {
-        hasher.write(&data);
-        body.flow_control().release_capacity(data.len())?;
-    }
+    let (request, body) = request.into_parts();
+    let body = receive(body, shared.host.settings.is_grpc).await?;
     let id = sender.stream_id().as_u32();
     let may_begin = || {
         let mut progress = progress.lock();
@@ -67,29 +82,50 @@ async fn serve_stream(
     let answer = if is_too_late && !may_begin() {
         Handling::GoAway
     } else {
-        shared.answer(&request, hasher.finish(), may_begin).await
+        shared.answer(&request, body, may_begin).await
     };
-    let (response, mut content) = match answer {
-        Handling::Response(response) => response.into_parts(),
-        Handling::Cut => return Ok(()),
+    match answer {
+        Handling::Cut => {}
         Handling::GoAway => {
-            let mut progress = progress.lock();
-            if !std::mem::replace(&mut progress.is_going_away, true) {
-                // h2's own GOAWAY names the last stream received, so it would leave none in flight.
-                injector.inject(
-                    [&[0, 0, 8, 7, 0, 0, 0, 0, 0][..], &progress.last_processed.to_be_bytes(), &[0; 4]]
-                        .concat(),
-                );
-            }
+            progress.lock().go_away(&injector);
             sender.send_reset(Reason::REFUSED_STREAM);
-            return Ok(());
         }
-    };
-    let mut stream = sender.send_response(
-        hyper::Response::from_parts(response, ()),
-        content.is_spent() && content.length == 0,
-    )?;
-    if content.is_spent() && content.length > 0 {
+        Handling::Reset(code, None) => sender.send_reset(code.into()),
+        Handling::Reset(code, Some(response)) => {
+            let mut stream = send(sender, response, false).await?;
+            // A reset discards what is queued, so the connection first gets a turn to send that.
+            tokio::task::yield_now().await;
+            stream.send_reset(code.into());
+        }
+        Handling::Response(mut response) => match response.extensions_mut().remove() {
+            Some(Trailers(trailers)) => send(sender, response, false).await?.send_trailers(trailers)?,
+            None => drop(send(sender, response, true).await?),
+        },
+    }
+    Ok(())
+}
+
+async fn receive(mut body: RecvStream, is_message: bool) -> Result<Received> {
+    let (mut hasher, mut message) = (DefaultHasher::new(), Vec::new());
+    while let Some(data) = body.data().await.transpose()? {
+        hasher.write(&data);
+        if is_message && message.len() <= LARGEST_MESSAGE {
+            message.extend_from_slice(&data);
+        }
+        body.flow_control().release_capacity(data.len())?;
+    }
+    Ok(Received { digest: hasher.finish(), message: message.into() })
+}
+
+/// The stream stays open unless the response `is_all`.
+async fn send(
+    mut sender: SendResponse<Bytes>,
+    response: Response<Content>,
+    is_all: bool,
+) -> Result<SendStream<Bytes>> {
+    let (head, mut content) = response.into_parts();
+    let mut stream = sender.send_response(Response::from_parts(head, ()), is_all && content.length == 0)?;
+    if is_all && content.is_spent() && content.length > 0 {
         stream.send_data(Bytes::new(), true)?;
     }
     while !content.is_spent() {
@@ -97,7 +133,7 @@ async fn serve_stream(
         while stream.capacity() == 0 {
             poll_fn(|cx| stream.poll_capacity(cx)).await.context("the stream was reset")??;
         }
-        stream.send_data(content.take(stream.capacity()), content.is_spent())?;
+        stream.send_data(content.take(stream.capacity()), is_all && content.is_spent())?;
     }
-    Ok(())
+    Ok(stream)
 }

@@ -114,6 +114,8 @@ async fn answer(
     let response = match exchange.protocol_fault(|fault| match fault {
         Protocol::Status { .. } | Protocol::WsmanFault { .. } => true,
         Protocol::GoAway
+        | Protocol::StreamReset { .. }
+        | Protocol::Certificate(_)
         | Protocol::ShortBody
         | Protocol::NoCloseNotify
         | Protocol::Endless

@@ -1,4 +1,4 @@
-//! `serve = "http"` and `serve = "https"`.
+//! `serve = "http"`, `"https"` and `"grpc"`.
 
 use std::time::Duration;
 
@@ -19,10 +19,21 @@ pub const HTTPS: Protocol = Protocol {
     ..HTTP
 };
 
+pub const GRPC: Protocol = Protocol {
+    name: "grpc",
+    port: 50051,
+    actions: &["POST"],
+    blank: || Server::Http(Http { is_grpc: true, offers_http2: true, ..Http::default() }),
+};
+
 #[derive(Clone, Debug, Default)]
 pub struct Http {
     pub is_tls: bool,
     pub offers_http2: bool,
+    /// It echoes gRPC calls, and serves nothing else.
+    pub is_grpc: bool,
+    /// It retires each connection with that request.
+    pub max_requests: Option<u64>,
     /// How long the host works on each request.
     pub takes: Duration,
     pub routes: Vec<Route>,
@@ -36,6 +47,16 @@ impl Http {
             form::duration(),
             Slot::Or(&mut self.takes, Duration::ZERO),
         );
+        let about = "How many requests a connection serves before the host retires it.";
+        keys.key("max_requests", about, form::count(1..=u64::MAX), Slot::Optional(&mut self.max_requests));
+        if self.is_grpc {
+            return keys.key(
+                "tls",
+                "Whether clients connect with TLS.",
+                form::flag(),
+                Slot::Or(&mut self.is_tls, false),
+            );
+        }
         keys.key(
             "http2",
             "Whether the host offers HTTP/2.",

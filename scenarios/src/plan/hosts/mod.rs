@@ -17,7 +17,7 @@ use flakeline_faults::address::{Family, MAX_ADDRESSES, MAX_HOSTS};
 use flakeline_faults::rule::glob_matches;
 use flakeline_faults::wildcard;
 
-pub use self::http::{HTTP, HTTPS, Http};
+pub use self::http::{GRPC, HTTP, HTTPS, Http};
 pub use self::inventory::Inventory;
 pub use self::names::{HostName, Names};
 pub use self::real::{Container, Front, Process, Ready, Upstream};
@@ -46,6 +46,8 @@ pub struct Group {
     pub port: u16,
     pub addresses: Vec<Family>,
     pub ttl: Duration,
+    /// Each look-up gets the addresses in another order.
+    pub rotates: bool,
     /// Whether operations go to it. A back end that only another server talks to gets none.
     pub is_target: bool,
     pub server: Server,
@@ -98,8 +100,10 @@ impl Group {
         );
         let ttl = Slot::Or(&mut self.ttl, USUAL_TTL);
         keys.key("ttl", "The time to live of the DNS records.", form::duration(), ttl);
+        let about = "Whether each look-up gets the next address first.";
+        keys.key("rotate", about, form::flag(), Slot::Or(&mut self.rotates, false));
         let about = "False for a back end, which gets no operations of its own.";
-        keys.key("target", about, form::flag(), Slot::Or(&mut self.is_target, true));
+        keys.key("target", about, form::flag(), Slot::Or(&mut self.is_target, !self.server.is_proxy()));
         keys.on_read(|table| {
             self.origin = table.origin.clone();
             if self.port == 53 {

@@ -104,10 +104,25 @@ impl<'a> Member<'a> {
             addresses,
             fixed,
             ttl: services.iter().find_map(Service::ttl).unwrap_or(USUAL_TTL),
+            rotates: services.iter().any(|service| service.group.rotates),
             is_backend: !self.group().is_target,
             is_shared: false,
             wildcard: None,
         }
+    }
+
+    fn check_rotation(&self) -> Result<()> {
+        let Some(service) = self.services.iter().find(|service| service.group.rotates) else { return Ok(()) };
+        let addresses = self.spec().addresses;
+        let has_two = |family| addresses.iter().filter(|&other| other == family).count() > 1;
+        let (problem, help) = if self.address().is_some() {
+            ("resolvers would sort a fixed address and the others, which undoes `rotate`", "remove `address`")
+        } else if !addresses.iter().any(has_two) {
+            ("`rotate` needs two addresses of one family", "add addresses = [\"ipv4\", \"ipv4\"]")
+        } else {
+            return Ok(());
+        };
+        Err(service.group.origin.problem(problem).help(help))
     }
 
     /// Fails if two of its groups state different values for a key that belongs to the host.
@@ -132,6 +147,7 @@ pub(super) fn check(groups: &[Group]) -> Result<()> {
         member.check_agreed("address", Service::address)?;
         member.check_agreed("addresses", Service::families)?;
         member.check_agreed("ttl", Service::ttl)?;
+        member.check_rotation()?;
         let (name, address) = (member.name, member.address());
         for (nth, &Service { group, .. }) in member.services.iter().enumerate() {
             let port = group.port;

@@ -1,6 +1,6 @@
 //! What answers on a group's hosts: a simulated protocol or a real server.
 
-use super::http::{HTTP, HTTPS, Http};
+use super::http::{GRPC, HTTP, HTTPS, Http};
 use super::real::{self, Container, Front, Process, Upstream};
 use super::script::Script;
 use super::ssh::{SSH, Ssh};
@@ -13,9 +13,10 @@ use crate::syntax::read::Table;
 use crate::syntax::variants::SERVER_KINDS;
 
 /// The choices of `serve`.
-const PROTOCOLS: [&Protocol; 5] = [&ECHO, &HTTP, &HTTPS, &SSH, &WINRM];
+const PROTOCOLS: [&Protocol; 7] = [&ECHO, &HTTP, &HTTPS, &GRPC, &PROXY, &SSH, &WINRM];
 
 pub const ECHO: Protocol = Protocol { name: "echo", port: 7, actions: &[], blank: || Server::Echo };
+const PROXY: Protocol = Protocol { name: "proxy", port: 3128, actions: &[], blank: || Server::Proxy };
 
 /// A protocol that Flakeline simulates.
 #[derive(Debug)]
@@ -40,6 +41,8 @@ pub enum Server {
     #[default]
     Echo,
     Http(Http),
+    /// A forward proxy to the rest of the fleet.
+    Proxy,
     Ssh(Ssh),
     Winrm(Winrm),
     Upstream(Upstream),
@@ -52,6 +55,8 @@ impl Server {
     fn identity(&self) -> std::result::Result<&'static Protocol, &'static str> {
         match self {
             Self::Echo => Ok(&ECHO),
+            Self::Proxy => Ok(&PROXY),
+            Self::Http(http) if http.is_grpc => Ok(&GRPC),
             Self::Http(http) => Ok(if http.is_tls { &HTTPS } else { &HTTP }),
             Self::Ssh(_) => Ok(&SSH),
             Self::Winrm(_) => Ok(&WINRM),
@@ -87,7 +92,7 @@ impl Server {
 
     /// Whether it answers as [`HTTP`] does with no `routes`, so that a client can check each body.
     pub fn has_known_bodies(&self) -> bool {
-        matches!(self, Self::Http(http) if http.routes.is_empty())
+        matches!(self, Self::Http(http) if http.routes.is_empty() && !http.is_grpc)
     }
 
     /// Over TLS or not.
@@ -97,6 +102,10 @@ impl Server {
 
     pub fn is_tls(&self) -> bool {
         self.front().is_tls || matches!(self, Self::Http(http) if http.is_tls)
+    }
+
+    pub fn is_proxy(&self) -> bool {
+        matches!(self, Self::Proxy)
     }
 
     pub fn is_ssh(&self) -> bool {
@@ -115,7 +124,12 @@ impl Server {
     pub fn script(&self) -> Option<&Script> {
         match self {
             Self::Ssh(Ssh { script, .. }) | Self::Winrm(Winrm { script, .. }) => Some(script),
-            Self::Echo | Self::Http(_) | Self::Upstream(_) | Self::Command(_) | Self::Container(_) => None,
+            Self::Echo
+            | Self::Http(_)
+            | Self::Proxy
+            | Self::Upstream(_)
+            | Self::Command(_)
+            | Self::Container(_) => None,
         }
     }
 
@@ -124,9 +138,12 @@ impl Server {
         match self {
             Self::Ssh(ssh) => (ssh.user.as_deref(), &ssh.password),
             Self::Winrm(winrm) => (Some(&winrm.user), &winrm.password),
-            Self::Echo | Self::Http(_) | Self::Upstream(_) | Self::Command(_) | Self::Container(_) => {
-                (None, "")
-            }
+            Self::Echo
+            | Self::Http(_)
+            | Self::Proxy
+            | Self::Upstream(_)
+            | Self::Command(_)
+            | Self::Container(_) => (None, ""),
         }
     }
 
@@ -174,7 +191,7 @@ impl Server {
     /// The keys that only some kinds of server have.
     pub(super) fn settings(&mut self, keys: &mut Keys<'_>) {
         match self {
-            Self::Echo => {}
+            Self::Echo | Self::Proxy => {}
             Self::Upstream(upstream) => upstream.front.keys(keys),
             Self::Http(http) => http.keys(keys),
             Self::Ssh(ssh) => ssh.keys(keys),
