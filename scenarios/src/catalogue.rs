@@ -27,8 +27,12 @@ pub const ENTRIES: &[(&str, &str)] = entries![
     "port-exhaustion",
     "ipv6-blackhole",
     "tls-handshake-reset",
+    "one-stale-certificate",
     "goaway-race",
+    "h2-stream-reset",
+    "h2-retired",
     "dead-h2-pool",
+    "dead-grpc-channel",
     "double-increment",
     "no-timeout",
 ];

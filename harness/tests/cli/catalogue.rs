@@ -18,7 +18,7 @@ crate::tests! {
 /// Each scenario, with what it needs and the symptom that its first variant must show.
 pub fn from_the_field() -> Vec<Test> {
     use needs::{CURL, HTTP_LIBRARIES, IPV6, NGINX, NODE, POSTGRES, REDIS, REDIS_PY, SANDBOX, SSH};
-    let cases: [(&str, &[Need], &str); 15] = [
+    let cases: [(&str, &[Need], &str); _] = [
         ("keepalive-race", &[HTTP_LIBRARIES, NODE], "socket hang up"),
         ("keepalive-window", &[HTTP_LIBRARIES], "connection closed before message completed"),
         ("balancer-502", &[SANDBOX, NGINX], "HTTP 502"),
@@ -30,8 +30,12 @@ pub fn from_the_field() -> Vec<Test> {
         ("port-exhaustion", &[SANDBOX], "Cannot assign requested address"),
         ("ipv6-blackhole", &[SANDBOX, IPV6, HTTP_LIBRARIES, CURL], "killed after"),
         ("tls-handshake-reset", &[CURL], "curl: (35)"),
+        ("one-stale-certificate", &[SANDBOX, CURL], "SSL certificate problem"),
         ("goaway-race", &[], "http2 error"),
+        ("h2-stream-reset", &[needs::GO], "INTERNAL_ERROR"),
+        ("h2-retired", &[needs::JAVA], "GOAWAY received"),
         ("dead-h2-pool", &[SANDBOX], "timed out"),
+        ("dead-grpc-channel", &[SANDBOX, needs::GRPC], "DEADLINE_EXCEEDED"),
         ("double-increment", &[REDIS, REDIS_PY], "ran twice 2"),
         ("no-timeout", &[HTTP_LIBRARIES], "killed after"),
     ];

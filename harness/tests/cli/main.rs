@@ -6,16 +6,19 @@ mod ansible;
 mod audit;
 mod catalogue;
 mod causes;
+mod certificates;
 mod clients;
 mod connecting;
 mod dns;
 mod http;
+mod http2;
 mod input;
 mod inventory;
 mod lifetime;
 mod linux;
 mod modes;
 mod names;
+mod proxy;
 mod rates;
 mod reports;
 mod reproducing;
@@ -25,6 +28,7 @@ mod services;
 mod shipping;
 mod shortages;
 mod ssh;
+mod stacks;
 mod streams;
 mod studies;
 mod suites;
@@ -39,16 +43,19 @@ fn main() {
         catalogue::tests(),
         catalogue::from_the_field(),
         causes::tests(),
+        certificates::tests(),
         clients::tests(),
         connecting::tests(),
         dns::tests(),
         http::tests(),
+        http2::tests(),
         input::tests(),
         inventory::tests(),
         lifetime::tests(),
         linux::tests(),
         modes::tests(),
         names::tests(),
+        proxy::tests(),
         rates::tests(),
         reports::tests(),
         reproducing::tests(),
@@ -61,6 +68,7 @@ fn main() {
         suites::tests(),
         templates::tests(),
         ssh::tests(),
+        stacks::tests(),
         streams::tests(),
         windows::tests(),
         winrm::tests(),

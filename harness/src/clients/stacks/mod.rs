@@ -2,8 +2,11 @@
 
 mod ansible;
 pub(super) mod ansible_line;
+mod build;
 pub mod needs;
 mod pytest;
+
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use flakeline_reports::history::Event;
@@ -32,6 +35,7 @@ pub(super) async fn launch(setup: &Setup<'_>, stack: &Stack) -> Result<(Vec<Stri
         ("FLAKELINE_OPTIONS", options),
         ("FLAKELINE_TLS", first.server.is_tls().to_string()),
         ("FLAKELINE_KNOWN_BODIES", targets().all(|group| group.server.has_known_bodies()).to_string()),
+        ("FLAKELINE_SIMULATED", targets().all(|group| group.server.is_simulated()).to_string()),
         ("FLAKELINE_USER", user),
         ("FLAKELINE_PASSWORD", password.to_owned()),
     ];
@@ -41,7 +45,10 @@ pub(super) async fn launch(setup: &Setup<'_>, stack: &Stack) -> Result<(Vec<Stri
         Launch::PythonWorker(adapter) | Launch::PythonBatch(adapter) => {
             words([stack.text("python").unwrap_or("python3"), &install(adapter)?, "{dir}"])
         }
-        Launch::NodeWorker(adapter) => words([stack.text("program").unwrap_or("node"), &install(adapter)?]),
+        Launch::ScriptWorker { program, adapter } => {
+            words([stack.text("program").unwrap_or(program), &install(adapter)?])
+        }
+        Launch::CompiledWorker(how) => build::worker(stack, how, &setup.plan.client.env, Path::new("."))?,
         Launch::Program { program, version_flag, arguments } => {
             let program = stack.text("program").unwrap_or(program);
             record_version(setup, program, version_flag).await;

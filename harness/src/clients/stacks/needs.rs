@@ -9,6 +9,7 @@ use flakeline_scenarios::plan::stacks::{Launch, Need, Stack};
 use flakeline_scenarios::template;
 
 use super::ansible_line::Line;
+use super::build;
 use crate::os::process::find_program;
 use crate::os::shell::quoted;
 
@@ -25,17 +26,30 @@ pub fn check(plan: &Plan, stack: &Stack, directory: &Path) -> Result<()> {
         };
         find_program(program, &plan.client.env, directory).ok_or_else(missing)
     };
-    let (mut programs, mut modules) = (Vec::new(), Vec::new());
+    let (mut programs, mut modules, mut how_to_install) = (Vec::new(), Vec::new(), "");
     for need in (stack.info.needs)(stack, &plan.groups) {
         match need {
             Need::Program(program @ "ansible-playbook", install) => {
                 programs.push(find(&Line::of(&plan.client).sibling(program), install)?)
             }
             Need::Program(program, install) => {
+                how_to_install = install;
                 programs.push(find(stack.text("program").unwrap_or(program), install)?)
             }
+            Need::File(path, install) if !Path::new(path).exists() => {
+                return Err(origin
+                    .problem(format!("the `{name}` stack needs {path}"))
+                    .help(format!("install it: {install}")));
+            }
+            Need::File(..) => {}
             Need::Module(module, package) => modules.push((module, package)),
         }
+    }
+    if let Launch::CompiledWorker(how) = stack.info.launch {
+        build::worker(stack, how, &plan.client.env, directory).map_err(|error| {
+            let problem = origin.problem(format!("cannot compile the `{name}` stack's adapter: {error:#}"));
+            problem.help(format!("if the compiler is missing, install it: {how_to_install}"))
+        })?;
     }
     let mut python = stack.text("python").unwrap_or("python3").to_owned();
     if let Launch::Ansible(_) = stack.info.launch {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use flakeline_scenarios::plan::stacks::Stack;
 
 use super::{Env, Site, cover, existing, keystore, variable};
 
@@ -29,8 +30,9 @@ pub(super) struct Java {
 impl Java {
     pub fn new(site: &Site<'_>, envs: &[Vec<(String, String)>], authority: &[u8]) -> Result<Self> {
         let mut this = Self::default();
-        let programs: Vec<_> = site.plan.commands().map(|command| (site.fill)(&command.words[0])).collect();
-        // No stack is written in Java.
+        let commands = site.plan.commands().map(|command| command.words[0].as_str());
+        let programs: Vec<_> =
+            commands.chain(site.plan.client.stack().and_then(Stack::jvm)).map(site.fill).collect();
         if programs.is_empty() {
             return Ok(this);
         }

@@ -1,6 +1,9 @@
 //! The HTTP libraries.
 
-use super::{CLIENT, CONNECT, Info, KEEPALIVE, Launch, Need, Options, PYTHON, Type, adapter};
+use super::{
+    Build, CLIENT, CONNECT, Info, KEEPALIVE, Launch, Need, Options, POOL_IDLE, PROGRAM, PYTHON, Type,
+    adapter, words,
+};
 use crate::plan::hosts::{HTTP, HTTPS};
 
 pub(super) const REQUEST: Options = &[
@@ -9,7 +12,6 @@ pub(super) const REQUEST: Options = &[
     ("scheme", Type::Choice(&["http", "https"])),
 ];
 pub(super) const VERSION: Options = &[("http", Type::Choice(&["1.1", "2"]))];
-const POOL_IDLE: Options = &[("pool_idle", Type::Duration)];
 
 pub(super) const HYPER: Info = Info {
     name: "hyper",
@@ -64,14 +66,33 @@ pub(super) const AIOHTTP: Info = Info {
 
 pub(super) const NODE: Info = Info {
     name: "node",
-    launch: Launch::NodeWorker(adapter!("with_node.mjs")),
+    launch: Launch::ScriptWorker { program: "node", adapter: adapter!("with_node.mjs") },
     speaks: &[&HTTP, &HTTPS],
     server: None,
     needs: |_, _| vec![Need::Program("node", "sudo apt-get install nodejs")],
-    options: &[
-        REQUEST,
-        CLIENT,
-        POOL_IDLE,
-        &[("program", Type::Text), ("api", Type::Choice(&["agent", "fetch"]))],
-    ],
+    options: &[REQUEST, CLIENT, POOL_IDLE, PROGRAM, &[("api", Type::Choice(&["agent", "fetch"]))]],
+};
+
+pub(super) const GO: Info = Info {
+    name: "go",
+    launch: Launch::CompiledWorker(Build {
+        program: "go",
+        version_flag: "version",
+        sources: &[adapter!("with_go.go")],
+        compile: |_| words(["build", "-o", "worker", "with_go.go"]),
+        run: |_, _, folder| vec![format!("{folder}/worker")],
+    }),
+    speaks: &[&HTTP, &HTTPS],
+    server: None,
+    needs: |_, _| vec![Need::Program("go", "sudo apt-get install golang-go")],
+    options: &[PROGRAM, REQUEST, CLIENT, CONNECT, POOL_IDLE, KEEPALIVE, VERSION],
+};
+
+pub(super) const RUBY: Info = Info {
+    name: "ruby",
+    launch: Launch::ScriptWorker { program: "ruby", adapter: adapter!("with_ruby.rb") },
+    speaks: &[&HTTP, &HTTPS],
+    server: None,
+    needs: |_, _| vec![Need::Program("ruby", "sudo apt-get install ruby")],
+    options: &[PROGRAM, REQUEST, CLIENT, CONNECT, POOL_IDLE],
 };

@@ -3,7 +3,9 @@
 mod ansible;
 mod curl;
 mod databases;
+mod grpc;
 mod http;
+mod java;
 mod pytest;
 mod remote;
 
@@ -24,6 +26,11 @@ pub const STACKS: &[&Info] = &[
     &http::HTTPX,
     &http::AIOHTTP,
     &http::NODE,
+    &http::GO,
+    &java::JDK,
+    &java::APACHE,
+    &http::RUBY,
+    &grpc::GRPCIO,
     &curl::CURL,
     &databases::REDIS_PY,
     &databases::PSYCOPG,
@@ -81,7 +88,12 @@ pub enum Launch {
     BuiltIn,
     PythonWorker(Adapter),
     PythonBatch(Adapter),
-    NodeWorker(Adapter),
+    /// A worker in another interpreted language. The option `program` replaces `program`.
+    ScriptWorker {
+        program: &'static str,
+        adapter: Adapter,
+    },
+    CompiledWorker(Build),
     /// A process for each operation. The option `program` replaces `program`.
     Program {
         program: &'static str,
@@ -99,7 +111,7 @@ impl Launch {
         match self {
             Self::BuiltIn => Style::BuiltIn,
             Self::Program { .. } => Style::Exec,
-            Self::PythonWorker(_) | Self::NodeWorker(_) => Style::Worker,
+            Self::PythonWorker(_) | Self::ScriptWorker { .. } | Self::CompiledWorker(_) => Style::Worker,
             Self::PythonBatch(_) | Self::Ansible(_) | Self::Pytest(_) => Style::Batch,
         }
     }
@@ -119,6 +131,19 @@ pub struct Adapter {
     pub text: &'static str,
 }
 
+/// How an adapter is compiled and run. The option `program` replaces `program`.
+#[derive(Clone, Copy, Debug)]
+pub struct Build {
+    pub program: &'static str,
+    /// It makes `program` say which release it is.
+    pub version_flag: &'static str,
+    pub sources: &'static [Adapter],
+    /// The arguments for `program`, in the folder of the sources.
+    pub compile: fn(&Stack) -> Vec<String>,
+    /// The worker's command line, given `program` and that folder.
+    pub run: fn(&Stack, &str, &str) -> Vec<String>,
+}
+
 /// What a program is aimed at.
 pub struct Target<'a> {
     pub server: &'a Server,
@@ -130,6 +155,8 @@ pub struct Target<'a> {
 pub enum Need {
     /// A program, and the command that installs it.
     Program(&'static str, &'static str),
+    /// A file, and the command that installs it.
+    File(&'static str, &'static str),
     /// A Python module, and its package.
     Module(&'static str, &'static str),
 }
@@ -156,6 +183,8 @@ type Options = &'static [(&'static str, Type)];
 const PYTHON: Options = &[("python", Type::Text)];
 const CLIENT: Options = &[("timeout", Type::Duration), ("retries", Type::Count), ("pool", Type::Flag)];
 const CONNECT: Options = &[("connect_timeout", Type::Duration)];
+const POOL_IDLE: Options = &[("pool_idle", Type::Duration)];
+const PROGRAM: Options = &[("program", Type::Text)];
 const KEEPALIVE: Options = &[("keepalive", Type::Duration)];
 
 #[derive(Clone, Debug)]
