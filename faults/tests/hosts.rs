@@ -71,7 +71,7 @@ fn a_host_that_is_added_through_an_earlier_engine_gets_the_latest_rules() {
     let first = fleet(1, Vec::new());
     add(&first, "before");
     let second = first.reload(refuse(Hosts::All));
-    let address = Via::FIRST_IPV4.of_host(add(&first, "after").index());
+    let address = Via::FIRST_IPV4.of_host(add(&first, "after").index(), false);
     assert_eq!(refused(&second), ["web-0.test", "before", "after"]);
     assert_eq!(first.host_named("after").unwrap().index(), 2);
     assert_eq!(first.locate((address, 80).into()).unwrap().0.index(), 2);
@@ -96,7 +96,7 @@ fn closed_peer() -> Peer {
 async fn a_connection_knows_which_of_its_hosts_ports_was_dialled() {
     let engine = fleet(0, Vec::new());
     engine.add_host(HostSpec { ports: vec![80, 22], ..HostSpec::new("both", 0) });
-    let locate = |port| engine.locate(SocketAddr::new(Via::FIRST_IPV4.of_host(0), port));
+    let locate = |port| engine.locate(SocketAddr::new(Via::FIRST_IPV4.of_host(0, false), port));
     assert!(locate(443).is_none());
     for port in [80, 22] {
         let ((host, via), mut dialled) = (locate(port).unwrap(), None);
