@@ -24,6 +24,8 @@
 #[doc(hidden)]
 pub mod address;
 #[doc(hidden)]
+pub mod destination;
+#[doc(hidden)]
 pub mod dns;
 #[doc(hidden)]
 pub mod draw;

@@ -67,6 +67,8 @@ pub struct VariantReport {
     pub endpoints: Vec<EndpointReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub requests: Vec<RequestReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dialled: Vec<crate::history::Dialled>,
     pub gates: Vec<Check>,
     /// Why the evidence cannot support a pass.
     pub doubts: Vec<String>,

@@ -49,6 +49,19 @@ pub fn fill<T: AsRef<str>>(template: &str, mut value_of: impl FnMut(&str) -> Opt
     filled + rest
 }
 
+/// A template that gives `text` when every placeholder of the run has a value.
+pub fn escape(text: &str) -> String {
+    RUN_TIME
+        .iter()
+        .fold(text.to_owned(), |text, name| text.replace(&format!("{{{name}}}"), &format!("{{{{{name}}}}}")))
+}
+
+/// Whether filling in `placeholder` puts its value into `template`.
+pub fn uses(template: &str, placeholder: &str) -> bool {
+    let with = |value| fill(template, |name| (name == placeholder).then_some(value));
+    with("a") != with("b")
+}
+
 /// The names of the would-be placeholders in `template`.
 pub fn names(template: &str) -> impl Iterator<Item = &str> {
     template.split('{').skip(1).filter_map(leading_name)
@@ -57,6 +70,16 @@ pub fn names(template: &str) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn escaped_text_comes_through_whole() {
+        for text in ["{host}:{port}", "{{host}}", "{{{key}}", "{dir}{dir}}", r#"{"a":{n}}"#, "{other} {"] {
+            let escaped = escape(text);
+            assert_eq!(fill(&escaped, |name| RUN_TIME.contains(&name).then_some("!")), text);
+            assert!(RUN_TIME.iter().all(|name| !uses(&escaped, name)), "{text}");
+        }
+        assert!(uses("http://{host}/", "host"));
+    }
 
     #[test]
     fn only_known_names_are_replaced() {

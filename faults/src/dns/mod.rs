@@ -2,11 +2,12 @@
 
 mod lookup;
 mod message;
+mod real;
 mod resolver;
 mod transport;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,6 +15,8 @@ use tokio::time::Instant;
 
 use self::lookup::{Lookups, Outcome, Question};
 use self::message::Query;
+use self::real::Real;
+pub use self::real::RealNames;
 pub use self::resolver::Resolver;
 use crate::address::{self, CLIENT_IPV6, Family, RESOLVER};
 use crate::engine::{Engine, Event, Host, Opportunity, RuleId, Step};
@@ -56,6 +59,7 @@ pub struct Server {
     lookups: boxcar::Vec<Mutex<HostLookups>>,
     strays: Mutex<Lookups>,
     holders: Mutex<Holders>,
+    real: OnceLock<Real>,
 }
 
 pub struct Response {
@@ -73,6 +77,7 @@ impl Server {
             started: Instant::now(),
             strays: Mutex::new(Lookups::of_unknown_names()),
             holders: Mutex::default(),
+            real: OnceLock::new(),
         })
     }
 
@@ -86,6 +91,10 @@ impl Server {
         if query.name == CANARY {
             let address = (query.family() == Some(Family::Ipv4)).then_some(CANARY_ADDRESS.into());
             return at_once(query.reply(Reply::Answer, address.as_slice(), Duration::ZERO));
+        }
+        let real = self.real_addresses(&query.name);
+        if real.as_ref().is_some_and(Vec::is_empty) {
+            return at_once(query.reply(Reply::Nxdomain, &[], UNKNOWN_TTL));
         }
         let named = self.engine.resolve(&query.name);
         let is_guess = named.is_none();
@@ -112,6 +121,8 @@ impl Server {
             let first = turn % addresses.len() as u64;
             addresses.rotate_left(first as usize);
         }
+        let is_wanted = |&ip: &IpAddr| reply == Reply::Answer && Some(Family::of(ip)) == query.family();
+        let addresses = real.map_or(addresses, |real| real.into_iter().filter(is_wanted).collect());
         Some(Response { bytes: query.reply(reply, &addresses, host.spec().ttl)?, delay })
     }
 

@@ -29,6 +29,7 @@ impl Server {
             if overflows.have_grown(&socket) {
                 self.engine.report(Event::Overflow { of: "DNS queries" });
             }
+            self.prepare(&buffer[..length]).await;
             let Some(response) = self.respond(&buffer[..length], client, false) else { continue };
             // A failed send means that the client has gone.
             if response.delay.is_zero() {
@@ -62,6 +63,7 @@ impl Server {
             if !was_waiting {
                 arrived = Instant::now();
             }
+            self.prepare(&query).await;
             let Some(response) = self.respond(&query, client, true) else { continue };
             if !response.delay.is_zero() {
                 sleep_until(arrived + response.delay).await;

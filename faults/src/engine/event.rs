@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use crate::destination::Owner;
+
 #[derive(Debug)]
 pub enum Event<'a> {
     /// Sent before the client can see the effect.
@@ -16,6 +18,23 @@ pub enum Event<'a> {
     },
     StrayConnection {
         target: SocketAddr,
+    },
+    /// A command connected to a destination, or found its port closed.
+    Dialled {
+        /// The machine and the port.
+        place: &'a str,
+        target: SocketAddr,
+        /// The host that stands for the server there, if there is one.
+        server: Option<(&'a str, Owner)>,
+    },
+    /// The first bytes of a connection have shown whether it carries HTTP/1.
+    Detected {
+        host: &'a str,
+        is_http: bool,
+    },
+    /// Some of a command's traffic does not pass through the relay.
+    Unfaulted {
+        what: &'a str,
     },
     /// A real server did not take the connection, so the client got a reset that no rule asked for.
     ServerUnreachable {

@@ -12,6 +12,7 @@ use parking_lot::RwLock;
 use super::host::HostEntry;
 use super::{ActiveRule, Engine, Host};
 use crate::address::{self, Family, MAX_HOSTS, Via};
+use crate::destination;
 use crate::rule::{Hosts, glob_matches};
 
 #[derive(Clone, Debug)]
@@ -187,7 +188,11 @@ fn covers_alone(active: &ActiveRule, host: &HostSpec) -> bool {
     has_port(active, host)
         && match &active.rule.trigger.hosts {
             Hosts::All => true,
-            Hosts::Globs(globs) => globs.iter().any(|glob| glob_matches(glob, &host.name)),
+            Hosts::Globs(globs) => {
+                let aliases = host.wildcard.map(|_| destination::aliases(&host.name)).unwrap_or_default();
+                let mut names = aliases.iter().chain([&host.name]);
+                names.any(|name| globs.iter().any(|glob| glob_matches(glob, name)))
+            }
             Hosts::Share(share) => active.key.named("hosts").named(&host.name).unit() < *share,
         }
 }

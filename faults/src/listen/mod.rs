@@ -47,6 +47,13 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     listening(bound(address, false)?)
 }
 
+/// The same behind the SYN filter, from before the first SYN can arrive.
+pub fn bind_guarded(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = bound(address, false)?;
+    socket.attach_filter(&crate::sys::filter::ONLY_MARKED_SYNS)?;
+    listening(socket)
+}
+
 /// Listens in both families if the address is a wildcard.
 pub fn bind_widened(address: SocketAddr) -> io::Result<TcpListener> {
     listening(bound(widened(address), true)?)

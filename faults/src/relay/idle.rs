@@ -97,7 +97,7 @@ impl Relay {
 
     fn server_is_idle(&self) -> bool {
         let is_working = match self.framing {
-            Framing::Turns => self.server_owes,
+            Framing::Turns | Framing::Detected => self.server_owes,
             Framing::Announced => self.mailbox.is_busy(),
         };
         !is_working && self.flows[DOWN].is_empty() && self.flows[DOWN].end.is_none()
@@ -141,7 +141,7 @@ impl Relay {
     pub(super) fn lose_race(&mut self) -> Result<(), Ending> {
         let Some(idle) = self.idle.as_ref().filter(|idle| idle.then == Expiry::Race) else { return Ok(()) };
         let has_served = match self.framing {
-            Framing::Turns => self.turns.was_answered,
+            Framing::Turns | Framing::Detected => self.turns.was_answered,
             Framing::Announced => self.mailbox.has_served(),
         };
         // Only a request can lose the race. Bytes between operations, such as a TLS goodbye, are none.

@@ -33,6 +33,10 @@ pub(super) struct Mailbox {
     pub ends_with_reset: AtomicBool,
     /// The client or a fault has reset the connection.
     pub was_reset: AtomicBool,
+    /// The relay has worked out the framing by itself.
+    pub was_detected: AtomicBool,
+    /// It has, and the connection is no HTTP/1, or no longer.
+    pub is_opaque: AtomicBool,
     is_closed: AtomicBool,
     closed: Notify,
     /// Set once the host has said GOAWAY, which also fails the requests that begin before the client hears it.

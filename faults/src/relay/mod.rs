@@ -11,6 +11,7 @@
 
 mod alarm;
 mod blocked;
+mod detect;
 mod draws;
 mod ending;
 mod flow;
@@ -63,6 +64,8 @@ pub enum Framing {
     Turns,
     /// The host says so through its [`Link`].
     Announced,
+    /// The first bytes decide: `Announced` for HTTP/1, and `Turns` for anything else.
+    Detected,
 }
 
 /// Bytes that came to the relay and that it passed on: upstream, then downstream.
@@ -331,6 +334,7 @@ impl Relay {
     ) -> Result<Poll<io::Result<usize>>, Ending> {
         let read = if side == UP { &mut self.client } else { &mut *server }.poll_read(cx, buffer);
         let Poll::Ready(Ok(length @ 1..)) = read else { return Ok(read) };
+        self.detect(side, &buffer[..length]);
         self.saw_bytes(side, length);
         self.on_bytes(side)?;
         self.saw_shaping(side, length);

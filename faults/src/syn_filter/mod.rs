@@ -4,6 +4,7 @@
 //! we send it again with the mark, forge a refusal or an ICMP error, or stay silent. Payload never passes
 //! through here. The same socket sees the kernel refuse connections to places where nothing listens: strays.
 
+pub mod anywhere;
 pub mod packet;
 mod unaccepted;
 
@@ -14,7 +15,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Domain, Protocol, SockRef, Socket, Type};
+use socket2::{Domain, Protocol, SockFilter, SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::TcpListener;
@@ -24,7 +25,9 @@ use self::packet::Segment;
 pub use self::unaccepted::Unaccepted;
 use crate::address::Family;
 use crate::engine::{Admission, Answer, Engine, Event, Host};
+pub use crate::sys::diag::has_listener;
 use crate::sys::filter;
+pub use crate::sys::filter::MARK;
 use crate::sys::overflow::Overflows;
 pub use crate::sys::ready::watch;
 
@@ -48,11 +51,29 @@ pub fn tap_everything() -> io::Result<Socket> {
     Ok(tap)
 }
 
+/// A socket that gives the packets of one family that arrive in the network namespace and pass `filter`.
+fn tap(family: Family, filter: &[SockFilter]) -> io::Result<AsyncFd<Arc<Socket>>> {
+    let ether_type = if family == Family::Ipv4 { libc::ETH_P_IP } else { libc::ETH_P_IPV6 };
+    let protocol = Protocol::from(i32::from((ether_type as u16).to_be()));
+    let tap = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(protocol))?;
+    tap.attach_filter(filter)?;
+    tap.set_recv_buffer_size(8 << 20)?;
+    watch(Arc::new(tap))
+}
+
+/// A socket that sends whole IP packets in the network namespace.
+pub fn raw_socket(family: Family) -> io::Result<Socket> {
+    let domain = if family == Family::Ipv4 { Domain::IPV4 } else { Domain::IPV6 };
+    Socket::new(domain, Type::RAW, Some(libc::IPPROTO_RAW.into()))
+}
+
 /// The SYN filter of one address family. Needs `CAP_NET_RAW` and `CAP_NET_ADMIN` in the network namespace.
 pub struct SynFilter {
     engine: Arc<Engine>,
     tap: AsyncFd<Arc<Socket>>,
     sender: Arc<Sender>,
+    /// Sends what goes back to the client.
+    replier: Arc<Sender>,
     guarded_ports: Vec<u16>,
     own: Vec<SocketAddr>,
     /// Kept apart from `admitted`, whose turnover would push out a SYN that is repeated a minute later.
@@ -71,20 +92,15 @@ impl SynFilter {
         guarded_ports: Vec<u16>,
         own: Vec<SocketAddr>,
     ) -> io::Result<Self> {
-        let (domain, ether_type) = match family {
-            Family::Ipv4 => (Domain::IPV4, libc::ETH_P_IP),
-            Family::Ipv6 => (Domain::IPV6, libc::ETH_P_IPV6),
-        };
-        let protocol = Protocol::from(i32::from((ether_type as u16).to_be()));
-        let tap = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(protocol))?;
-        tap.attach_filter(&filter::attempts(family, !guarded_ports.is_empty()))?;
-        tap.set_recv_buffer_size(8 << 20)?;
-        let socket = Socket::new(domain, Type::RAW, Some(libc::IPPROTO_RAW.into()))?;
-        socket.set_mark(filter::MARK)?;
+        let tap = tap(family, &filter::attempts(family, !guarded_ports.is_empty()))?;
+        let socket = raw_socket(family)?;
+        socket.set_mark(MARK)?;
+        let sender = Arc::new(Sender { socket, engine: Arc::clone(&engine) });
         Ok(Self {
-            sender: Arc::new(Sender { socket, engine: Arc::clone(&engine) }),
+            replier: Arc::clone(&sender),
+            sender,
             engine,
-            tap: watch(Arc::new(tap))?,
+            tap,
             guarded_ports,
             own,
             held: Recent::default(),
@@ -188,10 +204,11 @@ impl SynFilter {
             Answer::Unreachable => (syn.host_unreachable(), syn.from.ip()),
             Answer::Silence(_) => return,
         };
+        let sender = if answer == Answer::Admit { &self.sender } else { &self.replier };
         if answer == Answer::Unreachable {
-            self.sender.send_at(packet.clone(), to, due.max(now) + ICMP_REPEAT);
+            sender.send_at(packet.clone(), to, due.max(now) + ICMP_REPEAT);
         }
-        if due > now { self.sender.send_at(packet, to, due) } else { self.sender.send(&packet, to) }
+        if due > now { sender.send_at(packet, to, due) } else { sender.send(&packet, to) }
     }
 }
 

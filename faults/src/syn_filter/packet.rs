@@ -6,6 +6,7 @@ use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols as Protocols}
 use pnet::packet::ipv4::{Ipv4Packet, MutableIpv4Packet};
 use pnet::packet::ipv6::{Ipv6Packet, MutableIpv6Packet};
 use pnet::packet::tcp::{MutableTcpPacket, TcpFlags, TcpPacket};
+use pnet::packet::udp::UdpPacket;
 use pnet::util;
 
 const IPV4_HEADER: usize = 20;
@@ -76,6 +77,19 @@ impl<'a> Segment<'a> {
         let quoted = &self.packet[..self.packet.len() - self.tcp.len() + TCP_HEADER];
         wrap(self.to.ip(), self.from.ip(), protocol, &[&[kind, code, 0, 0, 0, 0, 0, 0], quoted].concat())
     }
+}
+
+/// The source and destination ports of a packet that is known to hold UDP.
+pub(super) fn datagram_ports(packet: &[u8]) -> Option<[u16; 2]> {
+    let header = match packet.first()? >> 4 {
+        4 => {
+            let ip = Ipv4Packet::new(packet).filter(|ip| ip.get_fragment_offset() == 0)?;
+            usize::from(ip.get_header_length()) * 4
+        }
+        _ => IPV6_HEADER,
+    };
+    let udp = UdpPacket::new(packet.get(header..)?)?;
+    Some([udp.get_source(), udp.get_destination()])
 }
 
 /// Whether a packet goes to or from the host, or is a DNS message that holds its name.

@@ -19,6 +19,9 @@ const DROP: SockFilter = step(BPF_RET, 0);
 const KEEP: SockFilter = step(BPF_RET, u32::MAX);
 const LOAD_MARK: SockFilter = step(BPF_LD | BPF_W | BPF_ABS, (SKF_AD_OFF + SKF_AD_MARK) as u32);
 
+const LOAD_DEVICE: SockFilter = step(BPF_LD | BPF_W | BPF_ABS, (SKF_AD_OFF + libc::SKF_AD_IFINDEX) as u32);
+const LOOPBACK: u32 = 1;
+
 const fn step(code: u32, k: u32) -> SockFilter {
     SockFilter::new(code as u16, 0, 0, k)
 }
@@ -31,12 +34,32 @@ const fn if_equal(k: u32, yes: u8, no: u8) -> SockFilter {
 pub const DROP_ALL: [SockFilter; 1] = [DROP];
 
 /// For a packet socket, which sees each loopback packet both leave and arrive.
-pub const ARRIVALS: [SockFilter; 4] = [
+pub const ARRIVALS: [SockFilter; 6] = [
+    LOAD_DEVICE,
+    if_equal(LOOPBACK, 0, 2),
     step(BPF_LD | BPF_W | BPF_ABS, (SKF_AD_OFF + libc::SKF_AD_PKTTYPE) as u32),
     if_equal(libc::PACKET_OUTGOING as u32, 1, 0),
     KEEP,
     DROP,
 ];
+
+/// For a packet socket of IPv6: keeps what comes over another device than loopback, from or to an address in `::/32`.
+pub const ASTRAY_LOOPBACK: [SockFilter; 8] = [
+    LOAD_DEVICE,
+    if_equal(LOOPBACK, 5, 0),
+    step(BPF_LD | BPF_W | BPF_ABS, 8),
+    if_equal(0, 2, 0),
+    step(BPF_LD | BPF_W | BPF_ABS, 24),
+    if_equal(0, 0, 1),
+    KEEP,
+    DROP,
+];
+
+/// For a packet socket: keeps UDP.
+pub fn datagrams(family: Family) -> [SockFilter; 4] {
+    let protocol_offset = if family == Family::Ipv4 { 9 } else { 6 };
+    [step(BPF_LD | BPF_B | BPF_ABS, protocol_offset), if_equal(libc::IPPROTO_UDP as u32, 0, 1), KEEP, DROP]
+}
 
 /// For a listener: drops every SYN that the SYN filter did not send.
 pub const ONLY_MARKED_SYNS: [SockFilter; 7] = [

@@ -120,6 +120,7 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
         log.record_abandoned();
     }
     ledger.requests.record(&recorder);
+    recorder.record_dialled();
     record_tally(&engine, &recorder);
     capture.get().map(Capture::finish).transpose()?;
     recorder.record(&Event::End(End { finished, elapsed_ms, usage }));

@@ -5,7 +5,6 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::Result;
-use parking_lot::Mutex;
 use regex::Regex;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
@@ -22,13 +21,15 @@ pub struct Exec {
     hosts: Arc<Hosts>,
     interpreter: Interpreter,
     expect_output: Option<Regex>,
+    shows_output: bool,
 }
 
 impl Exec {
     pub(super) fn new(setup: &Setup<'_>, program: Program) -> Self {
         let (hosts, expect_output) =
             (Arc::clone(&setup.fleet.hosts), setup.plan.client.expect_output.clone());
-        Self { program, hosts, interpreter: Interpreter::new(setup.plan), expect_output }
+        let shows_output = setup.plan.client.shows_output();
+        Self { program, hosts, interpreter: Interpreter::new(setup.plan), expect_output, shows_output }
     }
 
     pub(super) async fn perform(&self, target: Assignment, deadline: Instant) -> Result<Outcome> {
@@ -41,7 +42,7 @@ impl Exec {
         ];
         let mut process = self.program.spawn(&values, Stdio::null())?;
         let mut pipes = process.take_output()?;
-        let captures: [Arc<Mutex<Output>>; 2] = Default::default();
+        let captures = Output::pair(self.shows_output);
         let follow = async {
             tokio::join!(
                 Output::follow(Arc::clone(&captures[0]), &mut pipes.0),

@@ -95,12 +95,15 @@ impl Launcher {
         recorder: &Recorder,
     ) -> Result<Self> {
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        // A proxy that the command dials is relayed like any server.
+        let is_diverting =
+            |name: &String| plan.dialled().is_none() && DIVERTING.contains(&name.to_lowercase().as_str());
         let mut this = Self {
             scratch: scratch.clone(),
             values: Vec::new(),
             // Classes come from English messages.
             env: vec![("LANGUAGE".to_owned(), "en".to_owned())],
-            removed: names.filter(|name| DIVERTING.contains(&name.to_lowercase().as_str())).collect(),
+            removed: names.filter(is_diverting).collect(),
             trust: None,
             run_tag: machine::random_number(),
             processes: Cell::new(0),
@@ -119,6 +122,10 @@ impl Launcher {
         }
         this.env.extend(inventory::variables(plan, &scratch));
         this.env.extend(proxy_variables(plan, &fleet.hosts));
+        if plan.dialled().is_some() {
+            // `wrap` escapes every placeholder, so each must be known here. An earlier value comes first.
+            this.values.extend(template::RUN_TIME.map(|name| (name, format!("{{{name}}}"))));
+        }
         for (name, text) in &plan.files {
             scratch.write(&format!("files/{name}"), &this.fill(text, &[]))?;
         }

@@ -4,7 +4,7 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::{
     audit, check, compare, completions, exec, explain, hunt, init, merge, replay, report, run, schema, serve,
-    shrink, sweep,
+    shrink, sweep, wrap,
 };
 
 const AFTER: &str = "\
@@ -29,6 +29,8 @@ pub enum Command {
     Run(run::Args),
     /// Run a command against a faulty fleet, with no scenario file
     Exec(Box<exec::Args>),
+    /// Run a command or a test suite against the servers that it already uses, with faults on the way
+    Wrap(Box<wrap::Args>),
     /// Put a client through a standard battery of faults, and give it a report card
     Audit(Box<audit::Args>),
     /// Rebuild a saved run's reports from its history

@@ -26,6 +26,7 @@ pub mod shrink;
 mod study;
 pub mod sweep;
 mod values;
+pub mod wrap;
 
 use anyhow::Result;
 use clap::CommandFactory;
@@ -37,6 +38,7 @@ pub async fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => run::main(args).await,
         Command::Exec(args) => exec::main(*args).await,
+        Command::Wrap(args) => wrap::main(*args).await,
         Command::Report(args) => report::main(&args),
         Command::Compare(args) => compare::main(&args),
         Command::Merge(args) => merge::main(&args),

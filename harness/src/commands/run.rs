@@ -28,7 +28,7 @@ pub struct Args {
     options: Options,
 }
 
-/// What `run` and `exec` share.
+/// What `run`, `exec` and `wrap` share.
 #[derive(clap::Args)]
 pub struct Options {
     /// Decides which operations meet which faults [default: random]
@@ -42,7 +42,7 @@ pub struct Options {
     mode: ModeChoice,
     /// Run with this many seeds, counting up from --seed; for faults that hit the whole fleet at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=100_000))]
-    repeat: u64,
+    pub repeat: u64,
     /// Run only the Ith of N shares of the hosts, with the draws of the whole run; `merge` joins them
     #[arg(long, value_name = "I/N", value_parser = shard, requires = "seed")]
     shard: Option<Shard>,

@@ -68,15 +68,15 @@ fn describe_rule(rule: &Rule) -> FaultHeader {
     }
 }
 
-/// The command line with the seed made explicit, and without `--out`, whose folder is no longer empty.
+/// The command line with the seed made explicit, and without `--out` and `--save`, whose places are taken.
 fn repeating(mut arguments: impl Iterator<Item = String>, seed: u64) -> String {
     let mut words = vec!["flakeline".to_owned()];
     let mut client = Vec::new();
     while let Some(word) = arguments.next() {
         match word.as_str() {
             "--" => client.extend([word].into_iter().chain(&mut arguments)),
-            "--out" | "--seed" => drop(arguments.next()),
-            _ if word.starts_with("--out=") || word.starts_with("--seed=") => {}
+            "--out" | "--seed" | "--save" => drop(arguments.next()),
+            _ if ["--out=", "--seed=", "--save="].iter().any(|flag| word.starts_with(flag)) => {}
             _ => words.push(word),
         }
     }

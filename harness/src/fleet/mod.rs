@@ -1,5 +1,6 @@
 //! The hosts, and what answers for them behind the relay.
 
+mod dialled;
 mod front;
 mod hosts;
 mod http;
@@ -29,6 +30,7 @@ use self::real::RealServer;
 use self::service::{Echo, Service};
 use self::tls::Authority;
 use crate::job::Job;
+use crate::network::dialled::Destinations;
 use crate::network::{Listening, Network};
 use crate::record::ledger::Ledger;
 
@@ -76,6 +78,7 @@ impl Fleet {
             services.push(match &group.server {
                 Server::Echo => Arc::new(Echo),
                 Server::Proxy => Arc::new(proxy::ProxyHost { network: Arc::clone(network) }),
+                Server::Dialled(_) => continue,
                 Server::Http(settings) => Arc::new(http::HttpHost::new(settings, ledger, tls, endpoint)?),
                 Server::Ssh(settings) => {
                     Arc::new(ssh::SshHost::new(settings.clone(), ledger, ssh_keys.clone(), job.seed)?)
@@ -101,11 +104,17 @@ impl Fleet {
                 service.connect(link)
             }));
         };
+        let dialled = plan.dialled().map(|settings| {
+            let ledger = Arc::clone(ledger);
+            let serve = Box::new(move |destination, client| dialled::serve(&ledger, destination, client));
+            Destinations::new(settings, &plan.rules, Arc::clone(engine), Arc::clone(network), serve)
+        });
         let listening = Listening {
             engine: Arc::clone(engine),
             serve: Arc::new(serve),
             servers: servers.iter().flatten().copied().collect(),
             rules_may_change: job.session.is_some(),
+            dialled,
         };
         let remarks = network.listen(plan, listening)?;
         tokio::spawn(Arc::clone(engine).keep_time());

@@ -1,10 +1,11 @@
 //! The modes: how a client's look-ups and connections get to the fleet. Each is one module behind [`Network`].
 
+pub mod dialled;
 mod portable;
 pub mod sandbox;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use flakeline_scenarios::plan::capabilities::Capabilities;
 use futures_util::future::BoxFuture;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 
+use self::dialled::Destinations;
 use self::portable::Portable;
 use self::sandbox::Sandbox;
 
@@ -61,6 +63,16 @@ pub trait Network: Send + Sync {
         socket_for(server)
     }
 
+    /// What the machine's own resolver gives for `name`. It blocks.
+    fn outside_addresses(&self, name: &str) -> Vec<IpAddr> {
+        addresses_of(name)
+    }
+
+    /// A socket that can reach the server at `target`, if the client has started one there and it is not outside.
+    fn own_server(&self, _target: SocketAddr) -> io::Result<Option<TcpSocket>> {
+        Ok(None)
+    }
+
     /// Where the built-in client must dial for `host`, if its own look-up and connection attempt would go unseen.
     fn redirect<'a>(&'a self, _host: &'a Host) -> Option<BoxFuture<'a, io::Result<SocketAddr>>> {
         None
@@ -75,6 +87,8 @@ pub struct Listening {
     pub servers: Vec<SocketAddr>,
     /// Rules about connecting may be added at any time.
     pub rules_may_change: bool,
+    /// Set if the hosts are whatever the client dials. It then takes the connections, in place of `serve`.
+    pub dialled: Option<Arc<Destinations>>,
 }
 
 pub fn new(mode: Mode) -> Box<dyn Network> {
@@ -92,15 +106,24 @@ pub fn socket_for(server: SocketAddr) -> io::Result<TcpSocket> {
     if server.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
 }
 
+/// Empty if the look-up fails.
+fn addresses_of(name: &str) -> Vec<IpAddr> {
+    (name, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
+}
+
 fn serve_dns(
     plan: &Plan,
     engine: &Arc<Engine>,
     layout: Layout,
     tcp: TcpListener,
     udp: Vec<std::net::UdpSocket>,
+    dialled: Option<Arc<Destinations>>,
 ) -> Result<()> {
     let resolver = dns::Resolver::new(plan.network.search().to_vec(), &plan.network.options());
     let server = dns::Server::new(Arc::clone(engine), layout, resolver);
+    if let Some(destinations) = dialled {
+        server.answer_from(destinations);
+    }
     for socket in udp {
         socket.set_nonblocking(true)?;
         tokio::spawn(Arc::clone(&server).serve_udp(UdpSocket::from_std(socket)?));

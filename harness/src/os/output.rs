@@ -1,6 +1,7 @@
 //! A process's output, up to a limit: its start and its end, where the error usually is.
 
 use std::collections::VecDeque;
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ pub struct Output {
     left_out: u64,
     /// Gets all of it.
     pub log: Option<LogFile>,
+    /// All of it is passed on to standard error, too.
+    is_shown: bool,
 }
 
 impl Output {
@@ -31,7 +34,15 @@ impl Output {
         Self { log, ..Self::default() }
     }
 
+    /// For a client's standard output and standard error.
+    pub fn pair(is_shown: bool) -> [Arc<Mutex<Self>>; 2] {
+        [(); 2].map(|()| Arc::new(Mutex::new(Self { is_shown, ..Self::default() })))
+    }
+
     pub fn add(&mut self, bytes: &[u8]) {
+        if self.is_shown {
+            let _ = std::io::stderr().write_all(bytes);
+        }
         // A full disk is reported when the history cannot be written either.
         self.log.take_if(|log| log.write(bytes).is_err());
         let (head, rest) = bytes.split_at(bytes.len().min(HEAD - self.head.len()));

@@ -1,6 +1,7 @@
 //! From what happened on the wire, and what the client said, to an operation's line in the history.
 
 mod attribution;
+mod dialled;
 mod duplicates;
 pub mod endpoints;
 pub mod ledger;

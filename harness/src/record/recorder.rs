@@ -7,6 +7,7 @@ use flakeline_faults::engine;
 use flakeline_reports::history::{Event, StrayKind, millis};
 use parking_lot::Mutex;
 
+use super::dialled::Dials;
 use super::secrets::Secrets;
 use crate::exit::Exit;
 
@@ -26,6 +27,7 @@ struct State {
     overflowed_at: Option<Instant>,
     /// Set if the client has the user's real passwords.
     secrets: Option<Secrets>,
+    dials: Dials,
 }
 
 impl Recorder {
@@ -80,6 +82,12 @@ impl Recorder {
         self.record(&Event::Trouble { what: what.into() });
     }
 
+    /// For the end of a segment.
+    pub fn record_dialled(&self) {
+        let dials = std::mem::take(&mut self.0.lock().dials);
+        dials.into_rows().for_each(|row| self.record(&Event::Dialled(row)));
+    }
+
     pub fn observe(&self, at: Duration, event: engine::Event<'_>) {
         let at_ms = millis(at);
         match event {
@@ -95,6 +103,13 @@ impl Recorder {
                     target: target.to_string().into(),
                     at_ms,
                 });
+            }
+            engine::Event::Dialled { place, target, server } => {
+                self.0.lock().dials.add(place, target, server)
+            }
+            engine::Event::Detected { host, is_http } => self.0.lock().dials.detected(host, is_http),
+            engine::Event::Unfaulted { what } => {
+                self.notice(&format!("No fault reaches the command's traffic {what}."));
             }
             engine::Event::ServerUnreachable { error, .. } if is_exhaustion(error) => {
                 self.trouble(&format!("the relay cannot connect to a real server: {error}"));

@@ -236,7 +236,7 @@ fn each_event(
 /// The text of the file at `path` for a plan whose relative paths start at `directory`.
 pub fn as_file(name: &str, about: &str, plan: &Plan, directory: &Path, path: &Path) -> Result<String> {
     let is_elsewhere = std::path::absolute(path).is_ok_and(|path| path.parent() != Some(directory));
-    let directory = (is_elsewhere && names_a_file(&plan.to_json(), directory))
+    let directory = (is_elsewhere && (plan.dialled().is_some() || names_a_file(&plan.to_json(), directory)))
         .then(|| directory.to_string_lossy().into_owned());
     Ok(Heading { name: Some(name.to_owned()), about: about.to_owned(), directory }.file(plan)?)
 }

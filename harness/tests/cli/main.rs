@@ -35,6 +35,7 @@ mod suites;
 mod templates;
 mod windows;
 mod winrm;
+mod wrap;
 
 fn main() {
     let tests = [
@@ -72,6 +73,7 @@ fn main() {
         streams::tests(),
         windows::tests(),
         winrm::tests(),
+        wrap::tests(),
     ];
     support::schedule::run(tests.into_iter().flatten().collect());
 }

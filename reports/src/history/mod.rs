@@ -3,6 +3,7 @@
 //! A `run` line comes first. Then each variant, seed and shard has a segment from `start` to `end`. Times count
 //! in milliseconds from the start of the segment's load. Readers skip events and fields that they do not know.
 
+mod dialled;
 mod read;
 mod test;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::dialled::{Dialled, DialledServer};
 pub use self::read::{Error, Reader};
 pub use self::test::{Stage, Test};
 use crate::class::Class;
@@ -78,6 +80,8 @@ pub enum Event<'a> {
         count: u64,
         lost: u64,
     },
+    /// At the end of a segment whose hosts are what its client dialled.
+    Dialled(Dialled),
     /// Each rule's opportunities since the segment began.
     Tally {
         opportunities: BTreeMap<String, u64>,
@@ -185,6 +189,11 @@ pub struct VariantHeader {
 impl VariantHeader {
     pub fn is_batch(&self) -> bool {
         self.operations.is_none()
+    }
+
+    /// Whether the hosts are whatever the client dials.
+    pub fn is_dialled(&self) -> bool {
+        self.scenario["hosts"][0]["dialled"] == true
     }
 }
 

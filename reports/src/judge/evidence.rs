@@ -51,6 +51,9 @@ fn missing_shards(run: &RunTally) -> Vec<u64> {
 }
 
 pub(super) fn never_contacted(variant: &VariantTally) -> Vec<&str> {
+    if variant.header.is_dialled() {
+        return Vec::new();
+    }
     let mut hosts: Vec<&str> =
         variant.hosts().filter(|(_, host)| !host.was_contacted).map(|(name, _)| name.as_str()).collect();
     let is_unknown = |name: &&String| variant.runs.iter().all(|run| !run.hosts.contains_key(*name));
@@ -129,6 +132,10 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         );
     }
     let advice = "The client must connect to the {host} and {port} that each operation gives it, and through no proxy.";
+    let advice = if variant.header.is_dialled() { super::dialled::BYPASS_ADVICE } else { advice };
+    if !variant.made_contact() && variant.header.is_dialled() {
+        return vec![super::dialled::NO_CONTACT.to_owned()];
+    }
     if !variant.made_contact() {
         return vec![format!(
             "None of the client's traffic reached the host that it was meant for, so no fault was tested. {advice}"
@@ -156,6 +163,9 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
     {
         let why = match fault.kind.as_str() {
             _ if fault.window.is_some() => "Check that the load lasts into its window.",
+            "dns" if variant.header.is_dialled() => {
+                "Only the names that --allow covers are looked up in DNS."
+            }
             "dns" => "The client looked up no host that the rule covers: give it {host}, not {address}.",
             _ => "Check that the rule's conditions match what the client does.",
         };
@@ -173,6 +183,7 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         .find(|limit| limit.witness() == Witness::Ledger && counts.executions == 0)
     {
         let advice = "Only simulated hosts and those with protocol = \"http\" keep one, and an HTTP request must carry ?op={op}.";
+        let advice = if variant.header.is_dialled() { super::dialled::LEDGER_ADVICE } else { advice };
         doubts.push(format!(
             "No ledger saw any operation executed, so {} was not tested. {advice}",
             limit.key()
@@ -215,6 +226,7 @@ pub(super) fn notes(variant: &VariantTally, tally: &Tally, rate: &Rate, stopped_
             },
         )
         .collect();
+    notes.extend(super::dialled::notes(variant));
     for (header, fault) in variant.header.faults.iter().zip(&variant.faults) {
         if fault.opportunities > 0 && fault.fired == 0 {
             let opportunities = if fault.opportunities == 1 { "opportunity" } else { "opportunities" };

@@ -3,6 +3,7 @@
 mod by_test;
 pub mod capacity;
 mod checks;
+mod dialled;
 mod evidence;
 mod lenience;
 pub mod rate;
@@ -130,6 +131,7 @@ fn judge_variant(variant: &VariantTally, tally: &Tally, question: Question) -> V
         faults: faults(variant),
         endpoints: variant.endpoints.hosts(&variant.runs),
         requests: variant.endpoints.requests(),
+        dialled: variant.endpoints.dialled(),
         gates,
         doubts,
         notes: evidence::notes(variant, tally, &rate, stopped_early),

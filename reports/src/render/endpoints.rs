@@ -1,5 +1,6 @@
 //! The tables of results by endpoint, for every format.
 
+use crate::history::{Dialled, DialledServer};
 use crate::report::VariantReport;
 use crate::tally::ranked;
 use crate::text::{count, percent};
@@ -32,6 +33,19 @@ impl Table {
     }
 }
 
+fn dialled_row(destination: &Dialled) -> Vec<String> {
+    let Dialled { host, addresses, server, connections, refused, http, opaque } = destination;
+    let server = match server {
+        DialledServer::Own => "the command's",
+        DialledServer::Outside => "outside",
+        DialledServer::None => "none",
+    };
+    let protocols = [(http, "HTTP/1"), (opaque, "opaque")].into_iter().filter(|(times, _)| **times > 0);
+    let protocols: Vec<_> = protocols.map(|(_, name)| name).collect();
+    let at = addresses[..addresses.len().min(2)].join(", ") + if addresses.len() > 2 { ", …" } else { "" };
+    vec![host.clone(), at, server.to_owned(), protocols.join(", "), count(*connections), count(*refused)]
+}
+
 /// Only those that say more than the totals do. In a large fleet of like hosts, a row for each would not.
 pub(super) fn tables(variant: &VariantReport) -> Vec<Table> {
     let has_backend = variant.endpoints.iter().any(|host| host.operations == 0);
@@ -48,6 +62,11 @@ pub(super) fn tables(variant: &VariantReport) -> Vec<Table> {
         vec![row.endpoint.clone(), row.request.clone(), count(row.count), count(row.lost), share]
     });
     let tables = [
+        Table {
+            title: "Dialled",
+            headings: &["dialled", "at", "server", "protocol", ">connections", ">found closed"],
+            rows: variant.dialled.iter().take(2 * ROWS_SHOWN).map(dialled_row).collect(),
+        },
         Table {
             title: "Endpoints",
             headings: &["endpoint", ">faults", ">failed", ">ran twice", "as"],

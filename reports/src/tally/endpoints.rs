@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{KEPT, RunTally};
 use crate::class::Class;
-use crate::history::{Event, WHOLE_FLEET};
+use crate::history::{Dialled, Event, WHOLE_FLEET};
 
 /// A host on which a fault fired, a failure had its cause, or work ran twice.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -36,6 +36,7 @@ pub struct RequestReport {
 pub struct Endpoints {
     hosts: BTreeMap<String, EndpointReport>,
     requests: BTreeMap<(String, String), [u64; 2]>,
+    dialled: BTreeMap<String, Dialled>,
 }
 
 impl Endpoints {
@@ -57,6 +58,10 @@ impl Endpoints {
                 let sums = self.requests.entry((endpoint.to_string(), request.to_string())).or_default();
                 *sums = [sums[0].saturating_add(*count), sums[1].saturating_add(*lost)];
             }
+            Event::Dialled(more) => {
+                let first = || Dialled { host: more.host.clone(), ..Dialled::default() };
+                self.dialled.entry(more.host.clone()).or_insert_with(first).absorb(more);
+            }
             _ => {}
         }
     }
@@ -75,6 +80,13 @@ impl Endpoints {
             ..host.clone()
         });
         each.collect()
+    }
+
+    /// The busiest first.
+    pub fn dialled(&self) -> Vec<Dialled> {
+        let mut dialled: Vec<_> = self.dialled.values().collect();
+        dialled.sort_by_key(|destination| Reverse((destination.connections, destination.refused)));
+        dialled.into_iter().take(KEPT).cloned().collect()
     }
 
     /// The worst first.

@@ -138,6 +138,7 @@ impl VariantTally {
             }
             Event::Abandoned { host, bypassed: true, .. } => self.counts.abandoned_hosts.add(host),
             Event::Abandoned { .. } | Event::Requests { .. } => {}
+            Event::Dialled(_) => {}
             Event::Tally { opportunities } => {
                 for (rule, count) in opportunities {
                     self.fault(rule)

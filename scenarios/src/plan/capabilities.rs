@@ -23,6 +23,8 @@ pub struct Capabilities {
     pub sees_attempts: bool,
     /// The resolver's and the kernel's settings, and the system's files, can differ from the machine's.
     pub private_system: bool,
+    /// It sees a connection to any address and port, and can hold it up while it finds out what is there.
+    pub any_destination: bool,
 }
 
 impl Capabilities {
@@ -33,6 +35,7 @@ impl Capabilities {
         own_addresses: false,
         sees_attempts: false,
         private_system: false,
+        any_destination: false,
     };
 
     /// The built-in client tells the harness of each look-up and connection attempt itself.
@@ -46,6 +49,9 @@ impl Capabilities {
         if let Some(inventory) = plan.inventories().next().filter(|_| !self.own_addresses) {
             let problem = format!("{mode} cannot keep a client from the real hosts of an `inventory`");
             return Some(inventory.origin.problem(problem));
+        }
+        if let Some(group) = plan.groups.iter().find(|group| group.is_dialled() && !self.any_destination) {
+            return Some(group.origin.problem(format!("{mode} cannot see what a command dials")));
         }
         let rules = plan.rules.iter().find_map(|rule| {
             let named = if rule.name == rule.fault.kind() {

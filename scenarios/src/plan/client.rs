@@ -26,6 +26,8 @@ pub struct Client {
     pub expect_output: Option<Regex>,
     /// The files, folders and patterns where a `batch` client writes JUnit XML.
     pub junit: Vec<String>,
+    /// The key `show_output`.
+    pub is_heard: bool,
     pub origin: Origin,
 }
 
@@ -90,7 +92,7 @@ impl Client {
 
     /// Whether what it prints is passed on to the user.
     pub fn shows_output(&self) -> bool {
-        self.stack().is_some_and(|stack| stack.flag("show_output") == Some(true))
+        self.is_heard || self.stack().is_some_and(|stack| stack.flag("show_output") == Some(true))
     }
 
     pub fn is_built_in(&self) -> bool {
@@ -139,6 +141,12 @@ fn declare(client: &mut Client, keys: &mut Keys<'_>) {
     keys.key("expect_output", about, form::pattern(), Slot::Optional(&mut client.expect_output));
     let about = "The files, folders or patterns where a batch client writes JUnit XML.";
     keys.key("junit", about, form::list(form::text()), Slot::Or(&mut client.junit, Vec::new()));
+    let about = "Passes on what an exec or batch client, or a test suite, prints.";
+    keys.key("show_output", about, form::flag(), Slot::Or(&mut client.is_heard, false));
+    keys.on_read(|table| match client.is_batch() || matches!(client.kind, Kind::Exec(_)) {
+        true => Ok(()),
+        false => table.forbid(&["show_output"], "is for an `exec` or `batch` client, or a test suite"),
+    });
 }
 
 fn patterns() -> Form<'static, Vec<(String, Regex)>> {

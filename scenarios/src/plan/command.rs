@@ -35,6 +35,6 @@ impl Command {
     }
 
     pub fn mentions(&self, placeholder: &str) -> bool {
-        self.words.iter().any(|word| template::names(word).any(|name| name == placeholder))
+        self.words.iter().any(|word| template::uses(word, placeholder))
     }
 }

@@ -27,7 +27,7 @@ use serde_json::Value as Json;
 use self::client::Client;
 pub use self::command::Command;
 use self::gate::Criteria;
-use self::hosts::{Group, Inventory, Member, Server, Service, roster};
+use self::hosts::{Dialled, Group, Inventory, Member, Server, Service, roster};
 use self::load::Load;
 use self::network::Network;
 use crate::keys::form::{self, Form};
@@ -114,6 +114,7 @@ impl Plan {
                 .zip(kinds)
                 .map(|(rule, kind)| (rule.name.clone(), kind.origin.clone()))
                 .collect();
+            hosts::dialled::check(&self.groups, &self.client)?;
             stacks::check_servers(&self.client, &self.groups)?;
             self.check_pins()
         });
@@ -216,9 +217,17 @@ impl Plan {
         self.hosts().enumerate().filter(|(_, (_, group))| group.is_target).map(|(index, _)| index).collect()
     }
 
-    /// Whether some hosts work for the operations of others. The names under a wildcard do.
+    /// Whether some hosts work for the operations of others. The names under a wildcard do, and dialled destinations.
     pub fn has_backends(&self) -> bool {
-        self.groups.iter().any(|group| !group.is_target || group.names.has_wildcard())
+        self.groups.iter().any(|group| !group.is_target || group.names.has_wildcard() || group.is_dialled())
+    }
+
+    /// Set if the hosts are whatever the client dials.
+    pub fn dialled(&self) -> Option<&Dialled> {
+        match &self.groups.first()?.server {
+            Server::Dialled(dialled) => Some(dialled),
+            _ => None,
+        }
     }
 
     pub fn keying(&self) -> Keying {

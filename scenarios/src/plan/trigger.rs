@@ -155,7 +155,7 @@ fn hosts(groups: &[Group]) -> Form<'_, Hosts> {
 
 fn read_hosts(node: &Node, groups: &[Group]) -> Result<Hosts> {
     let is_pattern = |text: &str| {
-        text.contains(|c: char| c.is_alphabetic() || c == '*' || c == '?') || names::literal(text).is_some()
+        text.contains(|c: char| c.is_alphabetic() || "*?:".contains(c)) || names::literal(text).is_some()
     };
     if node.scalar().is_some_and(|text| !is_pattern(&text)) {
         let share = Some(form::probability().read(node)?).filter(|&share| share > 0.0);
@@ -261,7 +261,8 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
         Hosts::Globs(globs) => globs.iter().any(|glob| group.is_matched_by(glob)),
         Hosts::All | Hosts::Share(_) => true,
     };
-    let is_covered = |group: &&Group| is_named(group) && trigger.port.is_none_or(|port| port == group.port);
+    let has_port = |group: &Group| group.is_dialled() || trigger.port.is_none_or(|port| port == group.port);
+    let is_covered = |group: &&Group| is_named(group) && has_port(group);
     if let Some(port) = trigger.port.filter(|_| !groups.iter().any(|group| is_covered(&group))) {
         let ports: BTreeSet<_> = groups.iter().filter(is_named).map(|group| group.port).collect();
         let ports: Vec<_> = ports.iter().map(u16::to_string).collect();
@@ -275,7 +276,8 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
     let has_addresses = |group: &Group, can: &dyn Fn(&[Family]) -> bool| {
         let is_in_group =
             |member: &&Member<'_>| member.services.iter().any(|service| std::ptr::eq(service.group, group));
-        members.iter().filter(is_in_group).any(|member| can(&member.spec().addresses))
+        (group.is_dialled() && can(&[Family::Ipv6]))
+            || members.iter().filter(is_in_group).any(|member| can(&member.spec().addresses))
     };
     let require = |key: &str, can: &dyn Fn(&Group) -> bool, problem: &str, help: &str| match groups
         .iter()
@@ -303,6 +305,9 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
             "has that many addresses",
             help,
         )?;
+    }
+    if fault.properties().needs == Needs::SecondAddress {
+        require("kind", &|group| !group.is_dialled(), "can move", "a dialled name keeps its real addresses")?;
     }
     if let Some(action) = &trigger.action {
         let known: Vec<&str> =

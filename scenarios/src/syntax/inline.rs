@@ -35,12 +35,26 @@ impl Inline {
     }
 }
 
+/// A colon within a value, as in `hosts=localhost:6379`, belongs to it.
+fn split_at_colons(part: &str) -> Vec<&str> {
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for (at, _) in part.match_indices(':') {
+        let begins_key = part[at + 1..].split(':').next().is_some_and(|next| next.contains('='));
+        if begins_key || !part[start..at].contains('=') {
+            pieces.push(&part[start..at]);
+            start = at + 1;
+        }
+    }
+    pieces.push(&part[start..]);
+    pieces
+}
+
 /// Reads `KIND[:PROBABILITY][,KEY=VALUE]…`. Rules of one kind are numbered, so that their names differ.
 pub fn faults(specs: &[String]) -> Result<Vec<Node>> {
     let mut kinds = Vec::new();
     let mut read = |spec: &String| {
         let flag = format!("--fault {spec}");
-        let mut parts = spec.split([',', ':']).map(str::trim);
+        let mut parts = spec.split(',').flat_map(split_at_colons).map(str::trim);
         let kind = parts.next().unwrap_or_default().to_lowercase();
         let mut rule = Inline::default();
         rule.0.origin = Origin::flag(&flag);

@@ -7,7 +7,7 @@ use super::tree::{Entry, Node, Value};
 use crate::template;
 
 pub const CLIENT_KINDS: [&str; 4] = ["exec", "worker", "batch", "stack"];
-pub const SERVER_KINDS: [&str; 4] = ["serve", "upstream", "command", "container"];
+pub const SERVER_KINDS: [&str; 5] = ["serve", "upstream", "command", "container", "dialled"];
 pub const PACINGS: [&str; 2] = ["gap", "rate"];
 /// Keys of which a table has one, so that overriding any of them removes the others.
 const RIVALS: [&[&str]; 3] = [&CLIENT_KINDS, &SERVER_KINDS, &PACINGS];

@@ -26,6 +26,11 @@ pub fn inode(from: SocketAddr, to: SocketAddr) -> io::Result<Option<u32>> {
     Ok(netlink::find(from, to)?.map(|found| found.inode))
 }
 
+/// Whether a listener would take a connection to `target`. It makes none.
+pub fn has_listener(target: SocketAddr) -> io::Result<bool> {
+    if is_available()? { netlink::has_listener(target) } else { table::has_listener(target) }
+}
+
 /// Whether a process still holds a socket that has been connected for at least `age`. It is cheap enough to ask
 /// again and again for thousands of sockets, and may say yes for a little too long.
 pub fn is_held(from: SocketAddr, to: SocketAddr, age: Duration) -> io::Result<bool> {
@@ -98,6 +103,15 @@ mod tests {
     fn a_listener_on_the_port_is_not_the_socket() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         assert_eq!(inode(listener.local_addr().unwrap(), (Ipv4Addr::LOCALHOST, 9).into()).unwrap(), None);
+    }
+
+    #[test]
+    fn a_listener_is_found_at_its_own_address_with_or_without_diagnostics() {
+        let listener = TcpListener::bind("127.0.0.77:0").unwrap();
+        let at = listener.local_addr().unwrap();
+        let found = |at| [has_listener(at).unwrap(), table::has_listener(at).unwrap()];
+        assert_eq!(found(at), [true; 2]);
+        assert_eq!(found((Ipv4Addr::new(127, 0, 0, 78), at.port()).into()), [false; 2]);
     }
 
     #[test]

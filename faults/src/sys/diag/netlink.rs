@@ -59,6 +59,17 @@ pub(super) fn find(from: SocketAddr, to: SocketAddr) -> io::Result<Option<Found>
     Ok(is_held.then(|| Found { inode, info: attribute(attributes, INET_DIAG_INFO).and_then(Info::parse) }))
 }
 
+pub(super) fn has_listener(target: SocketAddr) -> io::Result<bool> {
+    let target = canonical(target);
+    // No connection comes from port 0.
+    match ask(&request(0, libc::IPPROTO_TCP as u8, u32::MAX, target, (target.ip(), 0).into()), &mut [0; 1024])
+    {
+        Ok(message) => Ok(message.get(1) == Some(&TCP_LISTEN)),
+        Err(Errno::NOENT) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
 fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
     loop {
         let &[a, b, c, d] = attributes.first_chunk()?;

@@ -21,6 +21,16 @@ pub(super) fn tcp_inode(from: SocketAddr, to: SocketAddr) -> io::Result<Option<u
     Ok(tcp_sockets()?.get(&(canonical(from), canonical(to))).copied())
 }
 
+/// The tables do not say whether a listener at `[::]` takes IPv4 too, as it does by default.
+pub(super) fn has_listener(target: SocketAddr) -> io::Result<bool> {
+    let target = canonical(target);
+    let covers = |ip: IpAddr| ip == target.ip() || ip.is_unspecified() && (ip.is_ipv6() || target.is_ipv4());
+    let listens = |(at, peer): &(SocketAddr, SocketAddr)| {
+        peer.port() == 0 && at.port() == target.port() && covers(at.ip())
+    };
+    Ok(tcp_sockets()?.keys().any(listens))
+}
+
 /// False only if a copy of the tables that was begun after `connected_by` lacks the socket.
 pub(super) fn may_hold(from: SocketAddr, to: SocketAddr, connected_by: Instant) -> io::Result<bool> {
     struct Snapshot {

@@ -51,13 +51,12 @@ pub fn check(plan: &Plan, stack: &Stack, directory: &Path) -> Result<()> {
             problem.help(format!("if the compiler is missing, install it: {how_to_install}"))
         })?;
     }
+    if let Some(program) = stack.words("command").next().filter(|it| template::names(it).next().is_none()) {
+        find(program, "").map_err(|problem| problem.help("install it, or give its path"))?;
+    }
     let mut python = stack.text("python").unwrap_or("python3").to_owned();
     if let Launch::Ansible(_) = stack.info.launch {
         python = interpreter_of(&programs[0]).map_or(python, |path| path.to_string_lossy().into_owned());
-        if let Some(program) = stack.words("command").next().filter(|it| template::names(it).next().is_none())
-        {
-            find(program, "").map_err(|problem| problem.help("install it, or give its path"))?;
-        }
         let is_missing = |playbook: &&str| {
             template::names(playbook).next().is_none() && !directory.join(playbook).is_file()
         };

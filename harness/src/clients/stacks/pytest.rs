@@ -16,6 +16,7 @@ pub(super) fn words(setup: &Setup<'_>, stack: &Stack, plugin: &str) -> Vec<Strin
     // It extends the user's value, so it must outrank even the scenario's `env`.
     let mut line = super::words(["/usr/bin/env", &path]);
     line.extend(match stack.text("python") {
+        _ if stack.words("command").next().is_some() => stack.words("command").map(str::to_owned).collect(),
         Some(python) => super::words([python, "-m", "pytest"]),
         None => super::words(["pytest"]),
     });

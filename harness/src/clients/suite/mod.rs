@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use flakeline_reports::history::Stage;
-use parking_lot::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
@@ -42,6 +41,7 @@ pub struct Suite {
     log: TestLog,
     recorder: Arc<Recorder>,
     timeout: Duration,
+    shows_output: bool,
     last_op: Cell<u64>,
     has_results: Cell<bool>,
     has_failures: Cell<bool>,
@@ -71,6 +71,7 @@ impl Suite {
             log: TestLog::new(log),
             recorder: Arc::clone(setup.recorder),
             timeout: client.timeout(),
+            shows_output: client.shows_output(),
             last_op: Cell::new(RUNNER),
             has_results: Cell::new(false),
             has_failures: Cell::new(false),
@@ -89,7 +90,7 @@ impl Suite {
     ) -> Result<Ending> {
         let mut process = self.program.spawn(values, Stdio::null())?;
         let (output, errors) = process.take_output()?;
-        let captures: [Arc<Mutex<Output>>; 2] = Default::default();
+        let captures = Output::pair(self.shows_output);
         let readers = [
             spawn_local(Output::follow(Arc::clone(&captures[0]), output)),
             spawn_local(Output::follow(Arc::clone(&captures[1]), errors)),

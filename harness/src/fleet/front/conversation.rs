@@ -179,13 +179,14 @@ impl<'a> Conversation<'a> {
     ) -> io::Result<()> {
         let (mut latest, mut sent_at) = (std::sync::Weak::new(), Instant::now());
         while stream.has_bytes().await {
-            if !self.is_http.load(Relaxed) {
+            if !self.is_http.load(Relaxed) || self.link.is_opaque() {
                 stream.send_all().await?;
                 continue;
             }
             let (head, length) = match stream.head(message::request).await {
                 Parsed::Whole(head, length) => (head, length),
                 Parsed::Partial => return stream.send_all().await,
+                Parsed::NotHttp if self.link.turn_opaque() => continue,
                 Parsed::NotHttp => {
                     self.is_http.store(false, Relaxed);
                     self.ledger.notice(&format!(
@@ -308,6 +309,9 @@ impl<'a> Conversation<'a> {
         };
         passage.settle(head.status < 400);
         self.is_http.fetch_and(!head.switches, Relaxed);
+        if head.switches {
+            self.link.turn_opaque();
+        }
         let mut body = head.body;
         let has_known_end = !body.has_ended() && body != Body::UntilClose;
         let is_short =

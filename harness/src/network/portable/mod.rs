@@ -76,7 +76,7 @@ impl Network for Portable {
         let ports = Ports { hosts, dns: tcp.local_addr()?, shut: Port::reserve()? };
         self.ports.get_or_init(|| ports);
         self.reserved.lock().clear();
-        serve_dns(plan, &engine, Layout::Localhost, tcp, vec![udp])?;
+        serve_dns(plan, &engine, Layout::Localhost, tcp, vec![udp], None)?;
 
         let draws_refusals = plan.rules.iter().any(|rule| {
             matches!(rule.fault.properties(), Properties { point: Point::Connect, needs: Needs::Refusal, .. })

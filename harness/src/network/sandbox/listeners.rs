@@ -42,6 +42,10 @@ pub(super) fn open(plan: &Plan, fleet: Arc<Listening>) -> Result<()> {
         }
         tokio::spawn(syn_filter.run());
     }
+    open_dns(plan, &fleet)
+}
+
+pub(super) fn open_dns(plan: &Plan, fleet: &Listening) -> Result<()> {
     let address = SocketAddr::from((RESOLVER, 53));
     let share = |_| {
         let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
@@ -49,7 +53,7 @@ pub(super) fn open(plan: &Plan, fleet: Arc<Listening>) -> Result<()> {
         socket.bind(&address.into()).map(|()| socket.into())
     };
     let udp = (0..DNS_SOCKETS).map(share).collect::<std::io::Result<_>>()?;
-    serve_dns(plan, &fleet.engine, Layout::OwnAddresses, listen::bind(address)?, udp)
+    serve_dns(plan, &fleet.engine, Layout::OwnAddresses, listen::bind(address)?, udp, fleet.dialled.clone())
 }
 
 async fn accept(fleet: Arc<Listening>, listener: TcpListener, unaccepted: Option<Arc<Unaccepted>>) {

@@ -3,8 +3,10 @@
 
 mod broker;
 pub mod capture;
+mod detour;
 pub mod kernel;
 mod listeners;
+mod lookups;
 mod loopback;
 mod mounts;
 mod pids;
@@ -21,13 +23,17 @@ use anyhow::{Context, Result, ensure};
 use flakeline_faults::address::Via;
 use flakeline_faults::dns::{CANARY, CANARY_ADDRESS};
 use flakeline_faults::engine::Host;
+use flakeline_faults::syn_filter::has_listener;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::capabilities::Capabilities;
+use flakeline_scenarios::plan::hosts::Dialled;
 use rustix::process::{Signal, getegid, geteuid, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 use tokio::net::TcpSocket;
 
 use self::broker::Broker;
+use self::detour::Detour;
+use self::lookups::Lookups;
 use self::pids::Pids;
 pub use self::pids::can_separate_pids;
 pub use self::remedy::remedy;
@@ -50,6 +56,10 @@ pub(super) struct Sandbox {
     desk: Option<OwnedFd>,
     broker: Option<Broker>,
     pids: Option<Pids>,
+    /// Set if the hosts are whatever the client dials.
+    detour: Option<Arc<Detour>>,
+    /// Set if, besides, it may look names up outside.
+    lookups: Option<Lookups>,
 }
 
 impl Network for Sandbox {
@@ -60,6 +70,7 @@ impl Network for Sandbox {
             own_addresses: true,
             sees_attempts: true,
             private_system: true,
+            any_destination: true,
         }
     }
 
@@ -88,15 +99,25 @@ impl Network for Sandbox {
     fn enter(&mut self, plan: &Plan, scratch: &Path) -> Result<()> {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         (self.desk, self.pids) = (None, Some(Pids::claim()));
+        if plan.dialled().is_some_and(Dialled::allows_names) {
+            self.lookups = Some(Lookups::start().context("cannot start a process for look-ups")?);
+        }
         for (flag, name) in
             [(UnshareFlags::NEWNET, "network"), (UnshareFlags::NEWNS, "mount"), (UnshareFlags::NEWUTS, "UTS")]
         {
             sys::unshare(flag).with_context(|| format!("cannot create a {name} namespace"))?;
         }
-        rustix::system::sethostname(HOSTNAME.as_bytes()).context("cannot set the sandbox's host name")?;
+        if plan.dialled().is_none() {
+            rustix::system::sethostname(HOSTNAME.as_bytes()).context("cannot set the sandbox's host name")?;
+        }
         mounts::set_up(plan, scratch)?;
         self.maintain();
-        tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(loopback::set_up(plan))
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        runtime.block_on(loopback::set_up(plan))?;
+        if plan.dialled().is_some() {
+            self.detour = Some(Arc::new(runtime.block_on(Detour::build(scratch))?));
+        }
+        Ok(())
     }
 
     fn maintain(&self) {
@@ -104,7 +125,12 @@ impl Network for Sandbox {
     }
 
     fn listen(&self, plan: &Plan, listening: Listening) -> Result<Vec<&'static str>> {
-        listeners::open(plan, Arc::new(listening)).map(|()| Vec::new())
+        let opened = match self.detour.as_ref().zip(listening.dialled.as_ref()) {
+            Some((detour, destinations)) => (detour.listen(&listening.engine, destinations))
+                .and_then(|()| listeners::open_dns(plan, &listening)),
+            None => listeners::open(plan, Arc::new(listening)),
+        };
+        opened.map(|()| Vec::new())
     }
 
     /// Asks the C library, as a client would, for a name that only the fleet's DNS server knows.
@@ -129,5 +155,19 @@ impl Network for Sandbox {
 
     fn outside_socket(&self, server: SocketAddr) -> io::Result<TcpSocket> {
         self.broker.as_ref().ok_or(io::ErrorKind::NotConnected)?.socket_for(server)
+    }
+
+    fn outside_addresses(&self, name: &str) -> Vec<IpAddr> {
+        self.lookups.as_ref().and_then(|lookups| lookups.ask(name).ok()).unwrap_or_default()
+    }
+
+    /// A listener on every address of the sandbox stands only for those that the machine has.
+    fn own_server(&self, target: SocketAddr) -> io::Result<Option<TcpSocket>> {
+        let is_here = || {
+            let unused = self.outside_socket(target)?;
+            io::Result::Ok(unused.bind((target.ip(), 0).into()).is_ok())
+        };
+        let is_own = has_listener(target)? && (target.ip().is_loopback() || is_here()?);
+        is_own.then(|| detour::direct_socket(target)).transpose()
     }
 }

@@ -39,7 +39,7 @@ pub(super) fn set_up(plan: &Plan, scratch: &Path) -> Result<()> {
         .filter(|line| !line.trim_start().starts_with("hosts:"))
         .chain(["hosts: files dns\n"]);
     replace("/etc/resolv.conf", &resolv, scratch)?;
-    replace("/etc/hosts", &format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"), scratch)?;
+    replace("/etc/hosts", &hosts(plan), scratch)?;
     replace("/etc/nsswitch.conf", &nsswitch.collect::<Vec<_>>().join("\n"), scratch)?;
     replace("/etc/passwd", &user::passwd(), scratch)?;
     replace("/etc/group", &user::group(), scratch)?;
@@ -49,6 +49,19 @@ pub(super) fn set_up(plan: &Plan, scratch: &Path) -> Result<()> {
             .with_context(|| format!("cannot hide {folder}"))?;
     }
     Ok(())
+}
+
+/// A command that dials what it likes keeps the machine's names. The machine's own may have come from another source.
+fn hosts(plan: &Plan) -> String {
+    if plan.dialled().is_none() {
+        return format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n");
+    }
+    let listed = String::from_utf8_lossy(&fs::read("/etc/hosts").unwrap_or_default()).into_owned();
+    let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    match listed.split_whitespace().any(|name| name == own) {
+        true => listed,
+        false => format!("{listed}\n127.0.0.1 {own}\n"),
+    }
 }
 
 fn set_up_ssh(plan: &Plan, scratch: &Path) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `[[hosts]]`.
 
+pub(super) mod dialled;
 mod http;
 mod inventory;
 pub(super) mod names;
@@ -17,6 +18,7 @@ use flakeline_faults::address::{Family, MAX_ADDRESSES, MAX_HOSTS};
 use flakeline_faults::rule::glob_matches;
 use flakeline_faults::wildcard;
 
+pub use self::dialled::Dialled;
 pub use self::http::{GRPC, HTTP, HTTPS, Http};
 pub use self::inventory::Inventory;
 pub use self::names::{HostName, Names};
@@ -59,7 +61,13 @@ pub struct Group {
 impl Group {
     /// Whether `glob` matches one of its hosts, or one that a wildcard may gain.
     pub(super) fn is_matched_by(&self, glob: &str) -> bool {
-        self.names.iter().any(|name| glob_matches(glob, name) || wildcard::may_match(glob, name))
+        self.is_dialled()
+            || self.names.iter().any(|name| glob_matches(glob, name) || wildcard::may_match(glob, name))
+    }
+
+    /// Whether it gains a host for each destination that the client dials.
+    pub fn is_dialled(&self) -> bool {
+        matches!(self.server, Server::Dialled(_))
     }
 
     /// Whether each host has a server of its own.
@@ -83,8 +91,13 @@ impl Group {
     }
 
     fn keys(&mut self, keys: &mut Keys<'_>) {
-        self.names.keys(keys);
+        if !self.is_dialled() {
+            self.names.keys(keys);
+        }
         self.server.keys(keys);
+        if self.is_dialled() {
+            return self.dialled_keys(keys);
+        }
         Inventory::keys(&mut self.inventory, &mut self.server, keys);
         let port = match self.server.usual_port() {
             Some(usual) => Slot::Or(&mut self.port, usual),

@@ -1,5 +1,6 @@
 //! What answers on a group's hosts: a simulated protocol or a real server.
 
+use super::dialled::Dialled;
 use super::http::{GRPC, HTTP, HTTPS, Http};
 use super::real::{self, Container, Front, Process, Upstream};
 use super::script::Script;
@@ -48,6 +49,7 @@ pub enum Server {
     Upstream(Upstream),
     Command(Process),
     Container(Container),
+    Dialled(Dialled),
 }
 
 impl Server {
@@ -63,6 +65,7 @@ impl Server {
             Self::Upstream(_) => Err("upstream"),
             Self::Command(_) => Err("command"),
             Self::Container(_) => Err("container"),
+            Self::Dialled(_) => Err("dialled"),
         }
     }
 
@@ -86,6 +89,7 @@ impl Server {
             Self::Upstream(Upstream { front, .. })
             | Self::Command(Process { front, .. })
             | Self::Container(Container { front, .. }) => *front,
+            Self::Dialled(_) => Front { is_http: true, is_tls: false },
             _ => Front::default(),
         }
     }
@@ -129,7 +133,8 @@ impl Server {
             | Self::Proxy
             | Self::Upstream(_)
             | Self::Command(_)
-            | Self::Container(_) => None,
+            | Self::Container(_)
+            | Self::Dialled(_) => None,
         }
     }
 
@@ -143,7 +148,8 @@ impl Server {
             | Self::Proxy
             | Self::Upstream(_)
             | Self::Command(_)
-            | Self::Container(_) => (None, ""),
+            | Self::Container(_)
+            | Self::Dialled(_) => (None, ""),
         }
     }
 
@@ -180,6 +186,8 @@ impl Server {
         keys.alternative("command", about, variant!(process, Self::Command), self);
         let about = "A real server to start in a container.";
         keys.alternative("container", about, variant!(Container::form(), Self::Container), self);
+        let about = "The hosts are whatever the client dials, each relayed to its real server.";
+        keys.alternative("dialled", about, variant!(Dialled::form(), Self::Dialled), self);
 
         if keys.is_describing() {
             return Self::blanks().for_each(|mut server| server.settings(keys));
@@ -198,6 +206,7 @@ impl Server {
             Self::Winrm(winrm) => winrm.keys(keys),
             Self::Command(process) => process.keys(keys),
             Self::Container(container) => container.keys(keys),
+            Self::Dialled(dialled) => dialled.keys(keys),
         }
     }
 
@@ -207,6 +216,7 @@ impl Server {
             Self::Upstream(Upstream::default()),
             Self::Command(Process::default()),
             Self::Container(Container::default()),
+            Self::Dialled(Dialled::default()),
         ];
         PROTOCOLS.iter().map(|protocol| (protocol.blank)()).chain(real)
     }

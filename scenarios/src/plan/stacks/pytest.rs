@@ -9,8 +9,9 @@ pub(super) const PYTEST: Info = Info {
     speaks: &[],
     server: None,
     needs: |stack, _| match stack.text("python") {
+        _ if stack.words("command").next().is_some() => Vec::new(),
         Some(_) => vec![Need::Module("pytest", "pytest")],
         None => vec![Need::Program("pytest", "pip install pytest")],
     },
-    options: &[PYTHON, &[("args", Type::Words)]],
+    options: &[PYTHON, &[("command", Type::Words), ("args", Type::Words)]],
 };
