@@ -6,8 +6,8 @@ use flakeline::parsers::{psrp, soap};
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut assembler = psrp::Assembler::default();
     let reply = match soap::Envelope::parse(bytes) {
-        Ok(envelope) => soap::reply(&envelope.message_id, &soap::created(&envelope.shell_id)),
-        Err(fault) => soap::reply("", &fault.to_xml()),
+        Ok(envelope) => soap::reply(&envelope, Ok(soap::created(&envelope, &envelope.shell_id))),
+        Err(fault) => soap::reply(&soap::Envelope::default(), Err(fault)),
     };
     roxmltree::Document::parse(&reply).unwrap();
 
@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     });
     for fragments in [bytes, bytes, &framed[0], &framed[1]] {
         if let Err(fault) = assembler.feed(fragments) {
-            roxmltree::Document::parse(&soap::reply("", &fault.to_xml())).unwrap();
+            roxmltree::Document::parse(&soap::reply(&soap::Envelope::default(), Err(fault))).unwrap();
         }
     }
 });

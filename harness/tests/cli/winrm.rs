@@ -2,10 +2,12 @@
 
 use serde_json::json;
 
-use crate::support::{Folder, Ran, faults};
+use crate::support::{Folder, Ran, client, faults};
 
 crate::tests! {
     scripted_results_reach_both_libraries: [SANDBOX, WINRM],
+    scripted_results_reach_the_client_of_packer_and_terraform: [SANDBOX, PYTHON, GO_WINRM],
+    a_client_reads_the_limits_and_interrupts_a_command: [SANDBOX, WINRM],
     a_fault_comes_before_or_after_its_action_takes_effect: [WINRM],
     a_blind_retry_runs_the_command_twice: [WINRM],
     quotas_turn_clients_away_and_explain_their_failures: [SANDBOX, WINRM],
@@ -39,6 +41,37 @@ fn scripted_results_reach_both_libraries() {
         json!([["one.fleet.test\n", "", 0], failed, ["<é>\n_x0041_", ["bad"], true], failed, "denied"])
     );
     assert_eq!(ran.count("orphans"), 0);
+}
+
+fn scripted_results_reach_the_client_of_packer_and_terraform() {
+    let folder = Folder::new();
+    let build = "env GO111MODULE=off GOPATH=/usr/share/gocode go build -o winrm";
+    folder.call(&format!("{build} '{}'", client("winrm.go"))).exits(0);
+    let hosts = "serve = 'winrm'\nscript = [{ match = '^Fail', stdout = 'é', stderr = 'bad', exit = 7, takes = '1.5s' }]";
+    let script = "
+        import subprocess
+        for shell, command in [('cmd', 'hostname'), ('powershell', 'Fail-Now')]:
+            done = subprocess.run(['./winrm', HOST, shell, command], capture_output=True, encoding='utf-8')
+            seen.append([done.stdout, done.stderr, done.returncode])";
+    let (seen, ran) = folder.probe(hosts, "", script);
+    assert_eq!((seen, ran.count("orphans")), (json!([["one.fleet.test\n", "", 0], ["é", "bad", 7]]), 0));
+}
+
+fn a_client_reads_the_limits_and_interrupts_a_command() {
+    let hosts =
+        "serve = 'winrm'\nscript = [{ match = 'loop', takes = 'forever' }, { match = 'quiet', exit = 7 }]";
+    let script = "
+        from pypsrp.shell import Process, SignalCode, WinRS
+        client.wsman.update_max_payload_size()
+        with WinRS(client.wsman) as shell:
+            process = Process(shell, 'loop')
+            process.begin_invoke()
+            process.signal(SignalCode.CTRL_C)
+            process.end_invoke()
+            process.signal(SignalCode.TERMINATE)
+        seen.extend([client.wsman.max_envelope_size, process.rc, client.execute_cmd('quiet')])";
+    let (seen, ran) = Folder::new().probe(hosts, "", &format!("{SESSION}{script}"));
+    assert_eq!((seen, ran.count("orphans")), (json!([512_000, 0xC000_013Au32, ["", "", 7]]), 0));
 }
 
 fn run(rule: &str, client: &str) -> Ran {

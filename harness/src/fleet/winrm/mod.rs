@@ -58,12 +58,12 @@ fn bare(status: StatusCode) -> Response<Full<Bytes>> {
     response
 }
 
-fn enveloped(relates_to: &str, body: Result<String, Fault>) -> Response<Full<Bytes>> {
+fn enveloped(request: &Envelope, body: Result<String, Fault>) -> Response<Full<Bytes>> {
     let mut response = bare(if body.is_ok() { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR });
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("application/soap+xml;charset=UTF-8"));
-    response.map(|_| soap::reply(relates_to, &body.unwrap_or_else(|fault| fault.to_xml())).into())
+    response.map(|_| soap::reply(request, body).into())
 }
 
 async fn answer(
@@ -100,7 +100,7 @@ async fn answer(
     }
     let envelope = match Envelope::parse(&body) {
         Ok(envelope) => envelope,
-        Err(fault) => return Ok(enveloped("", Err(fault))),
+        Err(fault) => return Ok(enveloped(&Envelope::default(), Err(fault))),
     };
     drop(body);
 
@@ -130,10 +130,10 @@ async fn answer(
             if after_acting {
                 let _ = visit.act().await;
             }
-            enveloped(&envelope.message_id, Err(Fault::new(code, message)))
+            enveloped(&envelope, Err(Fault::new(code, message)))
         }
-        _ if envelope.is_identify() => enveloped(&envelope.message_id, Ok(soap::identified(needs_login))),
-        _ => enveloped(&envelope.message_id, visit.act().await),
+        _ if envelope.is_identify() => enveloped(&envelope, Ok(soap::identified(needs_login))),
+        _ => enveloped(&envelope, visit.act().await),
     };
     exchange.respond();
     Ok(response)

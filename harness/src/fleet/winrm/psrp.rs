@@ -2,6 +2,9 @@
 //! fragments.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 
 use super::soap::{Fault, decode, escape, parse_xml};
 
@@ -15,6 +18,7 @@ const TO_CLIENT: u32 = 1;
 const SESSION_CAPABILITY: u32 = 0x10002;
 const RUNSPACEPOOL_STATE: u32 = 0x21005;
 const CREATE_PIPELINE: u32 = 0x21006;
+const APPLICATION_PRIVATE_DATA: u32 = 0x21009;
 const PIPELINE_INPUT: u32 = 0x41002;
 const END_OF_PIPELINE_INPUT: u32 = 0x41003;
 const PIPELINE_OUTPUT: u32 = 0x41004;
@@ -22,12 +26,24 @@ const ERROR_RECORD: u32 = 0x41005;
 const PIPELINE_STATE: u32 = 0x41006;
 const PIPELINE_HOST_CALL: u32 = 0x41100;
 
+const COMPLETED: u32 = 4;
+const FAILED: u32 = 5;
+/// What Ruby's client adds to each script.
+const EXIT_ON_FAILURE: &str = "if (!$?) { if($LASTEXITCODE) { exit $LASTEXITCODE } else { exit 1 } }";
+
 /// The identifiers of a runspace pool and a pipeline, as a message's header has them.
 pub type Address = [u8; 32];
 
+#[derive(Default)]
+pub(super) struct Pipeline {
+    pub address: Address,
+    /// Its script turns a failure into an exit code, so the pipeline itself completes.
+    pub exits: bool,
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Request {
-    Create { script: String, reads_input: bool },
+    Create { script: String, reads_input: bool, exits: bool },
     Input(Vec<u8>),
     EndOfInput,
     Other,
@@ -85,8 +101,19 @@ fn read_message(message: &[u8]) -> Result<(Address, Request), Fault> {
                     .filter(move |node| node.attribute("N") == Some(name))
                     .filter_map(|node| node.text())
             };
-            let script = named("Cmd").chain(named("V")).map(unescape).collect::<Vec<_>>().join(" ");
-            Request::Create { script, reads_input: named("NoInput").any(|value| value == "false") }
+            // Ruby's client and pypsrp's both run a script as `Invoke-Expression SCRIPT | Out-String`.
+            let commands = named("Cmd").map(str::to_lowercase);
+            let words: Vec<_> = match commands.eq(["invoke-expression", "out-string"]) {
+                true => named("V").take(1).map(unescape).collect(),
+                false => named("Cmd").chain(named("V")).map(unescape).collect(),
+            };
+            let whole = words.join(" ");
+            let own = whole.strip_suffix(EXIT_ON_FAILURE).map(|script| script.trim_end().to_owned());
+            Request::Create {
+                exits: own.is_some(),
+                script: own.unwrap_or(whole),
+                reads_input: named("NoInput").any(|value| value == "false"),
+            }
         }
         // Strings and bytes are all that the script can be matched against.
         PIPELINE_INPUT => match parse_xml(text).as_ref().map(|document| document.root_element()) {
@@ -109,19 +136,15 @@ fn read_message(message: &[u8]) -> Result<(Address, Request), Fault> {
     Ok((address, request))
 }
 
-/// CLIXML writes control characters as `_x000A_`.
+/// CLIXML writes control characters as `_x000A_`, and may write a surrogate pair as two such units.
 fn unescape(text: &str) -> String {
-    let (mut plain, mut rest) = (String::with_capacity(text.len()), text);
-    while let Some((before, after)) = rest.split_once("_x") {
-        plain.push_str(before);
-        let unit = after.get(..5).and_then(|code| u16::from_str_radix(code.strip_suffix('_')?, 16).ok());
-        match unit {
-            Some(unit) => plain.push(char::from_u32(unit.into()).unwrap_or(char::REPLACEMENT_CHARACTER)),
-            None => plain.push_str("_x"),
-        }
-        rest = &after[if unit.is_some() { 5 } else { 0 }..];
-    }
-    plain + rest
+    static UNITS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("(?:_x[[:xdigit:]]{4}_)+").expect("it is valid"));
+    let decoded = |found: &Captures<'_>| {
+        let units = found[0].split(['_', 'x']).filter_map(|unit| u16::from_str_radix(unit, 16).ok());
+        String::from_utf16_lossy(&units.collect::<Vec<_>>())
+    };
+    UNITS.replace_all(text, decoded).into_owned()
 }
 
 fn string(text: &str) -> String {
@@ -153,13 +176,14 @@ impl Sender {
         let versions = r#"<Version N="protocolversion">2.3</Version><Version N="PSVersion">2.0</Version><Version N="SerializationVersion">1.1.0.1</Version>"#;
         vec![
             self.fragment(SESSION_CAPABILITY, address, &object(versions)),
+            self.fragment(APPLICATION_PRIVATE_DATA, address, &object(r#"<Nil N="ApplicationPrivateData"/>"#)),
             self.fragment(RUNSPACEPOOL_STATE, address, &object(r#"<I32 N="RunspaceState">2</I32>"#)),
         ]
     }
 
     pub fn pipeline_ended(
         &mut self,
-        address: &Address,
+        Pipeline { address, exits }: &Pipeline,
         stdout: &str,
         stderr: &str,
         exit: u32,
@@ -167,21 +191,25 @@ impl Sender {
         let mut messages: Vec<_> =
             stdout.lines().map(|line| (PIPELINE_OUTPUT, format!("<S>{}</S>", string(line)))).collect();
         if !stderr.is_empty() {
-            let fields = r#"<S N="FullyQualifiedErrorId">NativeCommandError</S><I32 N="ErrorCategory_Category">0</I32><B N="SerializeExtendedInfo">false</B>"#;
-            messages.push((
-                ERROR_RECORD,
-                format!(r#"<Obj RefId="0"><ToString>{}</ToString><MS>{fields}</MS></Obj>"#, string(stderr)),
-            ));
+            // pypsrp shows the record's ToString, and Ruby's client its exception's message.
+            let text = string(stderr);
+            let fields = r#"<S N="FullyQualifiedErrorId">NativeCommandErrorMessage</S><I32 N="ErrorCategory_Category">0</I32><S N="ErrorCategory_TargetName">stderr</S><B N="SerializeExtendedInfo">false</B>"#;
+            let exception = format!(
+                r#"<Obj N="Exception" RefId="1"><TN RefId="0"><T>System.Management.Automation.RemoteException</T></TN><ToString>{text}</ToString><Props><S N="Message">{text}</S></Props></Obj>"#
+            );
+            let record =
+                format!(r#"<Obj RefId="0"><ToString>{text}</ToString><MS>{exception}{fields}</MS></Obj>"#);
+            messages.push((ERROR_RECORD, record));
         }
         if exit != 0 {
-            // Method 6 of the client's host is SetShouldExit.
+            // pypsrp knows the method of the client's host by its number, and Ruby's client by its name.
             let call = format!(
-                r#"<I64 N="ci">-100</I64><Obj N="mi" RefId="1"><I32>6</I32></Obj><Obj N="mp" RefId="2"><LST><I32>{}</I32></LST></Obj>"#,
-                exit
+                r#"<I64 N="ci">-100</I64><Obj N="mi" RefId="1"><ToString>SetShouldExit</ToString><I32>6</I32></Obj><Obj N="mp" RefId="2"><LST><I32>{}</I32></LST></Obj>"#,
+                exit as i32
             );
             messages.push((PIPELINE_HOST_CALL, object(&call)));
         }
-        let state = if exit == 0 { 4 } else { 5 };
+        let state = if exit == 0 || *exits { COMPLETED } else { FAILED };
         messages.push((PIPELINE_STATE, object(&format!(r#"<I32 N="PipelineState">{state}</I32>"#))));
         messages.iter().map(|(kind, body)| self.fragment(*kind, address, body)).collect()
     }
@@ -235,6 +263,38 @@ mod tests {
             let mut assembler = Assembler::default();
             prop_assert!(assembler.feed(&bytes).ok().is_none_or(|messages| messages.len() <= 1));
             prop_assert_eq!(assembler.feed(&input_fragments("again", 20).concat()).unwrap().len(), 1);
+        }
+    }
+
+    #[test]
+    fn a_script_is_found_inside_the_pipeline_that_a_client_wraps_it_in() {
+        let created = |commands: &str, value: &str| {
+            let commands: String =
+                commands.split(' ').map(|name| format!(r#"<S N="Cmd">{name}</S>"#)).collect();
+            let body = object(&format!(r#"{commands}<Nil N="V"/><S N="V">{value}</S>"#));
+            let fragment = Sender::default().fragment(CREATE_PIPELINE, &[0; 32], &format!("\u{feff}{body}"));
+            Assembler::default().feed(&fragment).unwrap().remove(0).1
+        };
+        let script =
+            |text: &str, exits| Request::Create { script: text.to_owned(), reads_input: false, exits };
+        let wrapper = "Invoke-expression Out-string";
+        assert_eq!(created(wrapper, &format!("Get-Date\r\n{EXIT_ON_FAILURE}")), script("Get-Date", true));
+        assert_eq!(created(wrapper, "_xD83D__xDE00_"), script("😀", false));
+        assert_eq!(created("Get-Item", "a"), script("Get-Item a", false));
+    }
+
+    #[test]
+    fn an_exit_code_is_a_named_call_to_the_clients_host() {
+        let pipeline = Pipeline { exits: true, ..Pipeline::default() };
+        let messages = Sender::default().pipeline_ended(&pipeline, "", "bad", 7);
+        let expected = [
+            r#"<Props><S N="Message">bad</S>"#,
+            r#"<ToString>SetShouldExit</ToString><I32>6</I32></Obj><Obj N="mp" RefId="2"><LST><I32>7<"#,
+            r#"<I32 N="PipelineState">4<"#,
+        ];
+        assert_eq!(messages.len(), expected.len());
+        for (message, part) in messages.iter().zip(expected) {
+            assert!(String::from_utf8_lossy(message).contains(part), "{part}");
         }
     }
 

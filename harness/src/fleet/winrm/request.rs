@@ -18,6 +18,8 @@ const LARGEST_MANIFEST: u64 = 64 << 20;
 /// Ansible ends its own scripts with this, and not those of `raw`.
 const ANSIBLES_ENDING: &str = "If (-not $?) { If (Get-Variable LASTEXITCODE";
 const ANSIBLES_LAUNCH: &str = "-NonInteractive -ExecutionPolicy Unrestricted -EncodedCommand";
+/// What Go's client puts before each script.
+const NO_PROGRESS: &str = "$ProgressPreference = 'SilentlyContinue';";
 const LONGEST_JOB: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(Debug)]
@@ -59,16 +61,24 @@ pub(super) enum Plumbing {
 
 /// The script inside `powershell -EncodedCommand …`, or else the command line itself. Ansible 2.16 encodes twice.
 pub(super) fn readable(line: &str) -> String {
+    // PowerShell takes any start of a parameter's name.
+    let is_flag = |word: &str, is_powershell| {
+        let name = word.strip_prefix(['-', '/']).unwrap_or_default().to_ascii_lowercase();
+        name == "encodedcommand"
+            || is_powershell && (name == "ec" || !name.is_empty() && "encodedcommand".starts_with(&name))
+    };
     let inside = |line: &str| {
-        let mut words =
-            line.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case("-encodedcommand"));
-        let bytes = BASE64_STANDARD.decode(words.nth(1)?.trim_matches('\'')).ok()?;
+        let program = line.split_whitespace().next()?.to_ascii_lowercase();
+        let is_powershell = program.contains("powershell") || program.contains("pwsh");
+        let mut words = line.split_whitespace().skip_while(|word| !is_flag(word, is_powershell));
+        let bytes = BASE64_STANDARD.decode(words.nth(1)?.trim_matches(['\'', '"'])).ok()?;
         let units: Vec<_> = bytes.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect();
         Some(String::from_utf16_lossy(&units))
     };
     match inside(line) {
         Some(script) if script.contains(ANSIBLES_LAUNCH) => inside(&script).unwrap_or(script),
-        script => script.unwrap_or(line.to_owned()),
+        Some(script) => script.strip_prefix(NO_PROGRESS).unwrap_or(&script).to_owned(),
+        None => line.to_owned(),
     }
 }
 
@@ -255,6 +265,15 @@ mod tests {
     #[test]
     fn a_command_may_be_encoded_twice() {
         assert_eq!(["é".to_owned(), launch("é"), launch(&launch("é"))].map(|line| readable(&line)), ["é"; 3]);
+    }
+
+    #[test]
+    fn only_powershell_has_short_names_for_an_encoded_command() {
+        for flag in ["-e", "-EC", "/enc", "-NoProfile -Encoded"] {
+            assert_eq!(readable(&format!("powershell.exe {flag} \"aABpAA==\"")), "hi");
+        }
+        assert_eq!(readable("findstr -e aABpAA=="), "findstr -e aABpAA==");
+        assert_eq!(readable(&launch(&format!("{NO_PROGRESS}hi"))), "hi");
     }
 
     #[test]

@@ -11,14 +11,17 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::commands::{Intake, Opened, Runner};
-use super::psrp::{Address, Assembler, Request, Sender};
+use super::psrp::{Assembler, Pipeline, Request, Sender};
 use super::request::readable;
 use super::soap::{self, Envelope, Fault};
+use crate::fleet::modules::Output;
 use crate::fleet::modules::windows::Machine;
 use crate::fleet::work::Work;
 use crate::record::ledger::Ledger;
 
 const OPEN_SHELL: &str = "an open shell";
+/// STATUS_CONTROL_C_EXIT.
+const INTERRUPTED: u32 = 0xC000_013A;
 
 #[derive(Default)]
 pub struct Shells {
@@ -50,7 +53,7 @@ struct Command {
     /// Unset until the command has all its input.
     work: Option<Work>,
     assembler: Assembler,
-    address: Address,
+    pipeline: Pipeline,
 }
 
 /// One request to a host.
@@ -104,12 +107,8 @@ impl Visit<'_> {
                 }
                 Ok("<rsp:SendResponse/>".to_owned())
             }
-            "Signal" => {
-                let shell = state.shell(self.envelope)?;
-                self.command_key().and_then(|key| shell.commands.remove(&key)).ok_or_else(not_found)?;
-                ledger.describe(host, shell.in_ledger, OPEN_SHELL.to_owned());
-                Ok("<rsp:SignalResponse/>".to_owned())
-            }
+            "Signal" => self.signal(state.shell(self.envelope)?),
+            "Get" => soap::configuration(self.envelope, self.winrm),
             "Delete" => {
                 ledger.close(
                     host,
@@ -145,14 +144,14 @@ impl Visit<'_> {
             return Err(Fault::malformed("a shell with this identifier exists already"));
         }
         let mut shell = Shell::default();
-        if self.envelope.is_psrp {
+        if self.envelope.is_psrp() {
             let opening = Assembler::default().feed(&self.envelope.input)?;
             let (address, _) =
                 opening.first().ok_or_else(|| Fault::malformed("creationXml holds no PSRP message"))?;
             shell.news = shell.sender.insert(Sender::default()).pool_opened(address);
         }
         shell.in_ledger = self.ledger.open(self.link.host(), OPEN_SHELL.to_owned(), None);
-        let reply = soap::created(&id);
+        let reply = soap::created(self.envelope, &id);
         state.shells.insert(id, shell);
         Ok(reply)
     }
@@ -185,6 +184,23 @@ impl Visit<'_> {
         Ok(soap::commanded(&id))
     }
 
+    /// An interrupted command ends, and keeps its result for the client to collect. Any other signal discards it.
+    fn signal(&self, shell: &mut Shell) -> Result<String, Fault> {
+        let keys =
+            self.command_key().map_or_else(|| shell.commands.keys().cloned().collect(), |key| vec![key]);
+        for key in keys {
+            let mut command = shell.commands.remove(&key).ok_or_else(not_found)?;
+            if self.envelope.is_interrupt && shell.sender.is_none() {
+                if command.work.as_ref().is_none_or(Work::is_running) {
+                    command.work = Some(Work::plumbing("Ctrl-C", Output::failure(INTERRUPTED, "")));
+                }
+                shell.commands.insert(key, command);
+            }
+        }
+        self.ledger.describe(self.link.host(), shell.in_ledger, OPEN_SHELL.to_owned());
+        Ok("<rsp:SignalResponse/>".to_owned())
+    }
+
     fn feed(&self, shell: &mut Shell, key: &str, bytes: &[u8]) -> Result<(), Fault> {
         let command = shell.commands.get_mut(key).ok_or_else(not_found)?;
         let (mut is_ready, mut input) = (false, Vec::new());
@@ -194,8 +210,9 @@ impl Visit<'_> {
         } else {
             for (address, request) in command.assembler.feed(bytes)? {
                 match request {
-                    Request::Create { script, reads_input } => {
-                        (command.intake.script, command.address, is_ready) = (script, address, !reads_input)
+                    Request::Create { script, reads_input, exits } => {
+                        (command.intake.script, is_ready) = (script, !reads_input);
+                        command.pipeline = Pipeline { address, exits };
                     }
                     Request::Input(line) => input.extend(line.into_iter().chain(*b"\n")),
                     Request::EndOfInput => is_ready = true,
@@ -250,12 +267,11 @@ impl Visit<'_> {
     fn collect(&self) -> Result<Result<String, Option<Instant>>, Fault> {
         let mut state = self.shells.state.lock();
         let shell = state.shell(self.envelope)?;
-        let stdout = |fragments: Vec<Vec<u8>>| fragments.into_iter().map(|fragment| ("stdout", fragment));
         let Some((id, key)) = self.envelope.command_id.as_ref().zip(self.command_key()) else {
             return Ok(if shell.news.is_empty() {
                 Err(None)
             } else {
-                Ok(soap::received(stdout(std::mem::take(&mut shell.news)), None))
+                Ok(soap::received_fragments(&std::mem::take(&mut shell.news), None))
             });
         };
         let command = shell.commands.get(&key).ok_or_else(not_found)?;
@@ -263,14 +279,11 @@ impl Visit<'_> {
             (None, _) => Err(None),
             (Some(work), _) if work.is_running() => Err(work.ends),
             (Some(work), Some(sender)) => {
-                let messages = sender.pipeline_ended(&command.address, &work.stdout, &work.stderr, work.exit);
-                Ok(soap::received(stdout(messages), Some((id, 0))))
+                let messages =
+                    sender.pipeline_ended(&command.pipeline, &work.stdout, &work.stderr, work.exit);
+                Ok(soap::received_fragments(&messages, Some(id)))
             }
-            (Some(work), None) => {
-                let streams =
-                    [("stdout", work.stdout.clone().into()), ("stderr", work.stderr.clone().into())];
-                Ok(soap::received(streams, Some((id, work.exit))))
-            }
+            (Some(work), None) => Ok(soap::received_output(id, &work.stdout, &work.stderr, work.exit)),
         })
     }
 }

@@ -39,6 +39,8 @@ pub const TOXIPROXY: Need = &["python3", "-c", "import toxiproxy"];
 pub const JSON_SCHEMA: Need = &["python3", "-c", "import jsonschema, tomllib"];
 pub const WGET: Need = &["wget", "--version"];
 pub const GO: Need = &["go", "version"];
+pub const GO_WINRM: Need =
+    &["sh", "-c", "command -v go && test -d /usr/share/gocode/src/github.com/masterzen/winrm"];
 pub const JAVA: Need = &["javac", "-version"];
 pub const APACHE: Need = &["test", "-e", "/usr/share/java/httpclient5.jar"];
 pub const GRPC: Need = &["python3", "-c", "import grpc"];

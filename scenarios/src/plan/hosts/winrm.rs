@@ -7,7 +7,7 @@ use crate::keys::{Keys, Slot, form};
 pub const WINRM: Protocol = Protocol {
     name: "winrm",
     port: 5985,
-    actions: &["Create", "Command", "Send", "Receive", "Signal", "Delete", "Identify"],
+    actions: &["Create", "Command", "Send", "Receive", "Signal", "Delete", "Get", "Identify"],
     blank: || Server::Winrm(Winrm::default()),
 };
 
