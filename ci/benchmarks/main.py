@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import logs
 import proxies
 import runs
 from rig import Settings, nginx
@@ -19,6 +20,7 @@ GROUPS: dict[str, Callable[[Settings], None]] = {
     "runs": runs.rates,
     "fleet": runs.large_fleet,
     "long": runs.long_runs,
+    "fit": logs.reading,
 }
 
 

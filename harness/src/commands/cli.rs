@@ -2,6 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
+use crate::commands::fit;
 use crate::commands::{
     audit, check, compare, completions, exec, explain, hunt, init, merge, replay, report, run, schema, serve,
     shrink, sweep, wrap,
@@ -56,6 +57,8 @@ pub enum Command {
     List,
     /// Write a scenario file to start from
     Init(init::Args),
+    /// Count the connection failures in Ansible's logs, and write a scenario with those rates
+    Fit(fit::Args),
     /// Check a scenario without running it
     Check(check::Args),
     /// Try the sandbox on this machine, and say how to fix what is missing

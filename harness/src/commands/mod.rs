@@ -10,6 +10,7 @@ mod doctor;
 mod examples;
 pub mod exec;
 pub mod explain;
+pub mod fit;
 pub mod hunt;
 pub mod init;
 mod list;
@@ -51,6 +52,7 @@ pub async fn dispatch(command: Command) -> Result<Exit> {
         Command::Serve(args) => serve::main(args).await,
         Command::List => list::main(),
         Command::Init(args) => init::main(&args),
+        Command::Fit(args) => fit::main(&args),
         Command::Check(args) => check::main(&args),
         Command::Doctor => doctor::main().await,
         Command::Schema => schema::main(),

@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod boost;
 pub mod compare;
+pub mod fit;
 pub mod hunt;
 pub mod params;
 mod placements;

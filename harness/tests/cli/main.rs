@@ -10,6 +10,7 @@ mod certificates;
 mod clients;
 mod connecting;
 mod dns;
+mod fit;
 mod http;
 mod http2;
 mod input;
@@ -48,6 +49,7 @@ fn main() {
         clients::tests(),
         connecting::tests(),
         dns::tests(),
+        fit::tests(),
         http::tests(),
         http2::tests(),
         input::tests(),

@@ -7,6 +7,7 @@ pub mod importance;
 pub mod quantile;
 pub mod rate;
 pub mod sequential;
+pub mod spread;
 
 /// The error on each side of an interval that is reported: two-sided 95%.
 pub const REPORT_TAIL: f64 = 0.025;

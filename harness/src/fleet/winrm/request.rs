@@ -20,6 +20,8 @@ const ANSIBLES_ENDING: &str = "If (-not $?) { If (Get-Variable LASTEXITCODE";
 const ANSIBLES_LAUNCH: &str = "-NonInteractive -ExecutionPolicy Unrestricted -EncodedCommand";
 /// What Go's client puts before each script.
 const NO_PROGRESS: &str = "$ProgressPreference = 'SilentlyContinue';";
+/// Packer waits for a host until it has echoed this.
+const PACKERS_GREETING: &str = "WinRM connected.";
 const LONGEST_JOB: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(Debug)]
@@ -219,6 +221,8 @@ fn in_script(script: &str) -> Option<Plumbing> {
             text("ExpandEnvironmentVariables(")?,
             text("$tmp_path -Name")?
         ))
+    } else if script.ends_with(&format!(r#"; echo "{PACKERS_GREETING}""#)) {
+        Plumbing::Print(format!("{PACKERS_GREETING}\r\n"))
     } else if !has(ANSIBLES_ENDING) {
         return None;
     } else if has("(Get-Location).Path") {
@@ -303,6 +307,12 @@ mod tests {
         let head = format!("wrapper\n\0\0\0\0\n{}\n\0\0\0\0", compressed(&manifest));
         assert_eq!(upload("", format!("{head}\naGk=\r\n").as_bytes()), Some(("a".to_owned(), head.len())));
         assert_eq!(upload("", &head.as_bytes()[..head.len() - 1]), None);
+    }
+
+    #[test]
+    fn packers_greeting_is_echoed() {
+        let script = r#"if (Test-Path variable:global:ProgressPreference){}; echo "WinRM connected.""#;
+        assert_eq!(in_script(script), Some(Plumbing::Print("WinRM connected.\r\n".to_owned())));
     }
 
     #[test]

@@ -5,10 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-/// What `log_path`, or a CI system, puts before a line.
-static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^\d{4}-\d\d-\d\d(?: [\d:,]+ p=\d+ u=[^|\n]*\||T[\d:.]+Z) ?").expect("it is valid")
-});
+use super::lines;
+
 static HEADING: LazyLock<Regex> = LazyLock::new(|| {
     let banner = r"(?:TASK|RUNNING HANDLER) \[(?<task>.*?)\](?: \[CHECK MODE\])? \*+[ \t]*";
     let result = r"(?<status>ok|changed|fatal|failed): \[(?<host>[^\]\s]+)[^\]\n]*\](?<rest>.*)";
@@ -61,9 +59,7 @@ pub(super) fn read(bytes: &[u8]) -> Vec<Logged> {
             (task, banner) = (name.as_str(), banner + 1);
         }
         let Some(rest) = heading.name("rest") else { continue };
-        let mut arrows = rest.as_str().match_indices("=>").take(MOST_ARROWS);
-        let result = arrows.find_map(|(at, arrow)| body(&text[rest.start() + at + arrow.len()..]));
-        let Some(mut result) = result.filter(is_a_modules) else { continue };
+        let Some(mut result) = result_in(&text[rest.start()..]).filter(is_a_modules) else { continue };
         let has_failed = heading["status"].starts_with('f');
         if has_failed && result.get("failed_when_result").is_none_or(|said| said == false) {
             result.insert("failed".to_owned(), true.into());
@@ -80,18 +76,19 @@ pub(super) fn read(bytes: &[u8]) -> Vec<Logged> {
     logged
 }
 
-/// Without colours, prefixes and carriage returns. Windows PowerShell's `>` writes UTF-16.
 fn plain(bytes: &[u8]) -> String {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
-    let text = anstream::adapter::strip_str(&text).to_string().replace("\r\n", "\n").replace('\r', "\n");
-    PREFIX.replace_all(&text, "").into_owned()
+    let mut text = String::new();
+    let read = lines::each(bytes, |line| {
+        text.extend([&*String::from_utf8_lossy(line.text), "\n"]);
+        Ok(())
+    });
+    read.map(|()| text).unwrap_or_default()
+}
+
+/// The result after an arrow in the first line of `text`.
+pub fn result_in(text: &str) -> Option<Map<String, Value>> {
+    let mut arrows = text.lines().next()?.match_indices("=>").take(MOST_ARROWS);
+    arrows.find_map(|(at, arrow)| body(&text[at + arrow.len()..]))
 }
 
 /// The result that `text` starts with. The `community.general.yaml` callback puts `changed` on the first line.

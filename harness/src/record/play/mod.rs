@@ -2,7 +2,8 @@
 
 pub mod answers;
 mod call;
-mod log;
+pub mod lines;
+pub mod log;
 pub mod tasks;
 mod withheld;
 
