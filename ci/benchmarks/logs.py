@@ -13,8 +13,8 @@ SIZE = 10**9
 HOSTS = 500
 REFUSAL = (
     "basic: HTTPConnectionPool(host='{host}', port=5985): Max retries exceeded with url: /wsman (Caused by "
-    "NewConnectionError('<urllib3.connection.HTTPConnection object at 0x7f{address:010x}>: Failed to establish a new "
-    "connection: [Errno 111] Connection refused'))"
+    "NewConnectionError('<urllib3.connection.HTTPConnection object at 0x7f{address:010x}>: "
+    "Failed to establish a new connection: [Errno 111] Connection refused'))"
 )
 
 

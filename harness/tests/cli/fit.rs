@@ -56,7 +56,7 @@ fn a_file_that_is_no_log_is_refused_and_nothing_is_overwritten() {
     folder.call(&format!("flakeline fit '{log}' --out access.log")).exits(2).says("exists already");
 }
 
-/// Each fault is drawn once for each task that the earlier ones spared, and fails that task with its class.
+/// Each fault reaches each task that the earlier ones spared, and fails it with its class, at the fitted rate.
 fn assert_runs_as_fitted(folder: &Folder, fit: &Value, flags: &str) {
     folder.call("flakeline check fitted.toml").exits(0);
     let ran = folder.call(&format!("flakeline run fitted.toml --seed 1 --out again {flags}")).exits(0);
@@ -64,10 +64,13 @@ fn assert_runs_as_fitted(folder: &Folder, fit: &Value, flags: &str) {
     for (number, fitted) in fit["faults"].as_array().unwrap().iter().enumerate() {
         let count = |key: &str| ran.count(&format!("faults/{number}/{key}"));
         let as_its_class = count(&format!("classes/{}", fitted["class"].as_str().unwrap()));
-        assert_eq!([count("opportunities"), count("fired")], [spared, as_its_class], "{ran}");
+        // A client that cleans up after a failure connects again, which `first` passes by.
+        assert!(count("opportunities") >= spared && count("fired") == as_its_class, "{ran}");
         spared -= as_its_class;
     }
     assert_eq!(ran.count("operations") - ran.count("failures"), spared, "{ran}");
+    let [lower, upper] = ["lower", "upper"].map(|end| ran.first()["rate"][end].as_f64().unwrap());
+    assert!((lower..upper).contains(&fit["rate"]["estimate"].as_f64().unwrap()), "{ran}");
 }
 
 fn known_rates_come_back_from_a_log_and_the_fitted_scenario_gives_them() {

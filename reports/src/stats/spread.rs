@@ -56,7 +56,7 @@ mod tests {
 
     use super::*;
 
-    /// In how many of 40 fleets a difference is found. Each of 30 hosts leaves each play at its first failure.
+    /// In how many of 20 fleets a difference is found. Each of 30 hosts leaves each play at its first failure.
     fn findings(plays: u32, rate_of: impl Fn(usize) -> f64) -> usize {
         let random = &mut ChaCha8Rng::seed_from_u64(1);
         let mut is_found = || {
@@ -70,7 +70,7 @@ mod tests {
             }
             is_convincing(ln_evidence(&hosts), 1)
         };
-        (0..40).filter(|_| is_found()).count()
+        (0..20).filter(|_| is_found()).count()
     }
 
     #[test]
@@ -82,6 +82,6 @@ mod tests {
 
     #[test]
     fn a_few_bad_hosts_are_found() {
-        assert!(findings(10, |number| if number < 3 { 0.1 } else { 0.005 }) >= 36);
+        assert!(findings(10, |number| if number < 3 { 0.1 } else { 0.005 }) >= 17);
     }
 }

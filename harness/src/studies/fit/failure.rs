@@ -127,8 +127,9 @@ impl Reader {
         self.shape.clear();
         for text in [printed, exception] {
             for word in text.split_inclusive(|byte| !(byte.is_ascii_alphanumeric() || *byte == b'.')) {
-                // An errno, an exit code or a status is shorter.
-                let varies = word.len() > 4 && word.iter().any(u8::is_ascii_digit);
+                // Each ends with its separator. An errno, an exit code or a status is short, and no part of a time.
+                let may_vary = word.len() > 4 || matches!(word, [_, _, b':' | b'-']);
+                let varies = may_vary && word.iter().any(u8::is_ascii_digit);
                 self.shape.extend_from_slice(if varies { &word[word.len() - 1..] } else { word });
             }
         }
