@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::address::{Family, Via};
 use crate::kinds::Fault;
+use crate::pattern::Pattern;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -21,8 +22,8 @@ impl Rule {
     }
 }
 
-/// `hosts`, `family`, `address`, `port`, `action` and `window` say what counts as an opportunity. The rest say which
-/// opportunities fire.
+/// `hosts`, `family`, `address`, `port`, `action`, `pattern`, `path` and `window` say what counts as an opportunity.
+/// The rest say which opportunities fire.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trigger {
     pub hosts: Hosts,
@@ -31,6 +32,10 @@ pub struct Trigger {
     pub port: Option<u16>,
     /// What the request asks for, in the host's protocol.
     pub action: Option<String>,
+    /// What the request's bytes hold.
+    pub pattern: Option<Pattern>,
+    /// For [`path_matches`].
+    pub path: Option<String>,
     pub window: Option<Window>,
     pub probability: f64,
     pub first: Option<u64>,
@@ -56,6 +61,8 @@ impl Default for Trigger {
             address: None,
             port: None,
             action: None,
+            pattern: None,
+            path: None,
             window: None,
             probability: 1.0,
             first: None,
@@ -81,6 +88,11 @@ impl Trigger {
             && self.pinned.is_none()
             && !self.watches_load()
             && !matches!(self.burst, Some(Burst::Operations { .. }))
+    }
+
+    /// Whether it depends on what a request holds.
+    pub fn reads_content(&self) -> bool {
+        self.pattern.is_some() || self.path.is_some()
     }
 
     pub fn watches_load(&self) -> bool {
@@ -128,6 +140,15 @@ pub fn glob_matches(pattern: &str, name: &str) -> bool {
     wildmatch::WildMatch::new(pattern).matches(name)
 }
 
+/// Whether an HTTP request's target matches a glob. One with a `?` also covers the query.
+pub fn path_matches(glob: &str, path: &str, query: Option<&str>) -> bool {
+    match (glob.split_once('?'), query) {
+        (None, _) => glob_matches(glob, path),
+        (Some(own), Some(query)) => glob_matches(own.0, path) && glob_matches(own.1, query),
+        (Some(_), None) => false,
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Address {
     /// Counted from 1 in the host's list.
@@ -153,6 +174,11 @@ impl Window {
             Some(period) => Duration::from_nanos((since.as_nanos() % period.as_nanos().max(1)) as u64),
             None => since,
         })
+    }
+
+    /// When it last opened, if it ever has.
+    pub fn opened_at(&self, now: Duration) -> Option<Duration> {
+        self.phase(now).map(|phase| now - phase)
     }
 
     pub(crate) fn contains(&self, now: Duration) -> bool {

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use flakeline_faults::address::Via;
 use flakeline_faults::engine::{Engine, Host, HostSpec, Keying};
-use flakeline_faults::kinds::{Cut, Direction, Expiry, Fault, Idle, Interruption, Shape, Shaping, Stage};
+use flakeline_faults::kinds::{
+    Cut, Direction, Expiry, Fault, Idle, Interruption, Lifetime, Shape, Shaping, Stage,
+};
+use flakeline_faults::pattern::Pattern;
 use flakeline_faults::relay::{Framing, Peer, relay};
-use flakeline_faults::rule::Rule;
+use flakeline_faults::rule::{Rule, Trigger, Window};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
@@ -72,7 +75,8 @@ fn harmless_fault() -> impl Strategy<Value = Fault> {
         (7..3000usize, 0..3u32).prop_map(|(size, delay)| Shape::Slice {
             size,
             variation: size / 2,
-            delay: MS * delay
+            delay: MS * delay,
+            at: None,
         }),
     ];
     let direction = prop::sample::select(vec![Direction::Upstream, Direction::Downstream, Direction::Both]);
@@ -215,4 +219,78 @@ fn latency_moves_the_idle_deadline_by_one_round_trip() {
         [Fault::Idle(Idle { after: MS * 1000, then: Expiry::Close }), latency(MS * 50, Direction::Both)];
     assert!(survives_pause(&faults, MS, MS * 895));
     assert!(!survives_pause(&faults, MS, MS * 905));
+}
+
+fn host_with(fault: Fault, trigger: Trigger) -> Host {
+    let rules = vec![Rule { trigger, ..Rule::new(fault) }];
+    let engine = Engine::new(1, rules, vec![HostSpec::new("host", 7)], Keying::Operation, |_, _| {});
+    engine.start();
+    engine.host(0)
+}
+
+fn close_at(at: Stage) -> Fault {
+    Fault::Cut(Cut { how: Interruption::Close, at, after_bytes: 0 })
+}
+
+#[test]
+fn a_pattern_is_found_across_reads_and_a_cut_request_never_arrives_whole() {
+    for (at, arrives) in [(Stage::Request, "BEGIN;COM"), (Stage::Response, "BEGIN;COMMIT;")] {
+        on_virtual_time(async {
+            let trigger = Trigger { pattern: Pattern::new("COMMIT").ok(), ..Trigger::default() };
+            let (client, mut server) = connect_to(host_with(close_at(at), trigger));
+            let serve = async {
+                let mut seen = String::new();
+                while let Ok(byte) = server.read_u8().await {
+                    seen.push(byte.into());
+                    if byte == b';' {
+                        let _ = server.write_u8(b'!').await;
+                    }
+                }
+                seen
+            };
+            let pieces = ["BEGIN;", "", "C", "OM", "MIT;"].map(|piece| piece.as_bytes().to_vec());
+            let (answers, seen) = tokio::join!(converse(client, &pieces), serve);
+            assert_eq!((&answers[..], &seen[..]), (&b"!"[..], arrives));
+        });
+    }
+}
+
+#[test]
+fn now_cuts_what_is_open_as_each_window_starts_and_a_lifetime_counts_from_the_accept() {
+    let window = Some(Window { span: MS * 1000..MS * 1500, period: Some(MS * 2000) });
+    let lifetime = Fault::Lifetime(Lifetime { after: MS * 700, then: Expiry::Close });
+    for (fault, window, opened, ended) in [
+        (close_at(Stage::Now), window.clone(), 100, 1000),
+        (close_at(Stage::Now), window.clone(), 1100, 3000),
+        (lifetime.clone(), None, 100, 800),
+        (lifetime.clone(), window.clone(), 100, 1000),
+        (lifetime.clone(), window.clone(), 600, 1300),
+        (lifetime, window, 1100, 3000),
+    ] {
+        on_virtual_time(async {
+            let (start, host) =
+                (Instant::now(), host_with(fault.clone(), Trigger { window, ..Trigger::default() }));
+            sleep(MS * opened).await;
+            let (mut client, _server) = connect_to(host);
+            assert!(client.read_u8().await.is_err());
+            assert_eq!(start.elapsed(), MS * ended, "{fault:?} from {opened}");
+        });
+    }
+}
+
+#[test]
+fn a_slice_at_the_handshake_slows_only_the_first_exchange() {
+    let slice = Shape::Slice { size: 1, variation: 0, delay: MS * 10, at: Some(Stage::Handshake) };
+    for (direction, first) in [(Direction::Both, 80), (Direction::Downstream, 40)] {
+        on_virtual_time(async {
+            let (mut client, mut server) = connect(&[shaped(slice, direction)]);
+            for takes in [first, 0] {
+                let start = Instant::now();
+                client.write_u32(1).await.unwrap();
+                server.read_u32().await.unwrap();
+                server.write_u32(2).await.unwrap();
+                assert_eq!((client.read_u32().await.unwrap(), start.elapsed()), (2, MS * takes));
+            }
+        });
+    }
 }

@@ -34,6 +34,12 @@ pub const ENTRIES: &[(&str, &str)] = entries![
     "dead-h2-pool",
     "dead-grpc-channel",
     "double-increment",
+    "lost-commit",
+    "deaf-subscriber",
+    "mtu-blackhole",
+    "late-banner",
+    "search-list",
+    "cached-failure",
     "no-timeout",
 ];
 

@@ -241,6 +241,8 @@ fn dns_fault(fault: &Fault) -> Option<Dns> {
         | Fault::Cut(_)
         | Fault::Shaping(_)
         | Fault::Idle(_)
+        | Fault::Lifetime(_)
+        | Fault::Mtu(_)
         | Fault::Protocol(_) => None,
     }
 }

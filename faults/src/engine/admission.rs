@@ -60,7 +60,13 @@ impl Host {
                 Fault::Connect(Connect::Refuse) | Fault::Down(_) => Some(Answer::Refuse),
                 Fault::Connect(Connect::Unreachable) => Some(Answer::Unreachable),
                 Fault::Connect(Connect::Blackhole) => Some(Answer::Silence(rule)),
-                Fault::Cut(_) | Fault::Shaping(_) | Fault::Idle(_) | Fault::Dns(_) | Fault::Protocol(_) => {
+                Fault::Cut(_)
+                | Fault::Shaping(_)
+                | Fault::Idle(_)
+                | Fault::Lifetime(_)
+                | Fault::Mtu(_)
+                | Fault::Dns(_)
+                | Fault::Protocol(_) => {
                     continue;
                 }
             };

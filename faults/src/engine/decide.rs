@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::State;
-use super::{ActiveRule, Host, RuleId};
+use super::{ActiveRule, Content, Host, RuleId};
 use crate::address::Via;
 use crate::draw::Key;
-use crate::kinds::{Point, Properties};
+use crate::kinds::{Fault, Point, Properties};
 use crate::rule::{Burst, Rule};
 use crate::symptom::Symptom;
 
@@ -18,13 +18,15 @@ pub(crate) struct Opportunity<'a> {
     /// Unset where no address is involved.
     pub via: Option<Via>,
     pub action: Option<&'a str>,
+    /// Unset where the request's content is not known, which leaves out the rules that depend on it.
+    pub content: Option<&'a Content>,
     /// Where operations are not visible, draws that belong to a connection are keyed by its number.
     pub connection: Option<u64>,
 }
 
 impl Opportunity<'_> {
     pub fn at(point: Point, via: Option<Via>) -> Self {
-        Self { point, via, action: None, connection: None }
+        Self { point, via, action: None, content: None, connection: None }
     }
 }
 
@@ -58,7 +60,9 @@ impl Host {
                         && trigger.action.as_ref().is_none_or(|wanted| {
                             opportunity.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
                         })
-                        && trigger.window.as_ref().is_none_or(|window| window.contains(now)));
+                        && (!trigger.reads_content() || opportunity.content.is_some_and(|content| content.meets(trigger)))
+                        // A short window may have closed again before the relay comes to its opening.
+                        && trigger.window.as_ref().is_none_or(|window| opportunity.point == Point::Now || window.contains(now)));
             if is_opportunity && self.selects_here(id, opportunity, &mut state, now) {
                 selected.push(id);
                 let nth = state.rule_states[id].in_operation - 1;
@@ -66,6 +70,39 @@ impl Host {
             }
         }
         selected
+    }
+
+    /// The faults of [`Point::Connection`] that a connection which is about to be admitted will meet, without drawing
+    /// them. One that depends on the load, or on other hosts' operations, is taken to fire.
+    pub(crate) fn foresee(&self, via: Via) -> Vec<&Fault> {
+        self.follow_wildcard();
+        let (now, state) = (self.engine.now(), &mut *self.entry().state.lock());
+        let ahead = state.admitted;
+        let opportunity = Opportunity {
+            connection: Some(state.accepted + ahead),
+            ..Opportunity::at(Point::Connection, Some(via))
+        };
+        let mut will_fire = |id: RuleId| {
+            let trigger = &self.engine.rule(id).trigger;
+            if !(self.is_covered_by(id)
+                && trigger.covers(via, &self.spec().ports)
+                && self.holds(id, state, now))
+            {
+                return false;
+            }
+            if trigger.watches_load() || self.spec().is_backend {
+                return true;
+            }
+            let counts = &mut state.rule_states[id];
+            let before = (counts.in_operation, counts.total);
+            (counts.in_operation, counts.total) = (before.0 + ahead, before.1 + ahead);
+            let is_selected = self.selects(id, opportunity, None, state, now);
+            let counts = &mut state.rule_states[id];
+            (counts.in_operation, counts.total) = before;
+            is_selected
+        };
+        let candidates = &self.engine.by_point[Point::Connection as usize];
+        candidates.iter().filter(|&&id| will_fire(id)).map(|&id| self.fault(id)).collect()
     }
 
     fn selects_here(
@@ -167,6 +204,13 @@ impl Host {
                 .min()
         };
         timed.filter_map(edge_of).min().unwrap_or(Duration::MAX)
+    }
+
+    /// When the window of a rule of these points next opens or closes.
+    pub(crate) fn next_window_edge(&self, points: &[Point], now: Duration) -> Duration {
+        let rules = points.iter().flat_map(|&point| &self.engine.by_point[point as usize]);
+        let windows = rules.filter_map(|&id| self.engine.rule(id).trigger.window.as_ref());
+        windows.map(|window| window.next_edge(now)).filter(|&edge| edge > now).min().unwrap_or(Duration::MAX)
     }
 
     /// A key for further draws that belong to `rule` on this host, such as jitter.

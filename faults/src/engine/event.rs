@@ -41,6 +41,12 @@ pub enum Event<'a> {
         host: &'a str,
         error: &'a std::io::Error,
     },
+    /// A rule's pattern cannot be searched for, because the client speaks this protocol to a real server.
+    Encrypted {
+        rule: &'a str,
+        host: &'a str,
+        protocol: &'static str,
+    },
     /// Packets came faster than they were read, so the kernel dropped some that no rule chose.
     Overflow {
         of: &'a str,

@@ -54,7 +54,7 @@ pub(super) struct State {
     pub refusal: Option<RuleId>,
     pub door_shut: bool,
     /// How many connections have been accepted.
-    accepted: u64,
+    pub accepted: u64,
     pub booted_at: Option<std::time::Duration>,
 }
 

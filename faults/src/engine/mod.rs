@@ -2,6 +2,7 @@
 
 mod admission;
 mod backends;
+mod content;
 mod decide;
 mod event;
 mod host;
@@ -23,6 +24,7 @@ use tokio::time::Instant;
 pub use self::admission::{Admission, Answer, Door};
 use self::backends::Backends;
 pub use self::backends::{BackendDraws, BackendPin};
+pub(crate) use self::content::Content;
 pub(crate) use self::decide::Opportunity;
 pub use self::event::Event;
 pub(crate) use self::host::Connection;
@@ -58,6 +60,8 @@ pub struct Engine {
     keying: Keying,
     has_actions: bool,
     has_boots: bool,
+    reads_content: bool,
+    limits_packets: bool,
     /// Whether any rule looks at the clock, which is slow to read.
     needs_clock: bool,
     /// When the clock started, and what it showed then.
@@ -90,6 +94,7 @@ struct ActiveRule {
     is_plain: bool,
     /// It acted without being drawn, as an outage does on an operation that began before it.
     acted_undrawn: AtomicBool,
+    met_encryption: AtomicBool,
     fired: AtomicU64,
     fleet_rate: Mutex<RateLog>,
 }
@@ -130,6 +135,7 @@ impl Engine {
                 leader: leaders[id],
                 is_followed: leaders.contains(&Some(id)),
                 acted_undrawn: AtomicBool::new(false),
+                met_encryption: AtomicBool::new(false),
                 fired: AtomicU64::new(0),
                 fleet_rate: Mutex::default(),
             });
@@ -140,6 +146,8 @@ impl Engine {
             hosts: HostTable::new(hosts, &active),
             has_actions: active.iter().any(|active| active.rule.trigger.action.is_some()),
             has_boots: active.iter().any(|active| active.rule.trigger.booting.is_some()),
+            reads_content: active.iter().any(|active| active.rule.trigger.reads_content()),
+            limits_packets: active.iter().any(|active| active.properties.largest_packet.is_some()),
             needs_clock: active
                 .iter()
                 .any(|active| active.rule.trigger.is_timed() || active.rule.trigger.rate_over.is_some()),
@@ -199,6 +207,15 @@ impl Engine {
     /// Whether any rule acts before a connection is accepted.
     pub fn guards_connects(&self) -> bool {
         self.has(Point::Connect) || self.has(Point::Outage)
+    }
+
+    /// Whether any rule drops packets by their size, which it must do from before their connection is accepted.
+    pub fn limits_packets(&self) -> bool {
+        self.limits_packets
+    }
+
+    pub(crate) fn reads_content(&self) -> bool {
+        self.reads_content
     }
 
     pub(crate) fn has_actions(&self) -> bool {

@@ -110,7 +110,13 @@ impl Operations {
         }
         self.traces(audience).for_each(|trace| trace.add(now, Step::Hit(hit)));
         let outlasts = is_between || hit.place == Place::Idle || hit.symptom == Some(Symptom::LookupFailed);
-        if outlasts && audience == Audience::ALL && hit.symptom.is_some() {
+        if outlasts {
+            self.remember(hit, audience);
+        }
+    }
+
+    fn remember(&mut self, hit: Hit, audience: Audience) {
+        if audience == Audience::ALL && hit.symptom.is_some() {
             self.aftermath.retain(|earlier| (earlier.cause, earlier.symptom) != (hit.cause, hit.symptom));
             self.aftermath.push(Hit { place: Place::Earlier, ..hit });
         }
@@ -208,6 +214,15 @@ impl Host {
         let fault = self.properties(rule);
         let place = if fault.ends_idle_connections { Place::Idle } else { Place::Traffic };
         self.fire_as(rule, fault.symptom, place, audience);
+    }
+
+    /// For a rule that ends connections whether or not they are idle, and has met one that an operation is using.
+    /// That operation may have finished with it, so it can still fail the next.
+    pub(crate) fn fire_in_use(&self, rule: RuleId, audience: Audience) {
+        let (symptom, place) = (self.properties(rule).symptom, Place::Traffic);
+        self.fire_as(rule, symptom, place, audience);
+        let hit = Hit { id: self.engine.next_hit(), cause: Cause::Rule(rule), symptom, place };
+        self.entry().state.lock().operations.remember(hit, audience);
     }
 
     pub(super) fn fire_as(&self, rule: RuleId, symptom: Option<Symptom>, place: Place, audience: Audience) {

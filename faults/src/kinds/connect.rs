@@ -46,6 +46,7 @@ impl Kind for Connect {
             depends_on_gaps: false,
             ends_idle_connections: false,
             forces_race: false,
+            largest_packet: None,
         }
     }
 }

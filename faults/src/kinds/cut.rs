@@ -29,14 +29,33 @@ pub enum Stage {
     Handshake,
     Request,
     Response,
+    /// Between an SSH host's banner and its version.
+    Banner,
+    /// As the rule's window opens, whoever is speaking.
+    Now,
 }
 
-const STAGES: [(&str, Stage); 4] = [
+const STAGES: [(&str, Stage); 6] = [
     ("accept", Stage::Accept),
     ("handshake", Stage::Handshake),
     ("request", Stage::Request),
     ("response", Stage::Response),
+    ("banner", Stage::Banner),
+    ("now", Stage::Now),
 ];
+
+impl Stage {
+    pub(super) fn point(self) -> Point {
+        match self {
+            Self::Accept => Point::Accept,
+            Self::Handshake => Point::Handshake,
+            Self::Request => Point::Request,
+            Self::Response => Point::Response,
+            Self::Banner => Point::Banner,
+            Self::Now => Point::Now,
+        }
+    }
+}
 
 impl Kind for Cut {
     fn blanks() -> Vec<Self> {
@@ -47,8 +66,16 @@ impl Kind for Cut {
 
     fn keys(&mut self, keys: &mut dyn Keys) {
         keys.choice("at", ABOUT_AT, &STAGES, Slot::Or(&mut self.at, Stage::Request));
-        if self.at == Stage::Accept {
-            keys.forbid("after_bytes", "cannot go with at = \"accept\", which comes before any byte");
+        match self.at {
+            Stage::Accept => {
+                keys.forbid("after_bytes", "cannot go with at = \"accept\", which comes before any byte")
+            }
+            Stage::Banner => keys.forbid(
+                "after_bytes",
+                "cannot go with at = \"banner\", which cuts after the banner's last line",
+            ),
+            Stage::Now => keys.forbid("after_bytes", "cannot go with at = \"now\", which waits for no byte"),
+            Stage::Handshake | Stage::Request | Stage::Response => {}
         }
         let about = "How far into the request or response it cuts.";
         keys.size("after_bytes", about, Slot::Or(&mut self.after_bytes, 0));
@@ -66,15 +93,14 @@ impl Kind for Cut {
             Interruption::Stall(pause) => ("stall", Needs::Nothing, None, pause),
             Interruption::Vanish => ("vanish", Needs::Packets, Some(Symptom::Silence), None),
         };
-        let (point, knows_action) = match self.at {
-            Stage::Accept => (Point::Accept, false),
-            Stage::Handshake => (Point::Handshake, false),
-            Stage::Request => (Point::Request, self.after_bytes == 0),
-            Stage::Response => (Point::Response, true),
+        let knows_action = match self.at {
+            Stage::Accept | Stage::Handshake | Stage::Banner | Stage::Now => false,
+            Stage::Request => self.after_bytes == 0,
+            Stage::Response => true,
         };
         Properties {
             kind,
-            point,
+            point: self.at.point(),
             needs,
             symptom,
             pause: pause.filter(|pause| !pause.is_zero()),
@@ -83,8 +109,9 @@ impl Kind for Cut {
             knows_action,
             outlasts_operation: false,
             depends_on_gaps: false,
-            ends_idle_connections: false,
+            ends_idle_connections: self.at == Stage::Now,
             forces_race: false,
+            largest_packet: None,
         }
     }
 }

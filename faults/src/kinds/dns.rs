@@ -78,6 +78,7 @@ impl Kind for Dns {
             depends_on_gaps: false,
             ends_idle_connections: false,
             forces_race: false,
+            largest_packet: None,
         }
     }
 }

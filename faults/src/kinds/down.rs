@@ -36,6 +36,7 @@ impl Kind for Down {
             // The engine records those resets itself, with their own symptom.
             ends_idle_connections: false,
             forces_race: false,
+            largest_packet: None,
         }
     }
 }

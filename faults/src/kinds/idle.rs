@@ -22,7 +22,7 @@ pub enum Expiry {
     Vanish,
 }
 
-const EXPIRIES: [(&str, Expiry); 5] = [
+pub(super) const EXPIRIES: [(&str, Expiry); 5] = [
     ("close", Expiry::Close),
     ("reset", Expiry::Reset),
     ("race", Expiry::Race),
@@ -30,7 +30,19 @@ const EXPIRIES: [(&str, Expiry); 5] = [
     ("vanish", Expiry::Vanish),
 ];
 
+pub(super) const ABOUT_AFTER: &str = "How long a connection may be idle, or how old it may get.";
+pub(super) const ABOUT_THEN: &str = "What becomes of the connection.";
+
 impl Expiry {
+    pub(super) fn needs_and_symptom(self) -> (Needs, Symptom) {
+        match self {
+            Self::Close | Self::Race => (Needs::Nothing, Symptom::Closed),
+            Self::Reset => (Needs::Nothing, Symptom::Reset),
+            Self::Forget => (Needs::Packets, Symptom::Forgotten),
+            Self::Vanish => (Needs::Packets, Symptom::Silence),
+        }
+    }
+
     /// A NAT watches packets, so keepalives refresh it. A server watches requests, so they do not.
     pub fn is_nat(self) -> bool {
         match self {
@@ -46,11 +58,11 @@ impl Kind for Idle {
     }
 
     fn keys(&mut self, keys: &mut dyn Keys) {
-        let about = "How long a connection may be idle.";
+        let about = ABOUT_AFTER;
         // Messages list `after` first, though its least value depends on `then`.
         keys.duration("after", about, Slot::Optional(&mut None));
         let then = Slot::Or(&mut self.then, Expiry::Close);
-        keys.choice("then", "What becomes of an idle connection.", &EXPIRIES, then);
+        keys.choice("then", ABOUT_THEN, &EXPIRIES, then);
         let after = Slot::Required(&mut self.after, "\"5s\"");
         // A race after no time at all is a race on every reuse.
         if self.then == Expiry::Race {
@@ -61,12 +73,7 @@ impl Kind for Idle {
     }
 
     fn properties(&self) -> Properties {
-        let (needs, symptom) = match self.then {
-            Expiry::Close | Expiry::Race => (Needs::Nothing, Symptom::Closed),
-            Expiry::Reset => (Needs::Nothing, Symptom::Reset),
-            Expiry::Forget => (Needs::Packets, Symptom::Forgotten),
-            Expiry::Vanish => (Needs::Packets, Symptom::Silence),
-        };
+        let (needs, symptom) = self.then.needs_and_symptom();
         Properties {
             kind: "idle",
             point: Point::Use,
@@ -80,6 +87,7 @@ impl Kind for Idle {
             depends_on_gaps: true,
             ends_idle_connections: self.then != Expiry::Race,
             forces_race: self.then == Expiry::Race,
+            largest_packet: None,
         }
     }
 }

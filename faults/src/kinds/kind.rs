@@ -13,7 +13,7 @@ pub(super) trait Kind: Sized {
 }
 
 // The descriptions of keys that several families have.
-pub(super) const ABOUT_AT: &str = "Where it cuts. At `response` the server has acted.";
+pub(super) const ABOUT_AT: &str = "Where it acts. At `response` the server has acted.";
 pub(super) const ABOUT_DELAY: &str = "How long it holds things up.";
 pub(super) const ABOUT_FOR: &str = "How long a stall or an outage lasts.";
 
@@ -41,6 +41,8 @@ pub struct Properties {
     pub ends_idle_connections: bool,
     /// It makes the client lose a race that is rare in the field.
     pub forces_race: bool,
+    /// It drops the IP packets that are larger, so the network must carry each packet by itself.
+    pub largest_packet: Option<u16>,
 }
 
 /// What it takes to produce a fault, besides a relay.
@@ -86,6 +88,12 @@ pub enum Point {
     Response,
     /// An operation's first use of a connection.
     Use,
+    /// A connection as it is accepted, or as the rule's window opens on it.
+    Connection,
+    /// A connection that is open as the rule's window opens.
+    Now,
+    /// A simulated host has sent the lines that come before its version.
+    Banner,
     Lookup,
     Query,
     /// A request that a simulated host has read. It stays last, since the engine sizes a table by it.
@@ -99,7 +107,8 @@ impl Point {
         use Point::*;
         match self {
             Lookup | Query => true,
-            Outage | Connect | Accept | Handshake | Tls | Request | Response | Use | Protocol => false,
+            Outage | Connect | Accept | Handshake | Tls | Request | Response | Use | Connection | Now
+            | Banner | Protocol => false,
         }
     }
 
@@ -107,8 +116,8 @@ impl Point {
     pub fn is_per_connection(self) -> bool {
         use Point::*;
         match self {
-            Lookup | Query | Connect | Accept | Handshake | Tls => true,
-            Outage | Request | Response | Use | Protocol => false,
+            Lookup | Query | Connect | Accept | Handshake | Tls | Connection | Banner => true,
+            Outage | Request | Response | Use | Now | Protocol => false,
         }
     }
 }

@@ -10,6 +10,8 @@ mod dns;
 mod down;
 mod idle;
 mod kind;
+mod lifetime;
+mod mtu;
 mod protocol;
 mod shaping;
 
@@ -20,6 +22,8 @@ pub use self::down::Down;
 pub use self::idle::{Expiry, Idle};
 use self::kind::Kind;
 pub use self::kind::{HostFeature, Needs, Point, Properties};
+pub use self::lifetime::Lifetime;
+pub use self::mtu::Mtu;
 pub use self::protocol::{CertificateProblem, Protocol};
 pub use self::shaping::{Direction, Shape, Shaping, Valve};
 use crate::keys::Keys;
@@ -53,7 +57,7 @@ macro_rules! families {
     };
 }
 
-families!(Connect, Down, Cut, Shaping, Idle, Dns, Protocol);
+families!(Connect, Down, Cut, Shaping, Idle, Lifetime, Mtu, Dns, Protocol);
 
 impl Fault {
     /// The fault's `kind` in a scenario. It is for people to read; code asks for a property.

@@ -163,6 +163,7 @@ impl Kind for Protocol {
             depends_on_gaps: false,
             ends_idle_connections: false,
             forces_race: false,
+            largest_packet: None,
         }
     }
 }

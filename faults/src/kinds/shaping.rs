@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::kind::{ABOUT_DELAY, Kind, Needs, Point, Properties};
+use super::cut::Stage;
+use super::kind::{ABOUT_AT, ABOUT_DELAY, Kind, Needs, Point, Properties};
 use crate::keys::{Keys, Slot};
 use crate::symptom::Symptom;
 
@@ -15,10 +16,23 @@ pub struct Shaping {
 /// How a stream is slowed. Only a valve can lose a byte of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
-    Latency { delay: Duration, jitter: Duration },
-    Throttle { bytes_per_second: f64 },
-    Slice { size: usize, variation: usize, delay: Duration },
-    Loss { share: f64 },
+    Latency {
+        delay: Duration,
+        jitter: Duration,
+    },
+    Throttle {
+        bytes_per_second: f64,
+    },
+    /// With `at`, of one message or exchange only.
+    Slice {
+        size: usize,
+        variation: usize,
+        delay: Duration,
+        at: Option<Stage>,
+    },
+    Loss {
+        share: f64,
+    },
     Valve(Valve),
 }
 
@@ -47,12 +61,21 @@ pub enum Direction {
 const DIRECTIONS: [(&str, Direction); 3] =
     [("upstream", Direction::Upstream), ("downstream", Direction::Downstream), ("both", Direction::Both)];
 
+const SLICED: [(&str, Stage); 3] =
+    [("handshake", Stage::Handshake), ("request", Stage::Request), ("response", Stage::Response)];
+
+impl Direction {
+    pub(super) fn key(&mut self, keys: &mut dyn Keys) {
+        keys.choice("direction", "Which way it acts.", &DIRECTIONS, Slot::Or(self, Self::Both));
+    }
+}
+
 impl Kind for Shaping {
     fn blanks() -> Vec<Self> {
         let shapes = [
             Shape::Latency { delay: Duration::ZERO, jitter: Duration::ZERO },
             Shape::Throttle { bytes_per_second: 1.0 },
-            Shape::Slice { size: 1, variation: 0, delay: Duration::ZERO },
+            Shape::Slice { size: 1, variation: 0, delay: Duration::ZERO, at: None },
             Shape::Loss { share: 0.0 },
         ];
         shapes.map(|shape| Self { shape, direction: Direction::Both }).into()
@@ -69,7 +92,7 @@ impl Kind for Shaping {
                 let about = "A throttle's bandwidth, such as 100kB/s or 10Mbit/s.";
                 keys.bandwidth("rate", about, Slot::Required(bytes_per_second, "\"100kB/s\""));
             }
-            Shape::Slice { size, delay, .. } => {
+            Shape::Slice { size, delay, at, .. } => {
                 let mut bytes = *size as u64;
                 keys.size("size", "The size of each slice.", Slot::Required(&mut bytes, "16"));
                 if bytes == 0 {
@@ -78,6 +101,13 @@ impl Kind for Shaping {
                 *size = bytes as usize;
                 // With no pause, the receiver's kernel would join the slices again.
                 keys.duration("delay", ABOUT_DELAY, Slot::Or(delay, Duration::from_millis(1)));
+                keys.choice("at", ABOUT_AT, &SLICED, Slot::Optional(at));
+                if matches!(at, Some(Stage::Request | Stage::Response)) {
+                    keys.forbid(
+                        "direction",
+                        "cannot go with this `at`, since a request or a response goes one way",
+                    );
+                }
             }
             Shape::Loss { share } => {
                 let about = "The share of packets that is lost.";
@@ -85,8 +115,7 @@ impl Kind for Shaping {
             }
             Shape::Valve(_) => {}
         }
-        let slot = Slot::Or(&mut self.direction, Direction::Both);
-        keys.choice("direction", "Which way it acts.", &DIRECTIONS, slot);
+        self.direction.key(keys);
     }
 
     fn properties(&self) -> Properties {
@@ -97,19 +126,24 @@ impl Kind for Shaping {
             Shape::Loss { .. } => ("loss", Needs::Packets, Some(Symptom::Loss)),
             Shape::Valve(_) => ("valve", Needs::Nothing, None),
         };
+        let point = match self.shape {
+            Shape::Slice { at: Some(at), .. } => at.point(),
+            _ => Point::Use,
+        };
         Properties {
             kind,
-            point: Point::Use,
+            point,
             needs,
             symptom,
             pause: None,
             lasts: None,
             only_slows: true,
-            knows_action: false,
+            knows_action: point == Point::Response,
             outlasts_operation: false,
             depends_on_gaps: false,
             ends_idle_connections: false,
             forces_race: false,
+            largest_packet: None,
         }
     }
 }

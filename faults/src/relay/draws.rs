@@ -1,6 +1,7 @@
 //! Turns the traffic of a connection into opportunities, and selected rules into settings of its flows.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use socket2::SockRef;
@@ -20,12 +21,14 @@ use crate::sys::{diag, filter};
 pub(super) struct Turns {
     /// The host's serial number and operation when the client last spoke.
     serial: u64,
-    op: Option<u64>,
+    pub op: Option<u64>,
     /// When the clock alone makes the shaping rules due to be drawn again.
     edge: Duration,
     client_spoke: bool,
     client_spoke_last: bool,
     pub was_answered: bool,
+    /// A rule that slices the handshake, whose reply is still to come.
+    slices_reply: Option<RuleId>,
     /// Loss in force, by flow.
     loss: [f64; 2],
     /// The connection's number among its host's.
@@ -41,6 +44,8 @@ pub(super) fn cut_fault(fault: &Fault) -> Option<Cut> {
         | Fault::Down(_)
         | Fault::Shaping(_)
         | Fault::Idle(_)
+        | Fault::Lifetime(_)
+        | Fault::Mtu(_)
         | Fault::Dns(_)
         | Fault::Protocol(_) => None,
     }
@@ -64,6 +69,7 @@ impl Relay {
             self.cut(rule, &[UP, DOWN])?;
         }
         self.draw_shaping(|_| false);
+        self.start_clock();
         Ok(())
     }
 
@@ -74,6 +80,8 @@ impl Relay {
         if earlier.generation() == self.host.generation() {
             return Ok(());
         }
+        self.turns.slices_reply = None;
+        self.start_clock();
         let names: Vec<&str> =
             self.turns.shaped_by.iter().map(|&(rule, _)| earlier.engine().rule(rule).name.as_str()).collect();
         let paces = self.flows.each_mut().map(|flow| flow.pace.take());
@@ -110,14 +118,17 @@ impl Relay {
         if std::mem::replace(&mut self.turns.client_spoke_last, side == UP) == (side == UP) {
             return Ok(());
         }
+        self.flows[UP].end_message();
         if side == DOWN {
             self.turns.was_answered = true;
+            self.turns.slices_reply.take().into_iter().for_each(|rule| self.slice(rule, DOWN));
             if self.framing == Framing::Turns {
                 self.decide(Point::Response).into_iter().for_each(|rule| self.arm(rule, DOWN));
             }
             return Ok(());
         }
 
+        self.flows[DOWN].end_message();
         if !std::mem::replace(&mut self.turns.client_spoke, true) {
             self.decide(Point::Handshake).into_iter().for_each(|rule| self.arm(rule, UP));
         }
@@ -128,15 +139,54 @@ impl Relay {
         Ok(())
     }
 
+    /// Shows the same bytes to the rules that have a pattern.
+    pub(super) fn overhear(&mut self, side: usize, bytes: &[u8]) {
+        if !self.host.engine().reads_content()
+            || self.framing != Framing::Turns
+            || self.mailbox.host_overhears.load(Relaxed)
+        {
+            return;
+        }
+        let selected = match side {
+            UP => self.mailbox.overheard.lock().client_sends(&self.host, self.via, bytes),
+            _ => self.mailbox.overheard.lock().server_sends(&self.host, self.via),
+        };
+        selected.into_iter().for_each(|rule| self.arm(rule, side));
+    }
+
+    /// Sets a selected rule on the message that is about to arrive on `side`.
     pub(super) fn arm(&mut self, rule: RuleId, side: usize) {
         if let Some(Cut { after_bytes, .. }) = cut_fault(self.host.fault(rule)) {
             self.flows[side].arm(rule, after_bytes);
+        } else if let Fault::Shaping(Shaping { direction, .. }) = *self.host.fault(rule) {
+            self.fire(rule);
+            if direction != Direction::Downstream {
+                self.slice(rule, side);
+            }
+            if direction != Direction::Upstream && self.host.properties(rule).point == Point::Handshake {
+                self.turns.slices_reply = Some(rule);
+            }
+        }
+    }
+
+    fn slice(&mut self, rule: RuleId, side: usize) {
+        if let Fault::Shaping(shaping) = *self.host.fault(rule) {
+            self.flows[side].slice_message(rule, shaping, self.host.side_key(rule).at(side as u64));
         }
     }
 
     /// Fires a cut. A stall holds up the flows of `sides`; any other cut ends the connection.
     pub(super) fn cut(&mut self, rule: RuleId, sides: &[usize]) -> Result<(), Ending> {
         let Some(Cut { how, .. }) = cut_fault(self.host.fault(rule)) else { return Ok(()) };
+        self.interrupt(rule, how, sides)
+    }
+
+    pub(super) fn interrupt(
+        &mut self,
+        rule: RuleId,
+        how: Interruption,
+        sides: &[usize],
+    ) -> Result<(), Ending> {
         self.fire(rule);
         if sides.contains(&DOWN) {
             self.mailbox.receipts.lock().held_up();
@@ -207,7 +257,13 @@ impl Relay {
                         }
                     }
                 }
-                Fault::Connect(_) | Fault::Down(_) | Fault::Cut(_) | Fault::Dns(_) | Fault::Protocol(_) => {}
+                Fault::Connect(_)
+                | Fault::Down(_)
+                | Fault::Cut(_)
+                | Fault::Lifetime(_)
+                | Fault::Mtu(_)
+                | Fault::Dns(_)
+                | Fault::Protocol(_) => {}
             }
         }
         for side in [UP, DOWN] {
@@ -224,14 +280,21 @@ impl Relay {
         }
     }
 
+    /// A socket has one filter, so this one serves both `loss` and `mtu`.
+    pub(super) fn filter_upstream(&self) -> io::Result<()> {
+        let client = self.client.tcp().ok_or(io::ErrorKind::Unsupported)?;
+        let most = self.path.as_ref().and_then(|path| path.longest_upstream_segment()).unwrap_or(u32::MAX);
+        SockRef::from(client).attach_filter(&filter::drop_longer_and_share(most, self.turns.loss[UP]))
+    }
+
     /// A socket filter drops only what arrives, so downstream loss is set on the client's own socket.
     fn set_loss(&self, side: usize, share: f64) -> io::Result<()> {
-        let client = self.client.tcp().ok_or(io::ErrorKind::Unsupported)?;
-        let set = |socket: SockRef<'_>| socket.attach_filter(&filter::drop_share(share));
         if side == UP {
-            return set(client.into());
+            return self.filter_upstream();
         }
+        let client = self.client.tcp().ok_or(io::ErrorKind::Unsupported)?;
         let (Ok(theirs), Ok(ours)) = (client.peer_addr(), client.local_addr()) else { return Ok(()) };
-        diag::borrow(theirs, ours)?.map_or(Ok(()), |socket| set((&socket).into()))
+        diag::borrow(theirs, ours)?
+            .map_or(Ok(()), |socket| SockRef::from(&socket).attach_filter(&filter::drop_share(share)))
     }
 }

@@ -1,6 +1,7 @@
 //! One direction of a connection: the bytes on their way, and what holds them up.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,7 +12,9 @@ use super::pace::Pace;
 use super::peer::Peer;
 use super::pipe::Pipe;
 use super::valve::Valves;
+use crate::draw::Key;
 use crate::engine::RuleId;
+use crate::kinds::Shaping;
 
 /// The flow stops reading when it holds this much, so back-pressure reaches the sender.
 const CAPACITY: usize = 64 << 10;
@@ -47,6 +50,14 @@ pub(super) enum Halt {
     ReceiverGone,
 }
 
+/// A `slice` that is confined to one message.
+struct Sliced {
+    rule: (RuleId, Shaping),
+    /// Stream positions. It has no end while the message goes on.
+    span: Range<u64>,
+    pace: Pace,
+}
+
 #[derive(Default)]
 pub(super) struct Flow {
     /// Each chunk with the time when it has crossed the wire.
@@ -58,6 +69,7 @@ pub(super) struct Flow {
     cuts: Vec<(u64, RuleId)>,
     pub stall: Option<Stall>,
     pub pace: Option<Box<Pace>>,
+    sliced: Option<Box<Sliced>>,
     pub valves: Option<Box<Valves>>,
     /// Set while the stream is bulk, in place of the queue.
     pub pipe: Option<Pipe>,
@@ -87,6 +99,36 @@ impl Flow {
             && self.stall.is_none()
             && self.pace.is_none()
             && self.valves.is_none()
+            && self.sliced_by().is_none()
+    }
+
+    /// Slices the bytes that arrive from now until [`Flow::end_message`].
+    pub fn slice_message(&mut self, rule: RuleId, shaping: Shaping, key: Key) {
+        let unsent = self.sliced.take().filter(|earlier| self.sent < earlier.span.end);
+        let span = unsent.map_or(self.received, |earlier| earlier.span.start)..u64::MAX;
+        let mut pace = Pace::default();
+        pace.add(shaping.shape, key);
+        self.sliced = Some(Box::new(Sliced { rule: (rule, shaping), span, pace }));
+    }
+
+    pub fn end_message(&mut self) {
+        self.sliced.iter_mut().for_each(|sliced| sliced.span.end = sliced.span.end.min(self.received));
+    }
+
+    /// The rule that slices the message which is arriving.
+    pub fn sliced_by(&self) -> Option<(RuleId, Shaping)> {
+        self.sliced.as_ref().filter(|sliced| self.received < sliced.span.end).map(|sliced| sliced.rule)
+    }
+
+    /// The most of the next bytes to arrive that one write passes on.
+    pub fn largest_slice(&self) -> usize {
+        let sliced = self.sliced_by().and(self.sliced.as_ref()).map(|sliced| &sliced.pace);
+        sliced
+            .into_iter()
+            .chain(self.pace.as_deref())
+            .filter_map(Pace::largest_slice)
+            .min()
+            .unwrap_or(usize::MAX)
     }
 
     /// When the next bytes have crossed the wire.
@@ -114,6 +156,7 @@ impl Flow {
     /// The rules have changed, so no cut is armed any more. What a latency held goes on at once if that changed too.
     pub fn follow_change(&mut self, earlier: Option<&Pace>) {
         self.cuts.clear();
+        self.end_message();
         if !earlier.into_iter().flat_map(Pace::latencies).eq(self
             .pace
             .as_deref()
@@ -205,7 +248,9 @@ impl Flow {
             Some(&(position, _)) => length = (position - self.sent).min(length as u64) as usize,
             None => {}
         }
-        if let Some(pace) = &mut self.pace {
+        let sliced = self.sliced.as_mut().filter(|sliced| sliced.span.contains(&self.sent));
+        let mut paces = [sliced.map(|sliced| &mut sliced.pace), self.pace.as_deref_mut()];
+        for pace in paces.iter_mut().flatten() {
             length = pace.allowance(length, *due, now).map_err(Halt::Until)?;
         }
         let Poll::Ready(written) = to.poll_write(cx, &bytes[..length]) else { return Err(Halt::Blocked) };
@@ -213,9 +258,7 @@ impl Flow {
         bytes.advance(written);
         self.sent += written as u64;
         self.held -= written;
-        if let Some(pace) = &mut self.pace {
-            pace.spend(written);
-        }
+        paces.into_iter().flatten().for_each(|pace| pace.spend(written));
         if bytes.is_empty() {
             self.queue.pop_front();
             self.held -= CHUNK_COST;

@@ -95,12 +95,15 @@ impl Relay {
         }
     }
 
-    fn server_is_idle(&self) -> bool {
-        let is_working = match self.framing {
+    pub(super) fn server_is_working(&self) -> bool {
+        match self.framing {
             Framing::Turns | Framing::Detected => self.server_owes,
             Framing::Announced => self.mailbox.is_busy(),
-        };
-        !is_working && self.flows[DOWN].is_empty() && self.flows[DOWN].end.is_none()
+        }
+    }
+
+    fn server_is_idle(&self) -> bool {
+        !self.server_is_working() && self.flows[DOWN].is_empty() && self.flows[DOWN].end.is_none()
     }
 
     pub(super) fn expire_at_server(&mut self) -> Result<(), Ending> {

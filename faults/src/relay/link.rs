@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::draws::cut_fault;
 use super::mailbox::{Mailbox, Order};
 use super::receipt::{Delivery, Receipt};
 use crate::address::Via;
-use crate::engine::{Host, Opportunity, RuleId, Step};
+use crate::engine::{Content, Host, Opportunity, RuleId, Step};
 use crate::kinds::{Cut, Fault, Interruption, Point, Protocol};
-use crate::rule::Rule;
 
 /// A simulated host's handle on its connection.
 #[derive(Clone)]
@@ -19,6 +19,8 @@ pub struct Link {
     pub(super) host: Host,
     pub(super) via: Via,
     pub(super) mailbox: Arc<Mailbox>,
+    /// Set if it comes from [`Link::for_request`] and any rule depends on content.
+    pub(super) content: Option<Arc<Mutex<Content>>>,
 }
 
 /// A request that the host is working on. While it lives, the connection is not idle.
@@ -38,6 +40,60 @@ impl Link {
         self.host.spec().port(self.via)
     }
 
+    /// A link to announce one request through, once it has been shown what the request holds.
+    pub fn for_request(&self) -> Self {
+        let host = self.host.latest();
+        let content = host.engine().reads_content().then(|| Arc::new(Mutex::new(host.new_content(self.via))));
+        Self { host, via: self.via, mailbox: Arc::clone(&self.mailbox), content }
+    }
+
+    /// If not, showing it the request has no effect.
+    pub fn wants_content(&self) -> bool {
+        self.content.is_some()
+    }
+
+    /// Shows it the request's next bytes. Those that come after the announcement still count for the response.
+    pub fn read(&self, bytes: &[u8]) {
+        self.content.iter().for_each(|content| content.lock().read(bytes));
+    }
+
+    /// Shows it one spelling of an HTTP request's target.
+    pub fn read_target(&self, path: &str, query: Option<&str>) {
+        self.content.iter().for_each(|content| content.lock().read_target(path, query));
+    }
+
+    /// For a host that cannot tell requests apart, and sees plain text where the relay may not. It promises to call
+    /// [`Link::client_sends`] and [`Link::server_sends`].
+    pub fn take_over_overhearing(&self) {
+        self.mailbox.host_overhears.store(true, Ordering::Relaxed);
+    }
+
+    /// Says whether the bytes may go on to the server.
+    pub async fn client_sends(&self, bytes: &[u8]) -> bool {
+        let host = self.host.latest();
+        if !host.engine().reads_content() {
+            return true;
+        }
+        let selected = self.mailbox.overheard.lock().client_sends(&host, self.via, bytes);
+        self.cut_request(&host, selected, || {}).await
+    }
+
+    /// Called before the server's bytes are written.
+    pub fn server_sends(&self) {
+        let host = self.host.latest();
+        for rule in self.mailbox.overheard.lock().server_sends(&host, self.via) {
+            self.mailbox.post(Order::CutResponse(rule, host.generation()));
+        }
+    }
+
+    /// Announces that the host's first `length` bytes, which it has yet to write, are a banner.
+    pub fn begin_banner(&self, length: u64) {
+        let host = self.host.latest();
+        for rule in host.decide(Opportunity::at(Point::Banner, Some(self.via)), |_| true) {
+            self.mailbox.post(Order::CutBanner { rule, generation: host.generation(), length });
+        }
+    }
+
     /// Announces a request before the host acts on it. Nothing comes back if a fault kept it from arriving, but
     /// `keep` gets its receipt in any case.
     pub async fn request(&self, action: Option<&str>, keep: impl FnOnce(&Receipt)) -> Option<Exchange> {
@@ -48,28 +104,48 @@ impl Link {
         keep(&receipt);
         let exchange = Exchange { link: self.clone(), action, receipt };
         // A cut inside a request needs the bytes, so the relay draws those.
-        for rule in exchange.decide(&host, Point::Request, |fault| fault.properties().knows_action) {
+        let selected = exchange.decide(&host, Point::Request, |fault| fault.properties().knows_action);
+        let arrives = self.cut_request(&host, selected, || exchange.spoil()).await;
+        arrives.then_some(exchange)
+    }
+
+    /// Says whether the request arrives after all.
+    async fn cut_request(&self, host: &Host, selected: Vec<RuleId>, spoil: impl Fn()) -> bool {
+        for rule in selected {
             let Some(Cut { how, .. }) = cut_fault(host.fault(rule)) else { continue };
             host.fire_for(rule, self.mailbox.audience());
             self.mailbox.post(Order::CutRequest(rule, how));
             let Interruption::Stall(Some(pause)) = how else {
-                exchange.spoil();
+                spoil();
                 self.closed().await;
-                return None;
+                return false;
             };
             let _held = host.engine().hold_request();
             sleep(pause).await;
         }
-        Some(exchange)
+        true
     }
 
     /// The first protocol fault that selects an opportunity at `point`, for a moment that is no announced request.
     pub fn protocol_fault(&self, point: Point, can_produce: impl Fn(&Protocol) -> bool) -> Option<Protocol> {
         let host = self.host.latest();
-        let applies = |rule: &Rule| protocol_fault(&rule.fault).is_some_and(&can_produce);
-        let rule = *host.decide(Opportunity::at(point, Some(self.via)), applies).first()?;
+        let applies = |fault: &Fault| protocol_fault(fault).is_some_and(&can_produce);
+        let rule = *self.decide(&host, point, None, applies).first()?;
         host.fire_for(rule, self.mailbox.audience());
         protocol_fault(host.fault(rule)).cloned()
+    }
+
+    fn decide(
+        &self,
+        host: &Host,
+        point: Point,
+        action: Option<&str>,
+        applies: impl Fn(&Fault) -> bool,
+    ) -> Vec<RuleId> {
+        let content = self.content.as_ref().map(|content| content.lock());
+        let opportunity =
+            Opportunity { action, content: content.as_deref(), ..Opportunity::at(point, Some(self.via)) };
+        host.decide(opportunity, |rule| applies(&rule.fault))
     }
 
     /// Has the client meet a reset, and no close, after the last bytes that the host writes.
@@ -146,9 +222,7 @@ impl Exchange {
     }
 
     fn decide(&self, host: &Host, point: Point, applies: impl Fn(&Fault) -> bool) -> Vec<RuleId> {
-        let opportunity =
-            Opportunity { point, via: Some(self.link.via), action: self.action.as_deref(), connection: None };
-        host.decide(opportunity, |rule| applies(&rule.fault))
+        self.link.decide(host, point, self.action.as_deref(), applies)
     }
 }
 
@@ -160,6 +234,8 @@ fn protocol_fault(fault: &Fault) -> Option<&Protocol> {
         | Fault::Cut(_)
         | Fault::Shaping(_)
         | Fault::Idle(_)
+        | Fault::Lifetime(_)
+        | Fault::Mtu(_)
         | Fault::Dns(_) => None,
     }
 }

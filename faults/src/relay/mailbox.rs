@@ -8,6 +8,7 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::overhear::Overheard;
 use super::receipt::Receipts;
 use crate::engine::{Audience, Connection, Lingering, RuleId};
 use crate::kinds::Interruption;
@@ -19,6 +20,8 @@ pub(super) enum Order {
     CutRequest(RuleId, Interruption),
     /// The rule, of this generation, cuts the response that the host is about to write.
     CutResponse(RuleId, u64),
+    /// The rule cuts after the host's banner, of this length.
+    CutBanner { rule: RuleId, generation: u64, length: u64 },
 }
 
 #[derive(Default)]
@@ -42,6 +45,9 @@ pub(super) struct Mailbox {
     /// Set once the host has said GOAWAY, which also fails the requests that begin before the client hears it.
     pub going_away: Mutex<Option<Lingering>>,
     pub receipts: Mutex<Receipts>,
+    pub overheard: Mutex<Overheard>,
+    /// The host passes plain text to `overheard`, so the relay does not pass its own bytes.
+    pub host_overhears: AtomicBool,
 }
 
 impl Mailbox {

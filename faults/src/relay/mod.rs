@@ -11,6 +11,7 @@
 
 mod alarm;
 mod blocked;
+mod clock;
 mod detect;
 mod draws;
 mod ending;
@@ -18,7 +19,9 @@ mod flow;
 mod idle;
 mod link;
 mod mailbox;
+mod overhear;
 mod pace;
+mod path;
 mod peer;
 mod pipe;
 mod receipt;
@@ -35,12 +38,14 @@ use std::task::{Context, Poll};
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use self::clock::Clock;
 use self::draws::Turns;
 use self::ending::Ending;
 use self::flow::{End, Flow, Halt};
 use self::idle::IdleTimer;
 pub use self::link::{Exchange, Link};
 use self::mailbox::{Mailbox, Order};
+use self::path::Path;
 pub use self::peer::Peer;
 use self::pipe::Pipe;
 pub use self::receipt::{Delivery, Receipt};
@@ -107,6 +112,9 @@ where
         flows: Default::default(),
         turns: Turns::default(),
         reported: Reported::default(),
+        accepted,
+        clock: None,
+        path: None,
         idle: None,
         stalled_by: None,
         is_new: true,
@@ -119,7 +127,14 @@ where
     let (ending, server) = match relay.on_accept() {
         Err(ending) => (ending, None),
         Ok(()) => {
-            match dial(Link { host: relay.host.clone(), via, mailbox: Arc::clone(&relay.mailbox) }).await {
+            match dial(Link {
+                host: relay.host.clone(),
+                via,
+                mailbox: Arc::clone(&relay.mailbox),
+                content: None,
+            })
+            .await
+            {
                 Ok(mut server) => (poll_fn(|cx| relay.poll(cx, &mut server)).await, Some(server)),
                 Err(error) => {
                     relay
@@ -135,11 +150,11 @@ where
         received: relay.flows.each_ref().map(|flow| flow.received),
         sent: relay.flows.each_ref().map(|flow| flow.sent),
     };
-    let Relay { host, client, mailbox, stalled_by, reported, .. } = relay;
+    let Relay { host, client, mailbox, stalled_by, reported, path, .. } = relay;
 
     mailbox.receipts.lock().give_up();
     mailbox.was_reset.store(matches!(ending, Ending::Reset(_)), Relaxed);
-    drop((stalled_by, reported));
+    drop((stalled_by, reported, path));
     host.latest().closed(&*mailbox);
     if matches!(ending, Ending::Reset(_)) && totals.received[UP] == 0 {
         Box::pin(client.finish_connecting(accepted)).await;
@@ -161,6 +176,9 @@ struct Relay {
     flows: [Flow; 2],
     turns: Turns,
     reported: Reported,
+    accepted: Instant,
+    clock: Option<Box<Clock>>,
+    path: Option<Box<Path>>,
     idle: Option<Box<IdleTimer>>,
     stalled_by: Option<Lingering>,
     is_new: bool,
@@ -218,12 +236,16 @@ impl Relay {
                 Order::CutResponse(rule, generation) if generation == self.host.generation() => {
                     self.arm(rule, DOWN)
                 }
-                Order::CutResponse(..) => {}
+                Order::CutBanner { rule, generation, length } if generation == self.host.generation() => {
+                    self.flows[DOWN].arm(rule, length)
+                }
+                Order::CutResponse(..) | Order::CutBanner { .. } => {}
             }
         }
         // First, so that a request which arrives after the server's timer ran out cannot save the connection.
         self.expire_at_server()?;
         let mut wake = Wake::default();
+        self.keep_time(&mut wake)?;
         let is_blocked = [self.drive(cx, UP, server, &mut wake)?, self.drive(cx, DOWN, server, &mut wake)?];
         // With no request to carry it, the server would wait for the end of the handshake.
         if std::mem::take(&mut self.is_new) && self.flows[UP].sent == 0 {
@@ -237,6 +259,7 @@ impl Relay {
         }
         self.note_held_request();
         self.watch(is_blocked, server, &mut wake)?;
+        self.watch_upstream(&mut wake)?;
         self.time_idleness(&mut wake)?;
         match self.flows.iter().filter_map(|flow| flow.valves.as_ref()?.closes_at()).min() {
             Some(due) if due <= Instant::now() => return Err(Ending::Close(None)),
@@ -263,6 +286,7 @@ impl Relay {
                 }
             }
             match halt {
+                Halt::Cut(rule) if self.narrows_downstream(rule) => self.hold_downstream(rule)?,
                 Halt::Cut(rule) => self.cut(rule, &[side])?,
                 Halt::Ended(End::Reset) => return Err(Ending::Reset(None)),
                 Halt::Ended(End::Close) => return Err(Ending::Close(None)),
@@ -337,6 +361,10 @@ impl Relay {
         self.detect(side, &buffer[..length]);
         self.saw_bytes(side, length);
         self.on_bytes(side)?;
+        self.overhear(side, &buffer[..length]);
+        if side == DOWN {
+            self.measure_downstream(length);
+        }
         self.saw_shaping(side, length);
         let is_bulk = length == BUFFER_SIZE && self.may_splice(server);
         let from = if side == UP { &self.client } else { &*server };
@@ -372,6 +400,7 @@ impl Relay {
     fn may_splice(&self, server: &Peer) -> bool {
         let points = [Point::Request, Point::Response, Point::Use];
         self.client.tcp().is_some()
+            && self.path.is_none()
             && server.tcp().is_some()
             && !points.into_iter().any(|point| self.host.engine().has(point))
     }

@@ -34,7 +34,7 @@ impl Pace {
             Shape::Throttle { bytes_per_second: rate } => {
                 self.bytes_per_second = Some(self.bytes_per_second.map_or(rate, |other| other.min(rate)));
             }
-            Shape::Slice { size, variation, delay } => {
+            Shape::Slice { size, variation, delay, .. } => {
                 self.slice = self.slice.into_iter().chain([(size, variation, delay, key)]).min()
             }
             Shape::Loss { .. } | Shape::Valve(_) => {}
@@ -43,6 +43,10 @@ impl Pace {
 
     pub fn latencies(&self) -> impl Iterator<Item = (Duration, Duration)> {
         self.latencies.iter().map(|&(delay, jitter, _)| (delay, jitter))
+    }
+
+    pub fn largest_slice(&self) -> Option<usize> {
+        self.slice.map(|(mean, variation, ..)| mean.saturating_add(variation))
     }
 
     pub fn has_latency(&self) -> bool {

@@ -58,12 +58,13 @@ impl Relay {
 
     /// Notes what each of the rules that shape the flow costs `length` new bytes.
     pub(super) fn saw_shaping(&mut self, side: usize, length: usize) {
-        if self.flows[side].pace.is_none() || !self.host.has_operations() {
+        let sliced_by = self.flows[side].sliced_by();
+        if (self.flows[side].pace.is_none() && sliced_by.is_none()) || !self.host.has_operations() {
             return;
         }
         let (now, held_until) = (self.host.engine().now(), &mut self.reported.held_until);
         let other_way = if side == UP { Direction::Downstream } else { Direction::Upstream };
-        for &(rule, Shaping { shape, direction }) in &self.turns.shaped_by {
+        for &(rule, Shaping { shape, direction }) in self.turns.shaped_by.iter().chain(&sliced_by) {
             let position = held_until.iter().position(|held| (held.0, held.1) == (rule, side));
             let free_at = position.map_or(now, |position| held_until[position].2.max(now));
             let queued = |seconds: f64| free_at.saturating_add(Duration::from_secs_f64(seconds.min(1e9)));

@@ -5,6 +5,7 @@
 //! through here. The same socket sees the kernel refuse connections to places where nothing listens: strays.
 
 pub mod anywhere;
+mod first_packets;
 pub mod packet;
 mod unaccepted;
 
@@ -21,6 +22,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep_until};
 
+use self::first_packets::FirstPackets;
 use self::packet::Segment;
 pub use self::unaccepted::Unaccepted;
 use crate::address::Family;
@@ -80,6 +82,7 @@ pub struct SynFilter {
     held: Recent,
     admitted: Recent,
     unaccepted: Arc<Unaccepted>,
+    first_packets: FirstPackets,
     swept_at: Instant,
 }
 
@@ -106,8 +109,14 @@ impl SynFilter {
             held: Recent::default(),
             admitted: Recent::default(),
             unaccepted: Arc::default(),
+            first_packets: FirstPackets::default(),
             swept_at: Instant::now(),
         })
+    }
+
+    /// Lets the rules that drop large packets act on a guarded listener's connections before they are accepted.
+    pub fn limit_packets(&mut self, listener: &TcpListener) -> io::Result<()> {
+        self.first_packets.add(listener)
     }
 
     pub fn unaccepted(&self) -> Arc<Unaccepted> {
@@ -167,7 +176,14 @@ impl SynFilter {
             return;
         }
         match self.engine.locate(syn.to) {
-            Some((host, via)) => self.answer(syn, &host, || host.connect(via)),
+            Some((host, via)) => {
+                if let Err(error) = self.first_packets.prepare(syn, &host, via) {
+                    self.engine.report(Event::Trouble {
+                        what: &format!("cannot filter a listener's packets: {error}"),
+                    });
+                }
+                self.answer(syn, &host, || host.connect(via));
+            }
             None => {
                 self.engine.report(Event::StrayConnection { target: syn.to });
                 self.sender.send(&syn.refusal(), syn.from.ip());

@@ -1,8 +1,8 @@
 //! Classic BPF programs. On a TCP socket offset 0 is the TCP header; on a packet socket it is the IP header.
 
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH,
-    BPF_RET, BPF_W, SKF_AD_MARK, SKF_AD_OFF, SKF_AD_RANDOM,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD,
+    BPF_LDX, BPF_LEN, BPF_MSH, BPF_RET, BPF_W, SKF_AD_MARK, SKF_AD_OFF, SKF_AD_RANDOM,
 };
 use socket2::SockFilter;
 
@@ -71,6 +71,23 @@ pub const ONLY_MARKED_SYNS: [SockFilter; 7] = [
     KEEP,
     DROP,
 ];
+
+/// The same, and drops the segments from each of these ports that are longer than its limit.
+pub fn only_marked_syns_and_short(limits: impl IntoIterator<Item = (u16, u32)>) -> Vec<SockFilter> {
+    let from_port = |(port, most): (u16, u32)| {
+        [step(BPF_LD | BPF_H | BPF_ABS, 0), if_equal(port.into(), 0, 3)].into_iter().chain(drop_longer(most))
+    };
+    limits.into_iter().flat_map(from_port).chain(ONLY_MARKED_SYNS).collect()
+}
+
+/// Goes on to the next step with a packet that it does not drop.
+const fn drop_longer(most: u32) -> [SockFilter; 3] {
+    [step(BPF_LD | BPF_W | BPF_LEN, 0), SockFilter::new((BPF_JMP | BPF_JGT) as u16, 0, 1, most), DROP]
+}
+
+pub fn drop_longer_and_share(most: u32, share: f64) -> Vec<SockFilter> {
+    drop_longer(most).into_iter().chain(drop_share(share)).collect()
+}
 
 pub fn drop_share(share: f64) -> [SockFilter; 4] {
     [

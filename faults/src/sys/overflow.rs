@@ -22,7 +22,8 @@ impl Overflows {
     }
 }
 
-fn drops(socket: &impl AsFd) -> Option<u32> {
+/// All that the socket has dropped, for any reason.
+pub fn drops(socket: &impl AsFd) -> Option<u32> {
     let mut figures = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let (fd, mut length) = (socket.as_fd().as_raw_fd(), size_of_val(&figures) as libc::socklen_t);
     // SAFETY: the kernel writes at most `length` bytes to `figures`, and both outlive the call.

@@ -6,6 +6,10 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 const TCP_CLOSE: u8 = 7;
+const TCPI_OPT_TIMESTAMPS: u8 = 1;
+const TCP_REPAIR_ON: libc::c_int = 1;
+/// Leaves repair mode without the usual window probe.
+const TCP_REPAIR_OFF_NO_WP: libc::c_int = -1;
 
 /// The fields of `struct tcp_info` that the relay reads.
 pub struct Info {
@@ -13,6 +17,11 @@ pub struct Info {
     pub is_dead: bool,
     /// Segments received, keepalive probes included.
     pub segments_in: u32,
+    /// Segments with data, retransmissions included.
+    pub data_segments_in: u32,
+    pub data_segments_out: u32,
+    /// Each segment carries that option.
+    pub has_timestamps: bool,
     /// Everything that was written has been acknowledged.
     pub is_flushed: bool,
     /// Since the last data came.
@@ -24,11 +33,15 @@ pub struct Info {
 impl Info {
     pub(super) fn parse(raw: &[u8]) -> Option<Self> {
         // The offsets are part of the kernel's ABI: tcpi_unacked (24), tcpi_last_data_recv (52),
-        // tcpi_last_ack_recv (56), tcpi_segs_in (140) and tcpi_notsent_bytes (144).
+        // tcpi_last_ack_recv (56), tcpi_segs_in (140), tcpi_notsent_bytes (144), tcpi_data_segs_in (152),
+        // tcpi_data_segs_out (156) and tcpi_options (5).
         let word = |at: usize| Some(u32::from_ne_bytes(*raw.get(at..)?.first_chunk()?));
         Some(Self {
             is_dead: *raw.first()? == TCP_CLOSE,
             segments_in: word(140)?,
+            data_segments_in: word(152)?,
+            data_segments_out: word(156)?,
+            has_timestamps: raw.get(5)? & TCPI_OPT_TIMESTAMPS != 0,
             is_flushed: word(24)? == 0 && word(144)? == 0,
             data_ago: Duration::from_millis(word(52)?.into()),
             acknowledged_ago: Duration::from_millis(word(56)?.into()),
@@ -37,7 +50,7 @@ impl Info {
 }
 
 pub fn info(socket: &impl AsFd) -> io::Result<Info> {
-    let mut raw = [0u8; 148];
+    let mut raw = [0u8; 160];
     let mut length = raw.len() as libc::socklen_t;
     let fd = socket.as_fd().as_raw_fd();
     // SAFETY: the kernel writes at most `length` bytes to `raw`, and both outlive the call.
@@ -51,10 +64,21 @@ pub fn info(socket: &impl AsFd) -> io::Result<Info> {
 
 /// Makes closing the socket send nothing at all. Needs `CAP_NET_ADMIN` in its network namespace.
 pub fn close_silently(socket: &impl AsFd) -> io::Result<()> {
-    let on: libc::c_int = 1;
-    let (fd, length) = (socket.as_fd().as_raw_fd(), size_of_val(&on) as libc::socklen_t);
-    // SAFETY: the kernel reads `length` bytes from `on`, which outlives the call.
+    set_repair(socket, TCP_REPAIR_ON)
+}
+
+/// The MSS in the peer's SYN. The socket tells it only in repair mode, and otherwise gives its own current one, which
+/// MTU probing lowers. Needs `CAP_NET_ADMIN` too.
+pub fn announced_mss(socket: &impl AsFd) -> io::Result<u32> {
+    set_repair(socket, TCP_REPAIR_ON)?;
+    let mss = socket2::SockRef::from(socket).tcp_mss();
+    set_repair(socket, TCP_REPAIR_OFF_NO_WP).and(mss)
+}
+
+fn set_repair(socket: &impl AsFd, mode: libc::c_int) -> io::Result<()> {
+    let (fd, length) = (socket.as_fd().as_raw_fd(), size_of_val(&mode) as libc::socklen_t);
+    // SAFETY: the kernel reads `length` bytes from `mode`, which outlives the call.
     let status =
-        unsafe { libc::setsockopt(fd, libc::SOL_TCP, libc::TCP_REPAIR, (&raw const on).cast(), length) };
+        unsafe { libc::setsockopt(fd, libc::SOL_TCP, libc::TCP_REPAIR, (&raw const mode).cast(), length) };
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use flakeline_faults::kinds::Point;
 use flakeline_faults::rule::Rule;
 use flakeline_reports::history::{FaultHeader, FaultWindow, Header, VERSION, VariantHeader, millis};
+use flakeline_reports::text::one_line;
 use flakeline_scenarios::document::Variant;
 
 use super::run::Run;
@@ -65,7 +67,39 @@ fn describe_rule(rule: &Rule) -> FaultHeader {
             period_ms: window.period.map(millis),
         }),
         forces_race: rule.fault.properties().forces_race,
+        if_missed: if_missed(rule),
     }
+}
+
+/// The likeliest reason for a rule to have no opportunity, where its keys suggest one.
+fn if_missed(rule: &Rule) -> Option<String> {
+    let (trigger, point) = (&rule.trigger, rule.fault.properties().point);
+    if trigger.reads_content() {
+        let pattern = trigger.pattern.as_ref().map(|pattern| format!("matched `{}`", pattern.as_str()));
+        let path = trigger.path.as_ref().map(|path| format!("had the path `{path}`"));
+        let wanted: Vec<_> = pattern.into_iter().chain(path).collect();
+        let when = if trigger.window.is_some() { " in its window" } else { "" };
+        return Some(format!(
+            "No request{when} {}. Compare that with what the client sends, letter case included.",
+            one_line(&wanted.join(" and "), 200)
+        ));
+    }
+    let advice = match trigger.window.as_ref().map(|_| point)? {
+        Point::Now | Point::Connection => {
+            "No connection that it covers was open at that time. Move the window, or widen the rule."
+        }
+        Point::Request | Point::Response => {
+            "No request or response that it covers began in its window. To cut a connection that is only open, such as a subscription, set at = \"now\"."
+        }
+        point if point.is_dns() => {
+            "The client looked up no host that it covers in its window. It may have kept a connection, or an address."
+        }
+        point if point.is_per_connection() => {
+            "The client opened no connection that it covers in its window. To cut those that are open already, use a cut with at = \"now\"."
+        }
+        _ => "No traffic that it covers came in its window. Move the window, or widen the rule.",
+    };
+    Some(advice.to_owned())
 }
 
 /// The command line with the seed made explicit, and without `--out` and `--save`, whose places are taken.

@@ -26,6 +26,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::DuplexStream;
 use tokio::net::TcpStream;
 
+use super::http::intent::with_head;
 use super::service::Simulated;
 use crate::network::Network;
 
@@ -49,6 +50,8 @@ impl Simulated for ProxyHost {
 
 impl ProxyHost {
     async fn answer(&self, link: &Link, request: Request<Incoming>) -> Reply {
+        let (head, body) = request.into_parts();
+        let (link, request) = (&with_head(link, &head), Request::from_parts(head, body));
         let is_tunnel = request.method() == Method::CONNECT;
         let uri = request.uri();
         let port = if is_tunnel {

@@ -116,6 +116,14 @@ pub fn attribute(failure: &Failure<'_>) -> Attribution {
     // Words about an attempt that was made good are no account of this failure.
     let said =
         said.filter(|said| !(blamed.is_empty() && harms.iter().any(|harm| is_history(harm, said, failure))));
+    // Some clients report their own time-out in the words for a close, as paramiko does for a late version line.
+    let left_first = |trace: &Trace| {
+        let first_end = trace.steps.iter().find(|(_, step)| matches!(step, Step::HungUp { .. }));
+        !trace.reused && !matches!(first_end, Some((_, Step::HungUp { by_client: false, .. })))
+    };
+    let is_misworded =
+        said == Some(&Class::Closed) && harms.is_empty() && failure.traces.iter().all(left_first);
+    let wire = wire.or_else(|| is_misworded.then(|| unspoken(failure)).flatten());
     let class = wire.or(said.cloned()).or_else(|| unspoken(failure)).unwrap_or(Class::Other);
 
     let is_late = class == Class::Timeout || failure.settled == Some(Class::Hung);

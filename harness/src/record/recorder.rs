@@ -117,6 +117,9 @@ impl Recorder {
             engine::Event::ServerUnreachable { error, .. } => {
                 self.notice(&format!("A real server did not take a connection, so the client got a reset that no fault explains: {error}."));
             }
+            engine::Event::Encrypted { rule, host, protocol } => {
+                self.notice(&format!("The client speaks {protocol} to {host}, so the `match` of the fault `{rule}` cannot see those requests. Flakeline can read them only where it ends the encryption: on a simulated host, or with `tls = true` in front of a plain server."));
+            }
             engine::Event::Overflow { of } => {
                 self.0.lock().overflowed_at = Some(Instant::now());
                 self.notice(&format!("The kernel dropped {of} that came faster than the harness read them, which adds to latencies. Raise net.core.rmem_max, or use less concurrency."));

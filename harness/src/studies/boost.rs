@@ -76,6 +76,8 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
                 address,
                 port,
                 action: action.clone(),
+                pattern: rule.trigger.pattern.clone(),
+                path: rule.trigger.path.clone(),
                 probability,
                 first,
                 ..Trigger::default()
@@ -85,7 +87,7 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
             return refuse(
                 origin,
                 &format!("the fault `{}` ties them together", rule.name),
-                "narrow it only by probability, first, family, address, port or action",
+                "narrow it only by probability, first, family, address, port, action, match or path",
             );
         }
     }

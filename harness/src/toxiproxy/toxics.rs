@@ -105,6 +105,7 @@ impl Toxic {
             "timeout" => Shape::Valve(Valve::Discard(Some(millis(0)).filter(|patience| !patience.is_zero()))),
             "reset_peer" => Shape::Valve(Valve::ResetAfter(millis(0))),
             "slicer" if value(0) > 0 => Shape::Slice {
+                at: None,
                 size: value(0) as usize,
                 variation: value(1) as usize,
                 delay: micros(value(2)),

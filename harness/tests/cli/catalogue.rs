@@ -37,6 +37,12 @@ pub fn from_the_field() -> Vec<Test> {
         ("dead-h2-pool", &[SANDBOX], "timed out"),
         ("dead-grpc-channel", &[SANDBOX, needs::GRPC], "DEADLINE_EXCEEDED"),
         ("double-increment", &[REDIS, REDIS_PY], "ran twice 2"),
+        ("lost-commit", &[POSTGRES], "ran twice"),
+        ("deaf-subscriber", &[SANDBOX, HTTP_LIBRARIES], "killed after"),
+        ("mtu-blackhole", &[SANDBOX, HTTP_LIBRARIES], "timed out"),
+        ("late-banner", &[needs::PARAMIKO], "Error reading SSH protocol banner"),
+        ("search-list", &[SANDBOX, CURL], "Could not resolve host"),
+        ("cached-failure", &[SANDBOX, needs::PYTHON, needs::CURL_8_16], "resolve host"),
         ("no-timeout", &[HTTP_LIBRARIES], "killed after"),
     ];
     let check = |name: &str, symptom: &str| {

@@ -9,6 +9,7 @@ mod causes;
 mod certificates;
 mod clients;
 mod connecting;
+mod content;
 mod dns;
 mod fit;
 mod http;
@@ -18,6 +19,7 @@ mod inventory;
 mod lifetime;
 mod linux;
 mod modes;
+mod mtu;
 mod names;
 mod proxy;
 mod rates;
@@ -34,6 +36,7 @@ mod streams;
 mod studies;
 mod suites;
 mod templates;
+mod timed;
 mod windows;
 mod winrm;
 mod wrap;
@@ -48,6 +51,7 @@ fn main() {
         certificates::tests(),
         clients::tests(),
         connecting::tests(),
+        content::tests(),
         dns::tests(),
         fit::tests(),
         http::tests(),
@@ -57,6 +61,7 @@ fn main() {
         lifetime::tests(),
         linux::tests(),
         modes::tests(),
+        mtu::tests(),
         names::tests(),
         proxy::tests(),
         rates::tests(),
@@ -70,6 +75,7 @@ fn main() {
         studies::tests(),
         suites::tests(),
         templates::tests(),
+        timed::tests(),
         ssh::tests(),
         stacks::tests(),
         streams::tests(),

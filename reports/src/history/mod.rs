@@ -206,6 +206,9 @@ pub struct FaultHeader {
     /// The rule makes a race happen whenever it could, so its failures give no natural rate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forces_race: bool,
+    /// What to tell the user if the rule has no opportunity, although the load lasts into its window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub if_missed: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

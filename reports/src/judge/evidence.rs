@@ -161,12 +161,21 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
     for (fault, _) in
         variant.header.faults.iter().zip(&variant.faults).filter(|(_, fault)| fault.opportunities == 0)
     {
-        let why = match fault.kind.as_str() {
-            _ if fault.window.is_some() => "Check that the load lasts into its window.",
-            "dns" if variant.header.is_dialled() => {
+        let lasted_ms = counts.elapsed_ms
+            / variant.runs.iter().map(|run| run.segments.len()).sum::<usize>().max(1) as f64;
+        let why = match (fault.window, &fault.if_missed) {
+            (Some(window), _) if lasted_ms < window.start_ms => &format!(
+                "The load ended after {}, and its window opens at {}. Lengthen the load, or move the window.",
+                duration(lasted_ms),
+                duration(window.start_ms)
+            ),
+            (_, Some(advice)) => advice,
+            _ if fault.kind == "dns" && variant.header.is_dialled() => {
                 "Only the names that --allow covers are looked up in DNS."
             }
-            "dns" => "The client looked up no host that the rule covers: give it {host}, not {address}.",
+            _ if fault.kind == "dns" => {
+                "The client looked up no host that the rule covers: give it {host}, not {address}."
+            }
             _ => "Check that the rule's conditions match what the client does.",
         };
         doubts.push(format!(

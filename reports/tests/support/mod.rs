@@ -8,8 +8,13 @@ use flakeline_reports::history::{
 use flakeline_reports::tally::Tally;
 
 pub fn header(hosts: u64, operations: u64, gate: Gate) -> Header {
-    let faults =
-        vec![FaultHeader { name: "reset".into(), kind: "reset".into(), window: None, forces_race: false }];
+    let faults = vec![FaultHeader {
+        name: "reset".into(),
+        kind: "reset".into(),
+        window: None,
+        forces_race: false,
+        if_missed: None,
+    }];
     let variant = VariantHeader {
         name: "default".into(),
         expect: None,

@@ -20,6 +20,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Component, Path};
 
 use flakeline_faults::engine::{HostSpec, Keying};
+use flakeline_faults::kinds::Mtu;
 use flakeline_faults::rule::Rule;
 use flakeline_reports::gate::Gate;
 use serde_json::Value as Json;
@@ -151,7 +152,18 @@ impl Plan {
     pub fn with_written_rules(&self, faults: &Json) -> Result<Self> {
         let rules = faults::form(&self.groups).read(&Node::from_json(faults, &Origin::Nowhere))?;
         let plan = Self { rules, rule_origins: BTreeMap::new(), ..self.clone() };
+        if let Some(rule) = plan.rules.iter().find(|rule| link_mtu(rule) > self.link_mtu()) {
+            let problem = format!("the fault `{}` needs a network that was set up for it", rule.name);
+            return Err(Origin::Nowhere
+                .problem(problem)
+                .help("start from a scenario that has such a rule, if only with probability = 0"));
+        }
         plan.check_pins().map(|()| plan)
+    }
+
+    /// Set if a rule drops packets by their size. The network must then carry them one by one, and none larger.
+    pub fn link_mtu(&self) -> Option<u16> {
+        self.rules.iter().filter_map(link_mtu).max()
     }
 
     pub fn rule_origin(&self, rule: &Rule) -> &Origin {
@@ -256,6 +268,10 @@ impl Plan {
         });
         self.client.command().into_iter().chain(servers)
     }
+}
+
+fn link_mtu(rule: &Rule) -> Option<u16> {
+    rule.fault.properties().largest_packet.map(Mtu::link_for)
 }
 
 fn files() -> Form<'static, Vec<(String, String)>> {

@@ -1,11 +1,12 @@
 //! Warnings for what is valid, and probably not what its writer meant.
 
+use flakeline_faults::rule::{Hosts, Rule};
 use flakeline_faults::symptom::Symptom;
 use flakeline_reports::class::Class;
 use flakeline_reports::gate::{Limit, Witness};
 
 use super::Plan;
-use super::hosts::Server;
+use super::hosts::{Group, Server};
 use crate::syntax::diagnostic::{Diagnostic, Origin, nearest};
 use crate::syntax::tree::{Node, Value};
 use crate::syntax::{lookalike, read};
@@ -23,6 +24,7 @@ pub(crate) fn find(plan: &Plan, root: &Node, params: &[&str]) -> Vec<Diagnostic>
         let problem = plan.gate.origin.problem("[gate] has no limit, so it cannot fail");
         warnings.push(problem.help("add one, such as max_failure_rate = \"0.1%\""));
     }
+    warnings.extend(plan.rules.iter().filter_map(|rule| blind_pattern(plan, rule)));
     warnings.extend(pasted_words(plan));
     thousands(root, &mut warnings);
     warnings
@@ -45,6 +47,23 @@ fn plain_ones(plan: &Plan, rule: &Node) -> Vec<Diagnostic> {
         Some(problem.help("write \"1%\" for one in a hundred, or \"100%\" if that is meant"))
     });
     hosts.into_iter().chain(chances).collect()
+}
+
+/// Only the port tells beforehand that a real server encrypts. During a run, the relay sees it.
+fn blind_pattern(plan: &Plan, rule: &Rule) -> Option<Diagnostic> {
+    let trigger = Some(&rule.trigger).filter(|trigger| trigger.pattern.is_some())?;
+    let is_covered = |group: &&Group| {
+        trigger.port.is_none_or(|port| port == group.port)
+            && (!matches!(trigger.hosts, Hosts::Globs(_)) || trigger.names_any(&group.names))
+    };
+    let encrypts = |group: &&Group| {
+        !group.server.is_simulated() && !group.server.is_tls() && [22, 443, 5986, 8443].contains(&group.port)
+    };
+    let port = plan.groups.iter().filter(is_covered).find(encrypts)?.port;
+    let problem = format!("a real server on port {port} probably encrypts, and `match` cannot see into that");
+    Some(plan.rule_origin(rule).problem(problem).help(
+        "use a simulated host, or a plain server with tls = true, so that Flakeline ends the encryption",
+    ))
 }
 
 /// For a limit on something that the scenario does not bring about.

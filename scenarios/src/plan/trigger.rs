@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use flakeline_faults::address::{Family, MAX_ADDRESSES};
-use flakeline_faults::kinds::{Fault, HostFeature, Needs};
+use flakeline_faults::kinds::{Fault, HostFeature, Needs, Point};
+use flakeline_faults::pattern::Pattern;
 use flakeline_faults::rule::{Address, Burst, Follows, Hosts, Trigger, Window};
 use serde_json::Value as Json;
 
-use super::hosts::{FAMILIES, Group, Member, Server, names, roster};
+use super::hosts::{FAMILIES, Group, Member, Server, names, roster, routes};
 use crate::keys::form::{self, Form, Shape};
 use crate::keys::{Keys, Slot};
 use crate::syntax::diagnostic::{Origin, Result};
@@ -37,6 +38,10 @@ pub(super) fn declare(trigger: &mut Trigger, fault: &Fault, groups: &[Group], ke
         form::text(),
         Slot::Optional(&mut trigger.action),
     );
+    let about = "Only requests whose bytes match this regular expression.";
+    keys.key("match", about, pattern(), Slot::Optional(&mut trigger.pattern));
+    let about = "Only HTTP requests for these paths, with * for any text.";
+    keys.key("path", about, routes::path(), Slot::Optional(&mut trigger.path));
     let about = "Only the first N opportunities of each operation.";
     keys.key("first", about, form::count(1..=u64::MAX), Slot::Optional(&mut trigger.first));
     declare_schedule(trigger, keys);
@@ -56,6 +61,26 @@ pub(super) fn declare(trigger: &mut Trigger, fault: &Fault, groups: &[Group], ke
     keys.on_read(|table| {
         check_fault(table, fault, trigger).and_then(|()| check_hosts(table, fault, trigger, groups))
     });
+}
+
+fn pattern() -> Form<'static, Pattern> {
+    let read = |node: &Node| {
+        let text = read::text(node)?;
+        if text.is_empty() {
+            return Err(node
+                .origin
+                .problem("an empty pattern matches every request")
+                .help("leave the key out"));
+        }
+        Pattern::new(&text).map_err(|why| {
+            node.origin
+                .problem(format!(
+                    "this is not a regular expression that Flakeline can search bytes for: {why}"
+                ))
+                .help("put a backslash before a literal ( [ * or +, and write any byte like \\xff")
+        })
+    };
+    Form::new(Shape::Text, read, |pattern| pattern.as_str().to_owned())
 }
 
 fn declare_follows(follows: &mut Option<Follows>, keys: &mut Keys<'_>) {
@@ -250,7 +275,16 @@ fn check_fault(table: &Table<'_>, fault: &Fault, trigger: &Trigger) -> Result<()
         return Err(problem.help("add a `probability`, or replace `for` with between = \"10s..20s\""));
     }
     if !properties.knows_action {
-        table.forbid(&["action"], "needs a fault that comes after the host has read the request")?;
+        let why = "needs a fault that comes after the host has read the request";
+        table.forbid(&["action", "match", "path"], why).map_err(|problem| {
+            problem.help("that is a protocol fault, a fault with at = \"response\", or a cut with at = \"request\" and no `after_bytes`")
+        })?;
+    }
+    let opens_later = |window: &Window| !window.span.start.is_zero() || window.period.is_some();
+    if properties.point == Point::Now && !trigger.window.as_ref().is_some_and(opens_later) {
+        let problem = table.origin_of("at").problem("at = \"now\" cuts the connections that are open when the rule's window starts, so it needs one that starts after the load");
+        return Err(problem
+            .help("add between = \"5s..\", or use the kind `lifetime` to cut each connection at an age"));
     }
     Ok(())
 }
@@ -318,6 +352,19 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
                 .problem(format!("no host that this rule covers knows the action `{action}`"))
                 .suggest(action, known));
         }
+    }
+    if trigger.path.is_some() {
+        let help = "`path` needs simulated http or https hosts, or a real server with protocol = \"http\"; `match` works on any bytes";
+        require("path", &|group| group.server.is_http(), "tells its requests' paths", help)?;
+    }
+    if fault.properties().point == Point::Banner {
+        let has_banner = |group: &Group| matches!(&group.server, Server::Ssh(ssh) if ssh.banner.is_some());
+        require(
+            "at",
+            &has_banner,
+            "sends a banner",
+            "give hosts with serve = \"ssh\" a key such as banner = \"Authorised use only\"",
+        )?;
     }
     let Needs::Host(feature) = fault.properties().needs else { return Ok(()) };
     let (can, needs): (&dyn Fn(&Server) -> bool, _) = match feature {

@@ -35,18 +35,32 @@ impl Inline {
     }
 }
 
-/// A colon within a value, as in `hosts=localhost:6379`, belongs to it.
-fn split_at_colons(part: &str) -> Vec<&str> {
-    let (mut pieces, mut start) = (Vec::new(), 0);
-    for (at, _) in part.match_indices(':') {
-        let begins_key = part[at + 1..].split(':').next().is_some_and(|next| next.contains('='));
-        if begins_key || !part[start..at].contains('=') {
-            pieces.push(&part[start..at]);
+/// The keys whose values may hold commas and colons.
+const FREE_TEXT: [&str; 3] = ["match", "path", "message"];
+
+/// Splits at commas and colons. A colon within a value, as in `hosts=localhost:6379`, belongs to it, and free text runs
+/// on to a comma that `KEY=` follows.
+fn parts(spec: &str) -> Vec<&str> {
+    fn key(text: &str) -> Option<&str> {
+        let is_key =
+            |key: &&str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphabetic() || "_.".contains(c));
+        text.split_once('=').map(|(key, _)| key.trim()).filter(is_key)
+    }
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for (at, separator) in spec.match_indices([',', ':']) {
+        let (own, rest) = (key(&spec[start..at]), &spec[at + 1..]);
+        let ends = match own {
+            Some(own) if FREE_TEXT.contains(&own) => separator == "," && key(rest).is_some(),
+            Some(_) => separator == "," || key(rest).is_some(),
+            None => true,
+        };
+        if ends {
+            parts.push(&spec[start..at]);
             start = at + 1;
         }
     }
-    pieces.push(&part[start..]);
-    pieces
+    parts.push(&spec[start..]);
+    parts
 }
 
 /// Reads `KIND[:PROBABILITY][,KEY=VALUE]…`. Rules of one kind are numbered, so that their names differ.
@@ -54,7 +68,7 @@ pub fn faults(specs: &[String]) -> Result<Vec<Node>> {
     let mut kinds = Vec::new();
     let mut read = |spec: &String| {
         let flag = format!("--fault {spec}");
-        let mut parts = spec.split(',').flat_map(split_at_colons).map(str::trim);
+        let mut parts = parts(spec).into_iter().map(str::trim);
         let kind = parts.next().unwrap_or_default().to_lowercase();
         let mut rule = Inline::default();
         rule.0.origin = Origin::flag(&flag);
@@ -78,4 +92,19 @@ pub fn faults(specs: &[String]) -> Result<Vec<Node>> {
         Ok(rule.0)
     };
     specs.iter().map(&mut read).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_keeps_its_commas_and_colons() {
+        assert_eq!(parts("reset:1%,at=response"), ["reset", "1%", "at=response"]);
+        assert_eq!(parts("reset:hosts=localhost:6379:first=1"), ["reset", "hosts=localhost:6379", "first=1"]);
+        assert_eq!(
+            parts("reset:match=(?i:a{1,3}, b)=c,at=response,path=/v1/x:run,y"),
+            ["reset", "match=(?i:a{1,3}, b)=c", "at=response", "path=/v1/x:run,y"]
+        );
+    }
 }

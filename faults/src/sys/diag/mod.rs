@@ -46,6 +46,11 @@ pub fn acknowledged_ago(from: SocketAddr, to: SocketAddr) -> io::Result<Option<D
     Ok(netlink::find(from, to)?.and_then(|found| found.info).map(|info| info.acknowledged_ago))
 }
 
+/// How many segments with data the socket has sent, if diagnostics can tell.
+pub fn data_segments_out(from: SocketAddr, to: SocketAddr) -> Option<u32> {
+    Some(netlink::find(from, to).ok()??.info?.data_segments_out)
+}
+
 /// A duplicate of the socket that [`inode`] finds, taken from the process that holds it.
 pub fn borrow(from: SocketAddr, to: SocketAddr) -> io::Result<Option<OwnedFd>> {
     let Some(inode) = inode(from, to)? else { return Ok(None) };

@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::message::{self, Body, Parsed, RequestHead};
-use crate::fleet::http::intent::Intent;
+use crate::fleet::http::intent::{Intent, with_target};
 use crate::record::ledger::Ledger;
 
 const READ_SIZE: usize = 16 << 10;
@@ -180,6 +180,9 @@ impl<'a> Conversation<'a> {
         let (mut latest, mut sent_at) = (std::sync::Weak::new(), Instant::now());
         while stream.has_bytes().await {
             if !self.is_http.load(Relaxed) || self.link.is_opaque() {
+                if !self.link.client_sends(&stream.unsent).await {
+                    return Ok(());
+                }
                 stream.send_all().await?;
                 continue;
             }
@@ -197,8 +200,13 @@ impl<'a> Conversation<'a> {
                 }
             };
             let (mut body, mut hasher, mut gathered) = (head.body, DefaultHasher::new(), length);
+            let link = with_target(self.link, &head.path, head.query.as_deref());
+            link.read(&stream.unsent[..length]);
             loop {
-                gathered += body.advance(&stream.unsent[gathered..], |content| hasher.write(content));
+                gathered += body.advance(&stream.unsent[gathered..], |content| {
+                    hasher.write(content);
+                    link.read(content);
+                });
                 if body.has_ended() || head.expects_continue || gathered > MOST_GATHERED {
                     break;
                 }
@@ -212,7 +220,7 @@ impl<'a> Conversation<'a> {
             let Ok(place) = asked.reserve().await else { return Err(io::ErrorKind::BrokenPipe.into()) };
             // However much of an unfinished body has come, the same request must look the same.
             let known = if body.has_ended() { hasher.clone() } else { DefaultHasher::new() };
-            let announced = intent(&head, &known).announce(self.ledger, self.link, self.endpoint, None).await;
+            let announced = intent(&head, &known).announce(self.ledger, &link, self.endpoint, None).await;
             let Some(exchange) = announced else { return Ok(()) };
             let canned = exchange.protocol_fault(|fault| matches!(fault, Protocol::Status { .. }));
             let canned = canned.and_then(|fault| canned_response(&fault, &head));
@@ -228,8 +236,10 @@ impl<'a> Conversation<'a> {
                 if body.has_ended() || !stream.read().await {
                     break;
                 }
-                gathered =
-                    body.advance(&stream.unsent, |content| passage.progress.lock().body.write(content));
+                gathered = body.advance(&stream.unsent, |content| {
+                    passage.progress.lock().body.write(content);
+                    link.read(content);
+                });
             }
             passage.progress.lock().is_whole = is_for_server && body.has_ended() && !asked.is_closed();
             (latest, sent_at) = (Arc::downgrade(&passage), Instant::now());
@@ -263,6 +273,9 @@ impl<'a> Conversation<'a> {
                 passage = next => self.respond(stream, &passage).await?,
                 // What no request asked for: another protocol, or a 408 before the close.
                 has_bytes = stream.has_bytes() => {
+                    if has_bytes {
+                        self.link.server_sends();
+                    }
                     stream.send_all().await?;
                     has_bytes
                 }

@@ -53,6 +53,7 @@ impl Service for Fronted {
             };
             // The relay delays the first ACKs of a connection that it drives itself.
             server.set_quickack(true)?;
+            link.take_over_overhearing();
             let (near, far) = tokio::io::duplex(PIPE_SIZE);
             tokio::spawn(async move {
                 let abandoned = async {

@@ -3,8 +3,41 @@
 use flakeline_faults::relay::{Exchange, Link};
 use flakeline_reports::text::one_line;
 use hyper::Method;
+use hyper::http::request::Parts;
+use percent_encoding::percent_decode_str;
 
 use crate::record::ledger::{Ledger, digest};
+
+/// The link for one request, which has been shown its target.
+pub fn with_target(link: &Link, path: &str, query: Option<&str>) -> Link {
+    let link = link.for_request();
+    if link.wants_content() {
+        link.read_target(path, query);
+        link.read_target(&percent_decode_str(path).decode_utf8_lossy(), query);
+    }
+    link
+}
+
+/// The same, and its head in the form of HTTP/1, so that one pattern serves for both versions. The parser has lost the
+/// case of the headers' names, so each header is shown in both of the usual spellings.
+pub fn with_head(link: &Link, request: &Parts) -> Link {
+    let link = with_target(link, request.uri.path(), request.uri.query());
+    if link.wants_content() {
+        let target =
+            request.uri.path_and_query().map_or_else(|| request.uri.to_string(), ToString::to_string);
+        link.read(format!("{} {target} {:?}\r\n", request.method, request.version).as_bytes());
+        let authority = request.uri.authority().map(|authority| ("host", authority.as_str().as_bytes()));
+        let headers = request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        for (name, value) in authority.into_iter().chain(headers) {
+            let words = name.split_inclusive('-').map(|word| word[..1].to_ascii_uppercase() + &word[1..]);
+            for name in [&words.collect::<String>(), name] {
+                link.read(&[name.as_bytes(), b": ", value, b"\r\n"].concat());
+            }
+        }
+        link.read(b"\r\n");
+    }
+    link
+}
 
 #[derive(Clone, Copy)]
 pub struct Intent<'a> {

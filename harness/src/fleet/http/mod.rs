@@ -114,8 +114,10 @@ async fn converse(
         async move {
             let (request, body) = request.into_parts();
             let is_last = connection.count_request();
-            let body = Received { digest: v1::digest(body).await?, ..Received::default() };
-            let Handling::Response(mut response) = connection.answer(&request, body, || true).await else {
+            let link = intent::with_head(&connection.link, &request);
+            let body = Received { digest: v1::digest(body, &link).await?, ..Received::default() };
+            let Handling::Response(mut response) = connection.answer(&link, &request, body, || true).await
+            else {
                 return Err(std::io::ErrorKind::ConnectionAborted.into());
             };
             if is_last {
@@ -141,8 +143,14 @@ impl Connection {
         is_last
     }
 
-    /// `may_begin` is asked just before the host acts.
-    async fn answer(&self, request: &Parts, body: Received, may_begin: impl FnOnce() -> bool) -> Handling {
+    /// `link` is the request's own. `may_begin` is asked just before the host acts.
+    async fn answer(
+        &self,
+        link: &Link,
+        request: &Parts,
+        body: Received,
+        may_begin: impl FnOnce() -> bool,
+    ) -> Handling {
         let HttpHost { ledger, endpoint, routes, settings, .. } = &*self.host;
         let (method, path) = (&request.method, request.uri.path());
         let marker = grpc::marker(&body.message);
@@ -153,7 +161,7 @@ impl Connection {
         let query = marker.as_deref().or(request.uri.query());
         let intent = Intent { method, path, query, body_digest: body.digest };
         let route = if let Source::Route(path) = source { Some(path) } else { None };
-        let Some(exchange) = intent.announce(ledger, &self.link, endpoint, route).await else {
+        let Some(exchange) = intent.announce(ledger, link, endpoint, route).await else {
             return Handling::Cut;
         };
         let is_http2 = request.version == Version::HTTP_2;

@@ -4,6 +4,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::io;
 
 use anyhow::Result;
+use flakeline_faults::relay::Link;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1::Builder;
@@ -29,10 +30,14 @@ where
         .await?)
 }
 
-pub(super) async fn digest(mut body: Incoming) -> io::Result<u64> {
+/// Also shows the body to the request's link.
+pub(super) async fn digest(mut body: Incoming, link: &Link) -> io::Result<u64> {
     let mut hasher = DefaultHasher::new();
     while let Some(frame) = body.frame().await {
-        frame.map_err(io::Error::other)?.data_ref().inspect(|data| hasher.write(data));
+        frame.map_err(io::Error::other)?.data_ref().inspect(|data| {
+            hasher.write(data);
+            link.read(data);
+        });
     }
     Ok(hasher.finish())
 }

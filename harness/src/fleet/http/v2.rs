@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use flakeline_faults::relay::Link;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use hyper::{Request, Response};
@@ -69,7 +70,8 @@ async fn serve_stream(
     injector: Injector,
 ) -> Result<()> {
     let (request, body) = request.into_parts();
-    let body = receive(body, shared.host.settings.is_grpc).await?;
+    let link = super::intent::with_head(&shared.link, &request);
+    let body = receive(body, &link, shared.host.settings.is_grpc).await?;
     let id = sender.stream_id().as_u32();
     let may_begin = || {
         let mut progress = progress.lock();
@@ -82,7 +84,7 @@ async fn serve_stream(
     let answer = if is_too_late && !may_begin() {
         Handling::GoAway
     } else {
-        shared.answer(&request, body, may_begin).await
+        shared.answer(&link, &request, body, may_begin).await
     };
     match answer {
         Handling::Cut => {}
@@ -105,10 +107,11 @@ async fn serve_stream(
     Ok(())
 }
 
-async fn receive(mut body: RecvStream, is_message: bool) -> Result<Received> {
+async fn receive(mut body: RecvStream, link: &Link, is_message: bool) -> Result<Received> {
     let (mut hasher, mut message) = (DefaultHasher::new(), Vec::new());
     while let Some(data) = body.data().await.transpose()? {
         hasher.write(&data);
+        link.read(&data);
         if is_message && message.len() <= LARGEST_MESSAGE {
             message.extend_from_slice(&data);
         }

@@ -103,7 +103,9 @@ impl Execution {
     }
 
     async fn announce(&self, command: &str) -> Option<Exchange> {
-        self.host.ledger.request(&self.link, "exec", digest(command), number_in(command)).await
+        let link = self.link.for_request();
+        link.read(command.as_bytes());
+        self.host.ledger.request(&link, "exec", digest(command), number_in(command)).await
     }
 
     async fn sftp(&self, mut channel: Channel<Msg>) -> u32 {

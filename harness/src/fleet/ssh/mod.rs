@@ -127,6 +127,11 @@ impl Simulated for SshHost {
         };
         let connection =
             Connection { host: self, link, account, starting: Some(startups), channels: HashMap::new() };
+        if let Some(banner) = &connection.host.settings.banner {
+            let lines: String = banner.lines().flat_map(|line| [line, "\r\n"]).collect();
+            connection.link.begin_banner(lines.len() as u64);
+            stream.write_all(lines.as_bytes()).await?;
+        }
         Ok(russh::server::start_stream(config, stream, connection).await?.1.await?)
     }
 }

@@ -39,7 +39,9 @@ pub(super) async fn serve(
         let request = Packet::try_from(&mut Bytes::from(bytes))?;
         let (mut exchange, writes) = match &request {
             Packet::Open(open) => {
-                let exchange = ledger.request(link, "sftp", digest(&open.filename), None).await;
+                let link = link.for_request();
+                link.read(open.filename.as_bytes());
+                let exchange = ledger.request(&link, "sftp", digest(&open.filename), None).await;
                 ensure!(exchange.is_some(), "a fault cut the request");
                 (exchange, open.pflags.contains(OpenFlags::WRITE))
             }

@@ -102,6 +102,8 @@ async fn answer(
         Ok(envelope) => envelope,
         Err(fault) => return Ok(enveloped(&Envelope::default(), Err(fault))),
     };
+    let link = &link.for_request();
+    link.read(&body);
     drop(body);
 
     // Every command takes the same few actions, so those alone tell whether a retry has made one good.

@@ -25,18 +25,23 @@ const DNS_SOCKETS: usize = 8;
 pub(super) fn open(plan: &Plan, fleet: Arc<Listening>) -> Result<()> {
     let ports: BTreeSet<u16> = plan.groups.iter().map(|group| group.port).collect();
 
-    let is_filtered = fleet.engine.guards_connects() || fleet.rules_may_change;
+    let limits_packets = fleet.engine.limits_packets();
+    let is_filtered = fleet.engine.guards_connects() || limits_packets || fleet.rules_may_change;
     let ipv6 = loopback::has_ipv6().then_some((Family::Ipv6, Ipv6Addr::UNSPECIFIED.into()));
     for (family, any) in [(Family::Ipv4, IpAddr::from(Ipv4Addr::UNSPECIFIED))].into_iter().chain(ipv6) {
         let guarded = if is_filtered { ports.iter().copied().collect() } else { Vec::new() };
 
-        let syn_filter = SynFilter::open(Arc::clone(&fleet.engine), family, guarded, fleet.servers.clone())
-            .context("cannot open the SYN filter's raw sockets")?;
+        let mut syn_filter =
+            SynFilter::open(Arc::clone(&fleet.engine), family, guarded, fleet.servers.clone())
+                .context("cannot open the SYN filter's raw sockets")?;
         for &port in &ports {
             let listener = listen::bind((any, port).into())
                 .with_context(|| format!("cannot listen on port {port} in the sandbox"))?;
             if is_filtered {
                 syn_filter::guard(&listener).context("cannot filter a listener's packets")?;
+            }
+            if limits_packets {
+                syn_filter.limit_packets(&listener).context("cannot filter a listener's packets")?;
             }
             tokio::spawn(accept(Arc::clone(&fleet), listener, is_filtered.then(|| syn_filter.unaccepted())));
         }

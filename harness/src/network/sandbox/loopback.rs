@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use flakeline_faults::address::{CLIENT_IPV6, Family, RESOLVER};
 use flakeline_scenarios::plan::Plan;
+use rtnetlink::packet_route::link::LinkAttribute;
 use rtnetlink::packet_route::route::{RouteScope, RouteType};
 use rtnetlink::{LinkUnspec, RouteMessageBuilder};
 
@@ -25,6 +26,18 @@ pub(super) async fn set_up(plan: &Plan) -> Result<()> {
         .execute()
         .await
         .context("cannot bring up the loopback interface")?;
+    if let Some(mtu) = plan.link_mtu() {
+        // Otherwise a socket filter would see a run of segments as one large packet, whatever the client's MSS.
+        let link = LinkUnspec::new_with_index(LOOPBACK)
+            .mtu(mtu.into())
+            .append_extra_attribute(LinkAttribute::GsoMaxSegs(1));
+        netlink
+            .link()
+            .set(link.build())
+            .execute()
+            .await
+            .context("cannot set the loopback interface's MTU")?;
+    }
     // With 127.0.0.1 alone, getaddrinfo's AI_ADDRCONFIG takes the machine to have no IPv4.
     netlink.address().add(LOOPBACK, RESOLVER.into(), 32).execute().await.context("cannot add an address")?;
     // Strays are then answered here, and none can leave.

@@ -12,6 +12,7 @@ pub const SANDBOX: Need =
 pub const IPV6: Need = &["unshare", "--map-root-user", "--net", "test", "-e", "/proc/sys/net/ipv6/conf/lo"];
 pub const PYTHON: Need = &["python3", "--version"];
 pub const CURL: Need = &["curl", "--version"];
+pub const CURL_8_16: Need = &["curl-8.16", "--version"];
 pub const OPENSSL: Need = &["openssl", "version"];
 pub const IP: Need = &["ip", "-V"];
 pub const REDIS: Need = &["redis-server", "--version"];

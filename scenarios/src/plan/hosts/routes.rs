@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use flakeline_faults::rule::glob_matches;
+use flakeline_faults::rule::path_matches;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::Value as Json;
@@ -40,12 +40,7 @@ impl Route {
     /// A route for GET also answers HEAD.
     pub fn matches(&self, method: &Method, path: &str, query: Option<&str>) -> bool {
         let is_its_method = |own: &Method| own == method || (own == Method::GET && method == Method::HEAD);
-        self.method.as_ref().is_none_or(is_its_method)
-            && match (self.path.split_once('?'), query) {
-                (None, _) => glob_matches(&self.path, path),
-                (Some(own), Some(query)) => glob_matches(own.0, path) && glob_matches(own.1, query),
-                (Some(_), None) => false,
-            }
+        self.method.as_ref().is_none_or(is_its_method) && path_matches(&self.path, path, query)
     }
 
     fn may_have_body(&self) -> bool {
@@ -91,7 +86,7 @@ fn method() -> Form<'static, Method> {
     Form::new(Shape::Text, read, Method::to_string)
 }
 
-fn path() -> Form<'static, String> {
+pub(in crate::plan) fn path() -> Form<'static, String> {
     form::text().checked(|path, node| match path.starts_with(['/', '*']) {
         true => Ok(()),
         false => Err(node
