@@ -18,7 +18,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, interval};
 
 use super::packet::{Segment, datagram_ports};
-use super::{ICMP_REPEAT, SWEEP_EVERY, Sender, SynFilter, Unaccepted, raw_socket, tap};
+use super::{FirstPackets, ICMP_REPEAT, SWEEP_EVERY, Sender, SynFilter, Unaccepted, raw_socket, tap};
 use crate::address::{Family, Via};
 use crate::engine::{Answer, Engine, Event, Host};
 use crate::sys::filter;
@@ -68,6 +68,10 @@ impl<T> Anywhere<T> {
 
     pub fn admitted(&self) -> Arc<Admitted<T>> {
         Arc::clone(&self.admitted)
+    }
+
+    pub fn first_packets(&self) -> Arc<FirstPackets> {
+        self.filter.first_packets()
     }
 
     /// `find` gives the host at a destination once a guarded listener has its port, or else how to turn the client away.
@@ -134,6 +138,7 @@ impl<T> Anywhere<T> {
             }
             Err(_) => return filter.replier.send(&syn.refusal(), client),
         };
+        filter.first_packets.prepare(syn, &host, via);
         filter.answer(syn, &host, || host.connect(via));
         let attempt = (syn.from, syn.to, syn.sequence);
         let due = match filter.held.get(&attempt).or_else(|| filter.admitted.get(&attempt)) {

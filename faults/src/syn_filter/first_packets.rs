@@ -6,30 +6,40 @@
 use std::collections::{HashMap, VecDeque};
 use std::io;
 
+use parking_lot::Mutex;
 use socket2::{SockRef, Socket};
 use tokio::net::TcpListener;
 
 use super::packet::Segment;
 use crate::address::Via;
-use crate::engine::Host;
+use crate::engine::{Event, Host};
 use crate::kinds::{Direction, Fault};
 use crate::sys::filter;
 
 /// An admitted handshake ends at once, so only the latest clients matter.
 const MOST_CLIENTS: usize = 64;
 
-/// By each listener's port: the listener, and its latest clients' ports with the longest segment that each may send.
+/// The listeners, by port.
 #[derive(Default)]
-pub(super) struct FirstPackets(HashMap<u16, (Socket, VecDeque<(u16, u32)>)>);
+pub struct FirstPackets(Mutex<HashMap<u16, Listener>>);
+
+struct Listener {
+    socket: Socket,
+    /// The ports of its latest clients, with the longest segment that each may send.
+    limits: VecDeque<(u16, u32)>,
+}
 
 impl FirstPackets {
-    pub fn add(&mut self, listener: &TcpListener) -> io::Result<()> {
-        self.0.insert(listener.local_addr()?.port(), (SockRef::from(listener).try_clone()?, VecDeque::new()));
+    /// For a guarded listener, where some rule limits packets.
+    pub fn add(&self, listener: &TcpListener) -> io::Result<()> {
+        let (port, socket) = (listener.local_addr()?.port(), SockRef::from(listener).try_clone()?);
+        self.0.lock().insert(port, Listener { socket, limits: VecDeque::new() });
         Ok(())
     }
 
-    pub fn prepare(&mut self, syn: &Segment<'_>, host: &Host, via: Via) -> io::Result<()> {
-        let Some((listener, limits)) = self.0.get_mut(&syn.to.port()) else { return Ok(()) };
+    pub(super) fn prepare(&self, syn: &Segment<'_>, host: &Host, via: Via) {
+        let mut listeners = self.0.lock();
+        let Some(Listener { socket, limits }) = listeners.get_mut(&syn.to.port()) else { return };
         let limit = |fault: &Fault| match fault {
             Fault::Mtu(mtu) if mtu.direction != Direction::Downstream => {
                 Some(mtu.largest_segment(via.family))
@@ -39,10 +49,14 @@ impl FirstPackets {
         let (port, most) = (syn.from.port(), host.foresee(via).into_iter().filter_map(limit).min());
         let earlier = limits.iter().position(|&(other, _)| other == port).and_then(|at| limits.remove(at));
         if most.is_none() && earlier.is_none() {
-            return Ok(());
+            return;
         }
         limits.truncate(MOST_CLIENTS - 1);
         most.into_iter().for_each(|most| limits.push_front((port, most)));
-        listener.attach_filter(&filter::only_marked_syns_and_short(limits.iter().copied()))
+        if let Err(error) = socket.attach_filter(&filter::only_marked_syns_and_short(limits.iter().copied()))
+        {
+            host.engine()
+                .report(Event::Trouble { what: &format!("cannot filter a listener's packets: {error}") });
+        }
     }
 }

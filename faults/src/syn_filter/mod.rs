@@ -22,7 +22,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep_until};
 
-use self::first_packets::FirstPackets;
+pub use self::first_packets::FirstPackets;
 use self::packet::Segment;
 pub use self::unaccepted::Unaccepted;
 use crate::address::Family;
@@ -82,7 +82,7 @@ pub struct SynFilter {
     held: Recent,
     admitted: Recent,
     unaccepted: Arc<Unaccepted>,
-    first_packets: FirstPackets,
+    first_packets: Arc<FirstPackets>,
     swept_at: Instant,
 }
 
@@ -109,14 +109,13 @@ impl SynFilter {
             held: Recent::default(),
             admitted: Recent::default(),
             unaccepted: Arc::default(),
-            first_packets: FirstPackets::default(),
+            first_packets: Arc::default(),
             swept_at: Instant::now(),
         })
     }
 
-    /// Lets the rules that drop large packets act on a guarded listener's connections before they are accepted.
-    pub fn limit_packets(&mut self, listener: &TcpListener) -> io::Result<()> {
-        self.first_packets.add(listener)
+    pub fn first_packets(&self) -> Arc<FirstPackets> {
+        Arc::clone(&self.first_packets)
     }
 
     pub fn unaccepted(&self) -> Arc<Unaccepted> {
@@ -177,11 +176,7 @@ impl SynFilter {
         }
         match self.engine.locate(syn.to) {
             Some((host, via)) => {
-                if let Err(error) = self.first_packets.prepare(syn, &host, via) {
-                    self.engine.report(Event::Trouble {
-                        what: &format!("cannot filter a listener's packets: {error}"),
-                    });
-                }
+                self.first_packets.prepare(syn, &host, via);
                 self.answer(syn, &host, || host.connect(via));
             }
             None => {

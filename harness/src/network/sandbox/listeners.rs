@@ -31,9 +31,8 @@ pub(super) fn open(plan: &Plan, fleet: Arc<Listening>) -> Result<()> {
     for (family, any) in [(Family::Ipv4, IpAddr::from(Ipv4Addr::UNSPECIFIED))].into_iter().chain(ipv6) {
         let guarded = if is_filtered { ports.iter().copied().collect() } else { Vec::new() };
 
-        let mut syn_filter =
-            SynFilter::open(Arc::clone(&fleet.engine), family, guarded, fleet.servers.clone())
-                .context("cannot open the SYN filter's raw sockets")?;
+        let syn_filter = SynFilter::open(Arc::clone(&fleet.engine), family, guarded, fleet.servers.clone())
+            .context("cannot open the SYN filter's raw sockets")?;
         for &port in &ports {
             let listener = listen::bind((any, port).into())
                 .with_context(|| format!("cannot listen on port {port} in the sandbox"))?;
@@ -41,7 +40,7 @@ pub(super) fn open(plan: &Plan, fleet: Arc<Listening>) -> Result<()> {
                 syn_filter::guard(&listener).context("cannot filter a listener's packets")?;
             }
             if limits_packets {
-                syn_filter.limit_packets(&listener).context("cannot filter a listener's packets")?;
+                syn_filter.first_packets().add(&listener).context("cannot filter a listener's packets")?;
             }
             tokio::spawn(accept(Arc::clone(&fleet), listener, is_filtered.then(|| syn_filter.unaccepted())));
         }

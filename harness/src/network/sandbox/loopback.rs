@@ -9,12 +9,22 @@ use flakeline_faults::address::{CLIENT_IPV6, Family, RESOLVER};
 use flakeline_scenarios::plan::Plan;
 use rtnetlink::packet_route::link::LinkAttribute;
 use rtnetlink::packet_route::route::{RouteScope, RouteType};
-use rtnetlink::{LinkUnspec, RouteMessageBuilder};
+use rtnetlink::{Handle, LinkUnspec, RouteMessageBuilder};
 
 const LOOPBACK: u32 = 1;
 
 pub(super) fn has_ipv6() -> bool {
     fs::read_to_string("/proc/sys/net/ipv6/conf/lo/disable_ipv6").is_ok_and(|flag| flag.trim() == "0")
+}
+
+/// Has a device carry packets of at most `mtu`, one by one. A socket filter would otherwise see a run of segments as
+/// one large packet, whatever the client's MSS.
+pub(super) async fn limit_packets(netlink: &Handle, device: u32, mtu: Option<u16>) -> Result<()> {
+    let Some(mtu) = mtu else { return Ok(()) };
+    let link = LinkUnspec::new_with_index(device)
+        .mtu(mtu.into())
+        .append_extra_attribute(LinkAttribute::GsoMaxSegs(1));
+    netlink.link().set(link.build()).execute().await.context("cannot set the sandbox's MTU")
 }
 
 pub(super) async fn set_up(plan: &Plan) -> Result<()> {
@@ -26,18 +36,7 @@ pub(super) async fn set_up(plan: &Plan) -> Result<()> {
         .execute()
         .await
         .context("cannot bring up the loopback interface")?;
-    if let Some(mtu) = plan.link_mtu() {
-        // Otherwise a socket filter would see a run of segments as one large packet, whatever the client's MSS.
-        let link = LinkUnspec::new_with_index(LOOPBACK)
-            .mtu(mtu.into())
-            .append_extra_attribute(LinkAttribute::GsoMaxSegs(1));
-        netlink
-            .link()
-            .set(link.build())
-            .execute()
-            .await
-            .context("cannot set the loopback interface's MTU")?;
-    }
+    limit_packets(&netlink, LOOPBACK, plan.link_mtu()).await?;
     // With 127.0.0.1 alone, getaddrinfo's AI_ADDRCONFIG takes the machine to have no IPv4.
     netlink.address().add(LOOPBACK, RESOLVER.into(), 32).execute().await.context("cannot add an address")?;
     // Strays are then answered here, and none can leave.

@@ -115,7 +115,7 @@ impl Network for Sandbox {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         runtime.block_on(loopback::set_up(plan))?;
         if plan.dialled().is_some() {
-            self.detour = Some(Arc::new(runtime.block_on(Detour::build(scratch))?));
+            self.detour = Some(Arc::new(runtime.block_on(Detour::build(scratch, plan.link_mtu()))?));
         }
         Ok(())
     }

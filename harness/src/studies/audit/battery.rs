@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use flakeline_faults::address::Family;
 use flakeline_faults::kinds::{
-    Connect, Cut, Direction, Dns, Down, Expiry, Fault, Idle, Interruption, Protocol, Reply, Shape, Shaping,
-    Stage,
+    Connect, Cut, Direction, Dns, Down, Expiry, Fault, Idle, Interruption, Mtu, Protocol, Reply, Shape,
+    Shaping, Stage,
 };
 use flakeline_faults::rule::{Address, Follows, Rule, Trigger};
 use flakeline_reports::history::millis;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Kind;
+use flakeline_scenarios::plan::hosts::Server;
 use flakeline_scenarios::plan::load::Pacing;
 
 use super::grade::{CUE, FAULT, REQUESTS, Test};
@@ -19,6 +20,15 @@ use super::turns::Aim;
 use super::waits::{RESOLVER, Waits, pause_for};
 
 const OUTAGE: Duration = Duration::from_secs(2);
+/// As behind a VPN.
+const PATH_MTU: u16 = 1400;
+/// Less than this may be a few small writes in a row, which pass or not by chance.
+const LARGE_MESSAGE: u64 = 3000;
+/// Longer than the two seconds that paramiko allows.
+const VERSION_DELAY: Duration = Duration::from_secs(3);
+/// Limits on slicing, so that it takes no client to its time-out.
+const MOST_SLICES: u64 = 100;
+const MOST_SLICED_RESPONSES: u64 = 5;
 
 /// What the client is, and what the run with no fault showed.
 pub struct Habits {
@@ -29,6 +39,10 @@ pub struct Habits {
     pub speaks_http: bool,
     /// It is a bundled HTTP stack whose method is ours to choose.
     pub takes_method: bool,
+    pub host_is_ssh: bool,
+    /// In bytes, of the first operation: all that the host sent, and the most that either side sent at once.
+    pub answered: u64,
+    pub largest_message: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +52,9 @@ enum Injection {
     CutRequest(Interruption),
     CutResponse(Interruption),
     ShortBody,
+    SplitResponse,
+    SmallMtu,
+    LateVersion,
     Idle(Expiry),
     FailedLookUp,
     LostReply,
@@ -58,7 +75,7 @@ const fn case(name: &'static str, when: &'static str, symptom: Symptom, injectio
 }
 
 #[rustfmt::skip]
-pub const CASES: [Case; 17] = [
+pub const CASES: [Case; 20] = [
     case("refused", "a connection is refused", Symptom::Rejected, Injection::Connect(Connect::Refuse)),
     case("connect-blackhole", "a connection attempt gets no answer", Symptom::SilentConnect, Injection::Connect(Connect::Blackhole)),
     case("reset-before", "a reset before the server acts", Symptom::Broken, Injection::CutRequest(Interruption::Reset)),
@@ -66,6 +83,9 @@ pub const CASES: [Case; 17] = [
     case("stall", "the response never comes", Symptom::SilentResponse, Injection::CutResponse(Interruption::Stall(None))),
     case("silent-drop", "the connection goes silent", Symptom::SilentResponse, Injection::CutRequest(Interruption::Vanish)),
     case("short-body", "the response is cut short", Symptom::ShortResponse, Injection::ShortBody),
+    case("split-response", "the response comes in small pieces", Symptom::Pieces, Injection::SplitResponse),
+    case("mtu-blackhole", "the path drops large packets", Symptom::LargePackets, Injection::SmallMtu),
+    case("late-banner", "an SSH version comes 3 s after a banner", Symptom::LateVersion, Injection::LateVersion),
     case("idle-close", "the server closes an idle connection", Symptom::Stale, Injection::Idle(Expiry::Close)),
     case("idle-reset", "the server resets an idle connection", Symptom::Stale, Injection::Idle(Expiry::Reset)),
     case("idle-race", "the server's close crosses the next request", Symptom::Race, Injection::Idle(Expiry::Race)),
@@ -144,6 +164,13 @@ impl Case {
             Injection::Idle(_) if !habits.reuses_connections => {
                 Some("the client keeps no connection between operations")
             }
+            Injection::SplitResponse if habits.answered < 2 => {
+                Some("the host sends nothing that could be split")
+            }
+            Injection::SmallMtu if habits.largest_message < LARGE_MESSAGE => {
+                Some("the operation has no message of several packets")
+            }
+            Injection::LateVersion if !habits.host_is_ssh => Some("the host is no simulated SSH server"),
             _ if self.needs_look_up() && !habits.looks_up => Some("the client looks up no name"),
             _ => None,
         }
@@ -195,6 +222,36 @@ impl Case {
                     false => cut(Interruption::Close, Stage::Response, aim.response_bytes()),
                 };
                 (Test::Notice, kept, fault, aimed)
+            }
+            Injection::SplitResponse => {
+                let size = habits.answered.div_ceil(MOST_SLICES) as usize;
+                let shape = Shape::Slice {
+                    size,
+                    variation: 0,
+                    delay: Duration::from_millis(1),
+                    at: Some(Stage::Response),
+                };
+                let early = Trigger { first: Some(MOST_SLICED_RESPONSES), ..Trigger::default() };
+                (Test::Survive, 0, Fault::Shaping(Shaping { shape, direction: Direction::Both }), early)
+            }
+            Injection::SmallMtu => (
+                Test::Avoid,
+                0,
+                Fault::Mtu(Mtu { size: PATH_MTU, direction: Direction::Both }),
+                Trigger::default(),
+            ),
+            Injection::LateVersion => {
+                for group in &mut plan.groups {
+                    if let Server::Ssh(ssh) = &mut group.server {
+                        ssh.banner = Some("Authorised use only.".to_owned());
+                    }
+                }
+                (
+                    Test::Survive,
+                    0,
+                    cut(Interruption::Stall(Some(VERSION_DELAY)), Stage::Banner, 0),
+                    once(0, 0),
+                )
             }
             Injection::Idle(then) => {
                 let after = if then.is_nat() { waits.nat_idle } else { waits.server_idle };

@@ -93,7 +93,11 @@ impl Examiner<'_> {
             .client
             .command()
             .is_some_and(|command| command.mentions("address") && !command.mentions("host"));
+        let story = || operations.first().into_iter().flat_map(|operation| &operation.story);
         Habits {
+            host_is_ssh: plan.groups[0].server.is_ssh(),
+            answered: story().filter_map(|entry| entry.answered).sum(),
+            largest_message: story().filter_map(|entry| entry.sent.or(entry.answered)).max().unwrap_or(0),
             reuses_connections: !is_batch && operations.get(1).is_some_and(|second| second.connections == 0),
             looks_up: (is_blind && !takes_address)
                 || operations.iter().any(|operation| operation.lookups > 0),

@@ -5,6 +5,8 @@ use flakeline_reports::card::Grade;
 use super::grade::Finding;
 use super::waits::{RESOLVER, Timers, Waits, words};
 
+const READ_ON: &str = "One read may give part of a message. Go on reading until it is whole.";
+
 /// What a fault is like for the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Symptom {
@@ -15,6 +17,9 @@ pub enum Symptom {
     Broken,
     SilentResponse,
     ShortResponse,
+    Pieces,
+    LargePackets,
+    LateVersion,
     /// The server has ended a kept connection, and said so.
     Stale,
     /// It does so just as the request goes out.
@@ -79,6 +84,9 @@ fn for_hang(symptom: Symptom, finding: &Finding, timers: &Timers, waits: &Waits)
         Symptom::SilentResponse | Symptom::NatSilence => {
             ("Set a read time-out or a deadline.", timers.timeout)
         }
+        Symptom::LargePackets => ("Set a deadline that covers writing as well as reading.", timers.timeout),
+        Symptom::Pieces => (READ_ON, None),
+        Symptom::LateVersion => ("Read past the lines that come before the version.", None),
         Symptom::SlowLookUp => {
             ("Ask again when a DNS reply does not come, and give the look-up a deadline.", None)
         }
@@ -115,6 +123,13 @@ fn for_failure(symptom: Symptom, finding: &Finding) -> String {
         }
         Symptom::DeadAddress => {
             "It gave up without reaching the second address. Share the time among the addresses, or race them."
+        }
+        Symptom::Pieces => READ_ON,
+        Symptom::LargePackets => {
+            "It gave up by itself, and a retry would meet the same path. Where paths are narrow, lower the MSS or the device's MTU."
+        }
+        Symptom::LateVersion => {
+            "Skip the lines before the version, and allow each the whole time-out for connecting."
         }
         _ if finding.dialled_again => {
             "It tried again, and failed all the same. See that a retry starts afresh, and has time left."

@@ -129,6 +129,8 @@ impl Candidate {
                 address: rule.trigger.address,
                 port: rule.trigger.port,
                 action: rule.trigger.action.clone(),
+                pattern: rule.trigger.pattern.clone(),
+                path: rule.trigger.path.clone(),
                 ..Trigger::default()
             },
         });

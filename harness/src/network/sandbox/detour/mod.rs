@@ -25,7 +25,7 @@ use flakeline_faults::address::Family;
 use flakeline_faults::engine::Engine;
 use flakeline_faults::listen;
 use flakeline_faults::syn_filter::anywhere::{Admitted, Anywhere, deliver_ipv6_loopback};
-use flakeline_faults::syn_filter::{self, MARK};
+use flakeline_faults::syn_filter::{self, FirstPackets, MARK};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket};
@@ -53,6 +53,7 @@ struct Ports {
     engine: Arc<Engine>,
     destinations: Arc<Destinations>,
     admitted: Arc<Admitted<Destination>>,
+    first_packets: Arc<FirstPackets>,
     routes: Routes,
     open: Mutex<HashSet<u16>>,
 }
@@ -69,7 +70,7 @@ fn enter(namespace: &File) -> io::Result<()> {
 
 impl Detour {
     /// For the init process, once the sandbox's own network is up.
-    pub async fn build(scratch: &Path) -> Result<Self> {
+    pub async fn build(scratch: &Path, mtu: Option<u16>) -> Result<Self> {
         let families = [Family::Ipv4].into_iter().chain(loopback::has_ipv6().then_some(Family::Ipv6));
         let (families, near) = (Vec::from_iter(families), File::open(OWN_NAMESPACE)?);
         let near_routes = Routes::open(&families)?;
@@ -79,6 +80,7 @@ impl Detour {
         far_routes.set_up_far().await?;
         enter(&near)?;
         near_routes.set_up_near().await?;
+        near_routes.limit_packets(mtu).await?;
         Ok(Self { near, far, families, scratch: scratch.to_owned() })
     }
 
@@ -117,6 +119,7 @@ impl Ports {
             engine: Arc::clone(engine),
             destinations: Arc::clone(destinations),
             admitted: filter.admitted(),
+            first_packets: filter.first_packets(),
             routes: detour.in_far(|| Routes::open(&[family]))?,
             open: Mutex::default(),
         });
@@ -142,6 +145,9 @@ impl Ports {
             Family::Ipv6 => Ipv6Addr::UNSPECIFIED.into(),
         };
         let listener = self.detour.in_far(|| listen::bind_guarded((any, port).into()))?;
+        if self.engine.limits_packets() {
+            self.first_packets.add(&listener)?;
+        }
         self.routes.answer_from(port).await?;
         tokio::spawn(Arc::clone(self).accept(listener));
         open.insert(port);

@@ -98,6 +98,11 @@ impl Routes {
         self.add(CROSS, VETH_TABLE, &[outgoing, RuleAttribute::IpProtocol(IpProtocol::Tcp)]).await
     }
 
+    /// For the near side, whose device decides the client's MSS.
+    pub async fn limit_packets(&self, mtu: Option<u16>) -> Result<()> {
+        super::loopback::limit_packets(&self.netlink, NEAR_INDEX, mtu).await
+    }
+
     /// Lets the far side's packets from `port` cross.
     pub async fn answer_from(&self, port: u16) -> Result<()> {
         let from = RuleAttribute::SourcePortRange(RulePortRange { start: port, end: port });
