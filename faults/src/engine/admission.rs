@@ -94,6 +94,9 @@ impl Host {
             state.operations.note_contact()
         }
         drop(state);
+        if !is_immediate {
+            self.tell_dialler(Step::Attempt { via, answer: admission.answer });
+        }
         // An admitted attempt is credited when it is accepted.
         self.credit_wildcard(match admission.answer {
             Answer::Admit => Operations::note_contact,

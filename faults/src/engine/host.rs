@@ -165,6 +165,7 @@ impl Host {
         let number = state.accepted - 1;
         drop(state);
         self.credit_wildcard(Operations::note_connection);
+        self.tell_dialler(Step::Connected(via));
         number
     }
 

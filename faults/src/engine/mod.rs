@@ -4,6 +4,7 @@ mod admission;
 mod backends;
 mod content;
 mod decide;
+mod dialled;
 mod event;
 mod host;
 mod operations;

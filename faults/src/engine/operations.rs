@@ -21,6 +21,8 @@ pub(super) struct Operations {
     aftermath: Vec<Hit>,
     /// Faults on connections that the client is known to hold, and when each lets go.
     lingering: Vec<(RuleId, Duration)>,
+    /// The same as `aftermath`, for the destinations that the client dialled, each with that host.
+    pub left_behind: Vec<(usize, Hit)>,
     was_contacted: bool,
 }
 
@@ -69,6 +71,10 @@ impl Operations {
 
     pub fn tell(&mut self, now: Duration, step: Step) {
         self.traces(Audience::ALL).for_each(|trace| trace.add(now, step));
+    }
+
+    pub fn note_call(&mut self, now: Duration, host: usize, step: Step) {
+        self.traces(Audience::ALL).for_each(|trace| trace.add_call(now, host, step));
     }
 
     pub fn note_draw(&mut self, rule: RuleId, opportunity: u64) {
@@ -152,6 +158,10 @@ impl Host {
     fn inherit(&self, operations: &Operations, trace: &mut Trace) {
         for &hit in &operations.aftermath {
             trace.add(self.engine.now(), Step::Hit(hit));
+        }
+        for &(host, hit) in &operations.left_behind {
+            trace.add(self.engine.now(), Step::Hit(hit));
+            trace.note_backend(hit.cause, host);
         }
         for &(rule, until) in &operations.lingering {
             let (now, cause, symptom) = (self.engine.now(), Cause::Rule(rule), self.properties(rule).symptom);
@@ -280,9 +290,10 @@ impl Host {
             return None;
         }
         let now = self.engine.now();
+        self.tell_dialler(Step::Hit(hit));
         if self.works_for_others() {
             self.for_served(|trace, _| {
-                trace.add(now, Step::Hit(Hit { place: Place::Backend, ..hit }));
+                trace.add(now, Step::Hit(Hit { place: self.place_for_served(hit), ..hit }));
                 trace.note_backend(hit.cause, self.index);
                 if let Cause::Rule(rule) = hit.cause {
                     trace.touch(rule);
@@ -347,6 +358,7 @@ impl Host {
 
     pub(crate) fn tell_for(&self, step: Step, audience: Audience) {
         if self.has_operations() {
+            self.tell_dialler(step);
             let now = self.engine.now();
             self.entry().state.lock().operations.traces(audience).for_each(|trace| trace.add(now, step));
         }
@@ -370,6 +382,7 @@ impl Host {
             return Origin::default();
         }
         self.credit_wildcard(Operations::note_contact);
+        self.tell_dialler(Step::Sent(bytes));
         let caller = self.caller();
         let (at, operations) = (self.engine.now(), &mut self.entry().state.lock().operations);
         operations.tell(at, Step::Sent(bytes));
@@ -396,6 +409,9 @@ impl Host {
 
     /// Puts `rule` into the trace of every operation that begins while the guard lives.
     pub(crate) fn linger(&self, rule: RuleId) -> Lingering {
+        if let Some(dialler) = self.dialler() {
+            return dialler.linger(rule);
+        }
         let until = self.properties(rule).pause.map_or(Duration::MAX, |pause| self.engine.now() + pause);
         self.entry().state.lock().operations.lingering.push((rule, until));
         Lingering { host: self.clone(), entry: (rule, until) }

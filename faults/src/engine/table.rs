@@ -32,6 +32,8 @@ pub struct HostSpec {
     pub is_shared: bool,
     /// The index of the wildcard that it came from.
     pub wildcard: Option<usize>,
+    /// It is a destination that a command dialled. Its `wildcard` takes the operations, and has no traffic of its own.
+    pub is_dialled: bool,
 }
 
 impl HostSpec {
@@ -47,6 +49,7 @@ impl HostSpec {
             is_backend: false,
             is_shared: false,
             wildcard: None,
+            is_dialled: false,
         }
     }
 
@@ -189,7 +192,7 @@ fn covers_alone(active: &ActiveRule, host: &HostSpec) -> bool {
         && match &active.rule.trigger.hosts {
             Hosts::All => true,
             Hosts::Globs(globs) => {
-                let aliases = host.wildcard.map(|_| destination::aliases(&host.name)).unwrap_or_default();
+                let aliases = if host.is_dialled { destination::aliases(&host.name) } else { Vec::new() };
                 let mut names = aliases.iter().chain([&host.name]);
                 names.any(|name| globs.iter().any(|glob| glob_matches(glob, name)))
             }

@@ -31,6 +31,8 @@ pub struct Trace {
     pub backend_draws: Vec<BackendDraws>,
     /// Each cause that took effect on a back end, with that host.
     pub on_backends: Vec<(Cause, usize)>,
+    /// The latest steps at the destinations that the client dialled, each with that host.
+    pub calls: Vec<(Duration, usize, Step)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,6 +156,22 @@ impl Trace {
         }
     }
 
+    pub(super) fn add_call(&mut self, now: Duration, host: usize, step: Step) {
+        match (self.calls.last_mut().filter(|(_, last, _)| *last == host), step) {
+            (Some((_, _, Step::Sent(total))), Step::Sent(bytes))
+            | (Some((_, _, Step::Answered(total))), Step::Answered(bytes)) => *total += bytes,
+            _ => self.calls.push((now, host, step)),
+        }
+        if self.calls.len() > MOST_STEPS {
+            // The hits say the most, so the latest of them stay.
+            let mut early: Vec<_> = self.calls.drain(..MOST_STEPS / 2).collect();
+            let (at, host, _) = early[early.len() - 1];
+            early.retain(|(_, _, step)| matches!(step, Step::Hit(_)));
+            let hits = early.split_off(early.len().saturating_sub(MOST_STEPS / 8));
+            self.calls.splice(..0, hits.into_iter().chain([(at, host, Step::LeftOut)]));
+        }
+    }
+
     fn leave_some_out(&mut self) {
         let middle = MOST_STEPS / 2..self.steps.len() - MOST_STEPS / 4;
         let mut kept: Vec<(Duration, Step)> = Vec::new();
@@ -211,6 +229,9 @@ impl Trace {
             if let Step::Hit(Hit { cause: Cause::Rule(rule), .. }) = step {
                 self.touch(rule);
             }
+        }
+        for &(at, host, step) in later.calls.iter().filter(|(at, ..)| time.contains(at)) {
+            self.add_call(at, host, step);
         }
         for delay in &later.delays {
             match self.delays.iter_mut().find(|other| other.rule == delay.rule) {

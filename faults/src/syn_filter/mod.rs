@@ -27,7 +27,7 @@ use self::packet::Segment;
 pub use self::unaccepted::Unaccepted;
 use crate::address::Family;
 use crate::engine::{Admission, Answer, Engine, Event, Host};
-pub use crate::sys::diag::has_listener;
+pub use crate::sys::diag::{has_listener, listening_ports};
 use crate::sys::filter;
 pub use crate::sys::filter::MARK;
 use crate::sys::overflow::Overflows;

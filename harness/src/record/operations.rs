@@ -139,7 +139,8 @@ impl OperationLog {
             Cause::Limit(limit) => limit.to_owned(),
         };
         let struck = attribution.as_ref().map(|failure| struck(&failure.causes, open, traces));
-        let struck = struck.filter(|hosts| open.len() > 1 || *hosts != [first]).unwrap_or_default();
+        let mut struck = struck.filter(|hosts| open.len() > 1 || *hosts != [first]).unwrap_or_default();
+        struck.retain(|&host| host != first || self.plan.dialled().is_none());
         let mut operation = Operation {
             variant: self.job.variant.as_str().into(),
             op,

@@ -36,9 +36,10 @@ impl Tape {
             }
             if self.steps > MOST_STEPS {
                 trace.steps.retain(|(_, step)| matches!(step, Step::Hit(_)));
+                trace.calls = Vec::new();
             }
             trace.steps.shrink_to_fit();
-            self.steps += trace.steps.len();
+            self.steps += trace.steps.len() + trace.calls.len();
             stretches.push(Stretch { time: self.until..now, trace, is_counted: false });
         }
         self.until = now;

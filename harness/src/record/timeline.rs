@@ -1,6 +1,7 @@
 //! Puts an operation's steps into words for the history.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use flakeline_faults::address::{Family, Via};
 use flakeline_faults::engine::{Answer, Cause, Engine, Hit, Place, Step, Trace};
@@ -11,10 +12,10 @@ use flakeline_reports::text::counted;
 /// `place` gives what the client dialled for an address of the host.
 pub fn describe(
     trace: &Trace,
-    engine: &Engine,
+    engine: &Arc<Engine>,
     place: impl Fn(Via) -> SocketAddr,
 ) -> Vec<history::TimelineEntry> {
-    let words = |step: Step| match step {
+    let words = |step: Step, place: &dyn Fn(Via) -> String| match step {
         Step::Query { family, reply } => format!(
             "the client asks DNS for {}: {}",
             if family == Family::Ipv4 { "A" } else { "AAAA" },
@@ -59,12 +60,21 @@ pub fn describe(
         }
         Step::LeftOut => "(steps left out)".to_owned(),
     };
-    trace
-        .steps
-        .iter()
-        .map(|&(at, step)| history::TimelineEntry {
+    // Where the client dials what it likes, its calls repeat all the steps but what it inherited.
+    let is_news =
+        |step: &Step| trace.calls.is_empty() || matches!(step, Step::Hit(hit) if hit.place == Place::Earlier);
+    let own = trace.steps.iter().filter(|(_, step)| is_news(step));
+    let own = own.map(|&(at, step)| (at, step, words(step, &|via| place(via).to_string())));
+    let calls = trace.calls.iter().map(|&(at, host, step)| {
+        let name = engine.host(host).spec().name.clone();
+        let what = words(step, &|_| name.clone());
+        let is_named = matches!(step, Step::Attempt { .. } | Step::Connected(_) | Step::LeftOut);
+        (at, step, if is_named { what } else { format!("{name}: {what}") })
+    });
+    own.chain(calls)
+        .map(|(at, step, what)| history::TimelineEntry {
             at_ms: millis(at),
-            what: words(step),
+            what,
             connected: matches!(step, Step::Connected(_)),
             sent: if let Step::Sent(bytes) = step { Some(bytes) } else { None },
             answered: if let Step::Answered(bytes) = step { Some(bytes) } else { None },

@@ -13,6 +13,8 @@ crate::tests! {
     draws_do_not_depend_on_ephemeral_ports_and_a_saved_scenario_repeats_them: [SANDBOX, PYTHON],
     a_post_that_is_sent_again_is_a_duplicate: [SANDBOX, PYTHON],
     pytest_is_reported_by_test: [SANDBOX, PYTEST],
+    a_connection_that_dies_idle_is_the_cause_in_a_later_test: [SANDBOX, PYTEST],
+    an_upgraded_connection_goes_on_by_turns: [SANDBOX, PYTHON],
     only_allowed_destinations_are_dialled_or_looked_up: [SANDBOX, PYTHON, IP],
     a_command_runs_as_written_and_cannot_pass_without_tcp: [SANDBOX, PYTHON],
     mistakes_are_refused_with_a_remedy: [],
@@ -129,6 +131,36 @@ def test_broken(): assert False
     assert_eq!(tests["only_under_faults"][0]["causes"], json!({"reset": 2}));
     assert_eq!(tests["also_without_faults"][0]["name"], "test_it.py::test_broken");
     assert_eq!((ran.count("operations"), ran.count("failures")), (6, 4));
+}
+
+fn a_connection_that_dies_idle_is_the_cause_in_a_later_test() {
+    let tests = r#"
+import select
+kept = socket.create_connection(("127.0.0.1", serve_echo(port=2001)))
+def test_waits(): select.select([kept], [], [], 100)
+def test_other(): assert echo("127.0.0.1", serve_echo()) == "ok"
+def test_uses(): kept.recv(1)
+"#;
+    let line = "flakeline wrap --out out --fault idle,after=300ms,then=reset,port=2001 -- pytest -q";
+    let ran = folder_with("test_it.py", tests).call(line).exits(0);
+    assert_eq!(ran.failures(), [(3, json!("reset"), json!(["idle"]))], "{ran}");
+    assert_eq!(ran.first()["endpoints"].as_array().unwrap().len(), 1);
+}
+
+fn an_upgraded_connection_goes_on_by_turns() {
+    let script = r#"
+listener = socket.create_server(("127.0.0.1", 2001))
+client = socket.create_connection(("127.0.0.1", 2001))
+server = listener.accept()[0]
+for asked, answer in [(b"GET / HTTP/1.1\r\n\r\n", b"HTTP/1.1 101 Switching\r\n\r\n"), (b"1", b"2"), (b"3", b"4")]:
+    client.send(asked), server.recv(99), server.send(answer), client.recv(99)
+"#;
+    let folder = folder_with("it.py", script);
+    let ran =
+        folder.call("flakeline wrap --out out --fault reset,at=response,every=3 -- python3 it.py").exits(0);
+    assert_eq!((ran.count("failures"), ran.count("faults/0/opportunities")), (1, 3));
+    (folder.call("flakeline explain out --op 0").says("the client connects to localhost:2001"))
+        .says("localhost:2001: FAULT `reset` fires");
 }
 
 /// The whole test has a network, a name server and an `/etc/hosts` of its own.

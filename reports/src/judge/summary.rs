@@ -62,6 +62,9 @@ pub(super) fn sentence(variant: &VariantTally, rate: &Rate) -> String {
             counted(clusters.len() as u64, unit.noun())
         );
     }
+    if variant.header.is_dialled() {
+        return format!("{headline}.");
+    }
     // The whole of a large run would fail for certain, which tells nobody anything; one pass over the fleet does.
     let hosts = variant.header.hosts.max(1);
     let risk = |tasks: u64| capacity::risk(rate.estimate, hosts, tasks);

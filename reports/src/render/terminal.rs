@@ -156,7 +156,7 @@ fn render_figures(page: &mut Page, variant: &VariantReport) {
             method(rate)
         ),
     );
-    if variant.failures > 0 && hosts.hosts > 1 {
+    if variant.failures > 0 && hosts.hosts > 1 && variant.dialled.is_empty() {
         let (share, lower, upper) = (percent(hosts.estimate), percent(hosts.lower), percent(hosts.upper));
         page.field(
             "hosts affected",

@@ -16,7 +16,7 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 pub use self::holder::Holders;
 pub use self::netlink::is_available;
-pub use self::table::udp_inode;
+pub use self::table::{listening_ports, udp_inode};
 
 /// The inode of a TCP socket, while a process still holds it.
 pub fn inode(from: SocketAddr, to: SocketAddr) -> io::Result<Option<u32>> {

@@ -1,6 +1,6 @@
 //! The socket tables under `/proc/net`. Reading one takes as long as it has sockets.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
@@ -19,6 +19,11 @@ type Sockets = HashMap<(SocketAddr, SocketAddr), u32>;
 
 pub(super) fn tcp_inode(from: SocketAddr, to: SocketAddr) -> io::Result<Option<u32>> {
     Ok(tcp_sockets()?.get(&(canonical(from), canonical(to))).copied())
+}
+
+/// The ports on which anything listens in this network namespace.
+pub fn listening_ports() -> io::Result<BTreeSet<u16>> {
+    Ok(tcp_sockets()?.keys().filter(|(_, peer)| peer.port() == 0).map(|(at, _)| at.port()).collect())
 }
 
 /// The tables do not say whether a listener at `[::]` takes IPv4 too, as it does by default.

@@ -153,8 +153,13 @@ impl Destinations {
     }
 
     fn add_host(&self, name: String, port: u16, addresses: Vec<Family>) -> Option<Host> {
-        let spec =
-            HostSpec { addresses, is_backend: true, wildcard: Some(ROOT), ..HostSpec::new(name, port) };
+        let spec = HostSpec {
+            addresses,
+            is_backend: true,
+            is_dialled: true,
+            wildcard: Some(ROOT),
+            ..HostSpec::new(name, port)
+        };
         let host = self.engine.add_host(spec);
         if host.is_none() {
             let what = format!("the command dials more than {MAX_HOSTS} destinations");

@@ -23,7 +23,7 @@ use anyhow::{Context, Result, ensure};
 use flakeline_faults::address::Via;
 use flakeline_faults::dns::{CANARY, CANARY_ADDRESS};
 use flakeline_faults::engine::Host;
-use flakeline_faults::syn_filter::has_listener;
+use flakeline_faults::syn_filter::{has_listener, listening_ports};
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::capabilities::Capabilities;
 use flakeline_scenarios::plan::hosts::Dialled;
@@ -99,6 +99,7 @@ impl Network for Sandbox {
     fn enter(&mut self, plan: &Plan, scratch: &Path) -> Result<()> {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         (self.desk, self.pids) = (None, Some(Pids::claim()));
+        let taken = plan.dialled().map(|_| listening_ports().unwrap_or_default());
         if plan.dialled().is_some_and(Dialled::allows_names) {
             self.lookups = Some(Lookups::start().context("cannot start a process for look-ups")?);
         }
@@ -114,7 +115,8 @@ impl Network for Sandbox {
         self.maintain();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         runtime.block_on(loopback::set_up(plan))?;
-        if plan.dialled().is_some() {
+        if let Some(taken) = taken {
+            detour::reserve_ports(&taken);
             self.detour = Some(Arc::new(runtime.block_on(Detour::build(scratch, plan.link_mtu()))?));
         }
         Ok(())

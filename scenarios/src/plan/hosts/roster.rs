@@ -108,6 +108,7 @@ impl<'a> Member<'a> {
             is_backend: !self.group().is_target,
             is_shared: false,
             wildcard: None,
+            is_dialled: false,
         }
     }
 

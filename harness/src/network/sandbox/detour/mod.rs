@@ -12,8 +12,8 @@
 mod routes;
 mod unfaulted;
 
-use std::collections::HashSet;
-use std::fs::File;
+use std::collections::{BTreeSet, HashSet};
+use std::fs::{self, File};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
@@ -62,6 +62,13 @@ struct Ports {
 pub(super) fn direct_socket(target: SocketAddr) -> io::Result<TcpSocket> {
     let socket = socket_for(target)?;
     SockRef::from(&socket).set_mark(MARK).map(|()| socket)
+}
+
+/// Keeps the kernel from choosing the port of an outside server for one of the command's, which would then hide it.
+pub(super) fn reserve_ports(ports: &BTreeSet<u16>) {
+    let list: Vec<_> = ports.iter().map(u16::to_string).collect();
+    // It fails only for a list of thousands, and a clash is unlikely in any case.
+    let _ = fs::write("/proc/sys/net/ipv4/ip_local_reserved_ports", list.join(","));
 }
 
 fn enter(namespace: &File) -> io::Result<()> {
