@@ -20,8 +20,8 @@ use crate::clients::{Client, Launcher, Setup};
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::job::Job;
-use crate::network::Network;
 use crate::network::sandbox::capture::Capture;
+use crate::network::{Network, dialled};
 use crate::os::lag::LagMonitor;
 use crate::os::machine;
 use crate::os::scratch::Scratch;
@@ -148,8 +148,9 @@ fn new_engine(
     if let Some(focus) = &job.focus {
         let pin = |(rule, host, opportunity): &(String, String, u64)| {
             let rule = plan.rules.iter().position(|other| other.name == *rule)?;
+            let dialled = || plan.dialled().and_then(|_| engine.add_host(dialled::host_spec(host)));
             Some(BackendPin {
-                host: engine.resolve(host)?.index(),
+                host: engine.resolve(host).or_else(dialled)?.index(),
                 rule,
                 op: *focus.ops.last()?,
                 opportunity: *opportunity,

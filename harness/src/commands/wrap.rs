@@ -19,7 +19,7 @@ use crate::os::shell::quoted;
 use crate::studies::saved::as_file;
 
 const AFTER: &str = "\
-The command runs once for each seed, as it is written. Its connections to this machine's loopback, and to servers that it
+The command runs once for each seed, as it is written. Its connections to this machine's loopback, and to servers that it \
 starts itself, are relayed with faults. Other destinations are turned away unless --allow names them.
 Under pytest, or with --junit, each test is an operation. Otherwise the whole command is one, and its exit code decides.
 

@@ -54,6 +54,12 @@ pub enum Upstream {
     Own(TcpSocket, SocketAddr),
 }
 
+/// The host of a destination. Its name says all that the engine must know, so a replay can add it before it is dialled.
+pub fn host_spec(name: &str) -> HostSpec {
+    let port = naming::port_in(name).unwrap_or(0);
+    HostSpec { is_backend: true, is_dialled: true, wildcard: Some(ROOT), ..HostSpec::new(name, port) }
+}
+
 impl Upstream {
     fn owner(&self) -> Owner {
         if matches!(self, Self::Own(..)) { Owner::Command } else { Owner::Outside }
@@ -104,8 +110,8 @@ impl Destinations {
             Some(socket) => Upstream::Own(socket, target),
             None => Upstream::Outside(self.dial(&place, target).await?),
         };
-        let (name, port) = self.naming.lock().host(&machine, target, upstream.owner());
-        let host = self.add_host(name, port.unwrap_or(0), vec![Family::Ipv4]).ok_or(Answer::Refuse)?;
+        let name = self.naming.lock().host(&machine, target, upstream.owner());
+        let host = self.add_host(host_spec(&name)).ok_or(Answer::Refuse)?;
         let via = Via { family: Family::of(target.ip()), ..Via::FIRST_IPV4 };
         Ok(Destination { host, via, upstream, place, target })
     }
@@ -152,14 +158,7 @@ impl Destinations {
         Err(answer)
     }
 
-    fn add_host(&self, name: String, port: u16, addresses: Vec<Family>) -> Option<Host> {
-        let spec = HostSpec {
-            addresses,
-            is_backend: true,
-            is_dialled: true,
-            wildcard: Some(ROOT),
-            ..HostSpec::new(name, port)
-        };
+    fn add_host(&self, spec: HostSpec) -> Option<Host> {
         let host = self.engine.add_host(spec);
         if host.is_none() {
             let what = format!("the command dials more than {MAX_HOSTS} destinations");
@@ -190,7 +189,8 @@ impl RealNames for Destinations {
             }
             let addresses = self.find_addresses(name).await?;
             if !addresses.is_empty() {
-                self.add_host(name.to_owned(), 0, addresses.iter().copied().map(Family::of).collect())?;
+                let families = addresses.iter().copied().map(Family::of).collect();
+                self.add_host(HostSpec { addresses: families, ..host_spec(name) })?;
                 let mut names = self.names.lock();
                 addresses.iter().for_each(|&address| names.entry(address).or_default().push(name.to_owned()));
                 self.addresses.lock().insert(name.to_owned(), addresses.clone());

@@ -25,27 +25,30 @@ pub(super) fn machine(address: IpAddr) -> String {
     }
 }
 
+pub(super) fn port_in(name: &str) -> Option<u16> {
+    name.rsplit_once(':')?.1.parse().ok()
+}
+
 impl Naming {
     pub fn new(rules: &[Rule]) -> Self {
         let ports = rules.iter().flat_map(|rule| {
             let globs = if let Hosts::Globs(globs) = &rule.trigger.hosts { &globs[..] } else { &[] };
-            globs.iter().filter_map(|glob| glob.rsplit_once(':')?.1.parse().ok()).chain(rule.trigger.port)
+            globs.iter().filter_map(|glob| port_in(glob)).chain(rule.trigger.port)
         });
         Self { fixed: ports.collect(), numbers: HashMap::new() }
     }
 
-    /// The host's name, and its port unless that changes from run to run.
-    pub fn host(&mut self, machine: &str, target: SocketAddr, owner: Owner) -> (String, Option<u16>) {
+    pub fn host(&mut self, machine: &str, target: SocketAddr, owner: Owner) -> String {
         let (port, place) = (target.port(), format!("{machine}:{}", target.port()));
         match owner {
-            _ if port < FIRST_EPHEMERAL || self.fixed.contains(&port) => (place, Some(port)),
+            _ if port < FIRST_EPHEMERAL || self.fixed.contains(&port) => place,
             // A suite may start a server for each test, and what one test meets must not depend on how many came before.
-            Owner::Command => (format!("{LOCALHOST}:own"), None),
+            Owner::Command => format!("{LOCALHOST}:own"),
             Owner::Outside if target.ip().is_loopback() => {
                 let next = self.numbers.len() + 1;
-                (format!("{machine}:ephemeral-{}", self.numbers.entry(place).or_insert(next)), None)
+                format!("{machine}:ephemeral-{}", self.numbers.entry(place).or_insert(next))
             }
-            Owner::Outside => (place, Some(port)),
+            Owner::Outside => place,
         }
     }
 }
@@ -83,7 +86,7 @@ mod tests {
             ("[fd00::5]:45000", Owner::Outside, "[fd00::5]:45000"),
         ] {
             let target: SocketAddr = target.parse().unwrap();
-            assert_eq!(naming.host(&machine(target.ip()), target, owner).0, name);
+            assert_eq!(naming.host(&machine(target.ip()), target, owner), name);
         }
     }
 
