@@ -2,8 +2,25 @@
 
 import json
 import os
+import re
 import socket
+from functools import cache
 from typing import Any
+
+# The stack's option, which names the tasks or tests to run.
+ONLY: list[str] | None = json.loads(os.environ.get("FLAKELINE_OPTIONS", "{}")).get("only")
+
+
+@cache
+def listed() -> re.Pattern[str]:
+    entries = (" ".join(entry.split()) for entry in ONLY or [])
+    return re.compile("|".join(".*".join(map(re.escape, re.split(r"\*+", entry))) for entry in entries))
+
+
+def is_listed(name: str, turn: int) -> bool:
+    """Whether `only` has the name, or the name with `#` and its turn among those of that name."""
+    name = " ".join(name.split())
+    return any(listed().fullmatch(form) for form in (name, f"{name} #{turn}"))
 
 
 class Results:

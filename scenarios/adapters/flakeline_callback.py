@@ -23,7 +23,8 @@ from ansible.plugins.callback import CallbackBase
 from ansible.release import __version__
 
 ADAPTERS = Path(__file__).parent.parent
-Results = runpy.run_path(str(ADAPTERS / "flakeline_batch.py"))["Results"]
+BATCH = runpy.run_path(str(ADAPTERS / "flakeline_batch.py"))
+Results = BATCH["Results"]
 
 # These send nothing to the host, so they are no operations unless they fail.
 LOCAL_ACTIONS = {
@@ -119,6 +120,19 @@ def new_guard() -> Any:
     return guard(SETTINGS, lambda **line: Results().tell(**line))
 
 
+def is_remote(executor: Any) -> bool:
+    """For an executor that has its connection."""
+    is_local = short(executor._connection.transport) == "local"
+    return not is_local and short(executor._task.action) not in LOCAL_ACTIONS
+
+
+def new_selection() -> Any:
+    """None unless the option `only` is set."""
+    if BATCH["ONLY"] is None:
+        return None
+    return runpy.run_path(str(ADAPTERS / "flakeline_only.py"))["Selection"](BATCH["is_listed"], is_remote)
+
+
 def task_variables(executor: Any) -> Any:
     """The newest releases keep them in the worker's context, and not in its executor."""
     if hasattr(executor, "_job_vars"):
@@ -151,7 +165,7 @@ def follow_workers(flights: dict[str, Flight], guard: Any) -> None:
         if guard:
             plugins = filter(None, (self._connection, self._connection.become))
             guard.hide_secrets(self._task.args, *(plugin._options for plugin in plugins))
-        if transport != "local" and short(self._task.action) not in LOCAL_ACTIONS:
+        if is_remote(self):
             flights[self._host.name].announce(str(self._task.delegate_to or self._host.name))
             if guard:
                 guard.confine(self._connection)
@@ -190,6 +204,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         super().__init__()
         # By the inventory's host, which runs one task at a time.
         self._flights: dict[str, Flight] = {}
+        # First, so that a task which it leaves out is never announced.
+        self._selection = new_selection()
         follow_workers(self._flights, new_guard())
         self._results = Results()
         versions = {"ansible-core": __version__, "python": platform.python_version()}
@@ -223,6 +239,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
         self._flights[host.name] = Flight(host, task)
+        if self._selection:
+            self._selection.start(host.name, task.get_name())
 
     def v2_runner_on_skipped(self, result: Any) -> None:
         self._end_task(result, "skipped")

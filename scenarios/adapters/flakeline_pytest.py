@@ -6,11 +6,12 @@ collected.
 
 import platform
 import traceback
+from collections import Counter
 from collections.abc import Generator
 from typing import Any
 
 import pytest
-from flakeline_batch import Results
+from flakeline_batch import ONLY, Results, is_listed
 
 LONGEST_TEXT = 1500
 LONGEST_CHAIN = 8
@@ -58,6 +59,19 @@ class Reporter:
         self._results = Results()
         versions = {"pytest": pytest.__version__, "python": platform.python_version()}
         self._results.tell(event="ready", versions=versions, is_worker=self._is_worker)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: Any, items: list[Any]) -> None:
+        if ONLY is None:
+            return
+        turns: Counter[str] = Counter()
+        kept: list[Any] = []
+        dropped: list[Any] = []
+        for item in items:
+            turns[item.nodeid] += 1
+            (kept if is_listed(clean(item.nodeid), turns[item.nodeid]) else dropped).append(item)
+        config.hook.pytest_deselected(items=dropped)
+        items[:] = kept
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed and not self._is_worker:

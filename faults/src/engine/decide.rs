@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::State;
-use super::{ActiveRule, Content, Host, RuleId};
+use super::{ActiveRule, Content, Host, Keying, RuleId};
 use crate::address::Via;
 use crate::draw::Key;
 use crate::kinds::{Fault, Point, Properties};
@@ -149,9 +149,12 @@ impl Host {
         if active.is_plain {
             return is_drawn;
         }
+        // Where operations are not visible, the whole run is operation 0.
+        let is_one_run = self.engine.keying == Keying::Host && !self.spec().is_backend;
+        let pin = pin.unwrap_or((if is_one_run { 0 } else { op }, index));
         self.is_over_load(id, opportunity.point, state, now)
             && is_drawn
-            && trigger.pinned.as_ref().is_none_or(|pinned| pinned.contains(&pin.unwrap_or((op, index))))
+            && trigger.pinned.as_ref().is_none_or(|pinned| pinned.contains(&pin))
             && trigger.first.is_none_or(|first| index < first)
             && trigger.every.is_none_or(|every| (total + 1).is_multiple_of(every))
             && self.is_following(active, state, now)

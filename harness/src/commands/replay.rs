@@ -11,7 +11,7 @@ use super::pick::PickArgs;
 use super::print;
 use crate::controller::out::OutDir;
 use crate::exit::{Exit, say};
-use crate::studies::replay::{self, OperationReplay, Request, RunReplay};
+use crate::studies::replay::{self, Extent, OperationReplay, Request, RunReplay};
 
 const AFTER: &str = "\
 With --op it exits with 1 if the operation fails again, and with 0 if it now succeeds.
@@ -60,7 +60,7 @@ pub async fn main(args: Args) -> Result<Exit> {
 }
 
 fn print_operation(replay: &OperationReplay, is_another_client: bool) -> Exit {
-    let OperationReplay { before, again, seed, placements } = replay;
+    let OperationReplay { before, again, seed, placements, extent } = replay;
     say(terminal::timeline(again, *seed));
     let class = |operation: &Operation<'_>| one_line(operation.class_name(), 60);
     say(match again.ok {
@@ -72,6 +72,13 @@ fn print_operation(replay: &OperationReplay, is_another_client: bool) -> Exit {
             class(before)
         ),
     });
+    let noun = if before.test.is_some() { "test" } else { "task" };
+    match extent {
+        Some(Extent::Task) => say(format_args!("The {noun} ran alone, with the faults that it had met.\n")),
+        Some(Extent::Host) => say("Its host ran alone, from the start of the batch.\n"),
+        Some(Extent::Fleet) => say("The whole batch ran.\n"),
+        None => {}
+    }
     let is_unsure = *placements > 1 && again.ok;
     if is_unsure {
         say(format_args!(

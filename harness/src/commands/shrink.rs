@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use flakeline_reports::text::counted;
 
 use super::pick::PickArgs;
 use super::values::duration;
@@ -25,25 +24,30 @@ pub struct Args {
     /// The scenario file to write, which must not exist
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// No trial starts after this long; the best result so far is kept
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
-    budget: Duration,
+    /// No trial starts after this long; the best result so far is kept [default: 60s, or 5m for a batch]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    budget: Option<Duration>,
 }
 
 pub async fn main(args: Args) -> Result<Exit> {
     let shrunk = shrink(args.pick.pick(), args.op, args.budget, &args.out).await?;
     let Some(found) = shrunk.reproducer else {
-        say(
-            "The failure did not come back with its faults pinned, so no file was written. It may depend on other hosts' load or on the clock;\n`flakeline replay` repeats the whole run, and `flakeline hunt` searches for a timing window.\n",
-        );
+        say(match shrunk.was_out_of_time {
+            true => {
+                "The failure had not come back when the search ended, so no file was written. Give it a longer --budget.\n"
+            }
+            false => {
+                "The failure did not come back with its faults pinned, so no file was written. It may depend on other hosts' load or on the clock;\n`flakeline replay` repeats the whole run, and `flakeline hunt` searches for a timing window.\n"
+            }
+        });
         return Ok(if shrunk.was_interrupted { Exit::Interrupted } else { Exit::Inconclusive });
     };
-    let operations = counted(found.operations as u64, "operation");
-    let (firings, evidence) = (counted(found.firings as u64, "fault firing"), found.evidence);
+    let (size, evidence) = (found.size, found.evidence);
+    let kept: String = found.kept.iter().map(|sentence| format!("{sentence}\n")).collect();
     let limit =
         if found.was_cut_short { " It may not be the smallest, as the search was cut short." } else { "" };
     say(format_args!(
-        "Shrunk to 1 host, {operations} and {firings}.{limit}\n{evidence}\nRun it:  flakeline run {}\n",
+        "Shrunk to {size}.{limit}\n{kept}{evidence}\nRun it:  flakeline run {}\n",
         quoted(&args.out.to_string_lossy())
     ));
     Ok(if shrunk.was_interrupted { Exit::Interrupted } else { Exit::Pass })

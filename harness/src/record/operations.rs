@@ -166,18 +166,24 @@ impl OperationLog {
         operation.bypassed = operation.causes.is_empty() && traces.iter().all(|trace| !trace.contacted);
         self.close_task(first, &mut operation);
         let is_traced = self.job.is_traced;
+        // Repeating a batch only to learn its draws could take as long as the whole of it.
+        let keeps_draws = is_traced || self.plan.client.is_batch();
         if let [trace] = traces {
             let cut_in = touched.iter().any(|&rule| !engine.rule(rule).fault.properties().only_slows);
             if is_traced || cut_in || operation.error.is_some() {
                 operation.story = timeline::describe(trace, engine, |via| (self.place)(first, via));
             }
-            if is_traced {
+            if keeps_draws {
                 operation.draws =
                     trace.draws.iter().map(|&(rule, nth)| (name(Cause::Rule(rule)), nth)).collect();
             }
             if !self.job.boosts.is_empty() {
                 operation.weight = Some(self.log_weight(first, trace).exp());
             }
+        }
+        for (&(host, _), trace) in open.iter().zip(traces).filter(|_| keeps_draws && open.len() > 1) {
+            let place = |&(rule, nth)| (name(Cause::Rule(rule)), engine.host(host).spec().name.clone(), nth);
+            operation.backend_draws.extend(trace.draws.iter().map(place));
         }
         for draws in traces[0].backend_draws.iter().filter(|_| is_traced || !operation.ok) {
             let place =

@@ -31,7 +31,8 @@ impl Tape {
     /// `traces` has what happened on each host from the last call until `now`.
     pub fn add(&mut self, traces: Vec<Trace>, now: Duration) {
         for (stretches, mut trace) in self.hosts.iter_mut().zip(traces) {
-            if trace.steps.is_empty() && trace.delays.is_empty() && !trace.contacted {
+            if trace.steps.is_empty() && trace.delays.is_empty() && trace.draws.is_empty() && !trace.contacted
+            {
                 continue;
             }
             if self.steps > MOST_STEPS {
@@ -73,8 +74,8 @@ impl Tape {
         traces
     }
 
-    /// Gives `traces` the contact that there was in that time, and the connections and look-ups up to its end that
-    /// have not been handed out yet, so that each counts once.
+    /// Gives `traces` the contact that there was in that time, and the connections, look-ups and draws up to its end
+    /// that have not been handed out yet, so that each counts once.
     pub fn hand_out(&mut self, time: &Range<Duration>, traces: &mut [Trace]) {
         for (trace, stretches) in traces.iter_mut().zip(&mut self.hosts) {
             trace.contacted |= overlapping(stretches, time).any(|stretch| stretch.trace.contacted);
@@ -85,6 +86,7 @@ impl Tape {
                 }
                 trace.connections = trace.connections.saturating_add(stretch.trace.connections);
                 trace.lookups = trace.lookups.saturating_add(stretch.trace.lookups);
+                trace.draws.splice(0..0, std::mem::take(&mut stretch.trace.draws));
             }
         }
     }

@@ -3,14 +3,16 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
+use flakeline_faults::rule::Rule;
 use flakeline_reports::class::Class;
 use flakeline_reports::history::{Event, Header, Operation, Reader};
 use flakeline_scenarios::plan::{Command, Plan};
 
+use super::narrow::Part;
 use super::placements::placements;
 use super::saved::{Pick, SavedOperation, choose_variant, rerun};
 use crate::controller::out::OutDir;
-use crate::controller::{Interrupt, Recording, Run, RunResult};
+use crate::controller::{Interrupt, Recording, Run, RunResult, Seeds};
 use crate::exit::bad_input;
 
 pub struct Request<'a> {
@@ -27,6 +29,16 @@ pub struct OperationReplay {
     pub seed: u64,
     /// In how many places its faults on back ends may have fired.
     pub placements: usize,
+    /// Set for a batch.
+    pub extent: Option<Extent>,
+}
+
+/// How much of a batch was repeated.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Task,
+    Host,
+    Fleet,
 }
 
 pub struct RunReplay {
@@ -64,6 +76,9 @@ pub async fn operation(request: &Request<'_>, op: u64) -> Result<Option<Operatio
     let saved = SavedOperation::find_failed(request.pick, op)?;
     let whole = request.prepare(&saved.header, &[saved.variant]).await?;
     let (before, interrupt) = (saved.operation().clone(), Interrupt::listen()?);
+    if whole.scenario.variants[0].plan.client.is_batch() {
+        return batch_operation(request, &saved, &whole, &interrupt).await;
+    }
     let placements = placements(&before, &whole.scenario.variants[0].plan)?;
     let attempt = async |placement, recording| {
         let recording = Recording { is_traced: true, ..recording };
@@ -78,12 +93,75 @@ pub async fn operation(request: &Request<'_>, op: u64) -> Result<Option<Operatio
         }
     }
     match attempt(found, request.recording()).await? {
-        Some(again) => {
-            Ok(Some(OperationReplay { before, again, seed: saved.seed, placements: placements.len() }))
-        }
+        Some(again) => Ok(Some(OperationReplay {
+            before,
+            again,
+            seed: saved.seed,
+            placements: placements.len(),
+            extent: None,
+        })),
         None if interrupt.has_come() => Ok(None),
         None => bail!("the client ended before it came to operation {op}"),
     }
+}
+
+/// Runs ever more of the batch, until the result can be believed.
+async fn batch_operation(
+    request: &Request<'_>,
+    saved: &SavedOperation,
+    whole: &Run,
+    interrupt: &Interrupt,
+) -> Result<Option<OperationReplay>> {
+    let (plan, before) = (&whole.scenario.variants[0].plan, saved.operation().clone());
+    let lead_up = saved.fleet_lead_up(request.pick)?;
+    // Another client's task is no evidence of anything without the tasks before it.
+    let is_alone = |part: &Part| part.selects_tasks() && part.operations() == 1 && request.command.is_empty();
+    let mut stages = Vec::new();
+    for part in Part::all(plan, &lead_up).into_iter().take_while(is_alone) {
+        stages.push((Extent::Task, saved.edited(whole, |plan| part.apply(plan))?, part));
+    }
+    let host = saved.focused(whole, true, &before.backend_draws);
+    let fleet =
+        Run::new(&host.testbed, host.scenario.clone(), Seeds { shard: whole.seeds.shard, ..host.seeds });
+    if host.focus.is_some() && plan.targets().len() > 1 {
+        stages.push((Extent::Host, host, Part::whole(plan, &lead_up)));
+    }
+    stages.push((Extent::Fleet, fleet, Part::whole(plan, &lead_up)));
+
+    let feels_others = |rule: &Rule| rule.trigger.is_timed() || rule.trigger.watches_load();
+    let needs_fleet = plan.rules.iter().any(feels_others) || plan.has_backends();
+    for (extent, run, part) in stages {
+        let attempt = async |recording| {
+            let operations = run.collect(Recording { is_traced: true, ..recording }, interrupt).await?;
+            let by_number = || operations.iter().find(|it| it.op == before.op && !request.command.is_empty());
+            anyhow::Ok(part.find(&operations).or_else(by_number).cloned())
+        };
+        let is_last = extent == Extent::Fleet;
+        let mut found = match is_last {
+            true => attempt(request.recording()).await?,
+            // A client may refuse to run at all without a host or a task.
+            false => attempt(Recording::default()).await.unwrap_or_default().filter(|again| {
+                saved.is_repeated_by(again) || (extent == Extent::Host && again.ok && !needs_fleet)
+            }),
+        };
+        if found.is_some() && !is_last && request.out.is_some() {
+            found = attempt(request.recording()).await?;
+        }
+        if let Some(again) = found {
+            let again = Operation { op: before.op, ..again };
+            return Ok(Some(OperationReplay {
+                before,
+                again,
+                seed: saved.seed,
+                placements: 1,
+                extent: Some(extent),
+            }));
+        }
+        if interrupt.has_come() {
+            return Ok(None);
+        }
+    }
+    bail!("the client ended before it came to operation {}", before.op)
 }
 
 pub async fn run(request: &Request<'_>) -> Result<RunReplay> {

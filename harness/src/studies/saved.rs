@@ -6,12 +6,13 @@ use anyhow::Result;
 use flakeline_faults::engine::Keying;
 use flakeline_faults::rule::Rule;
 use flakeline_reports::gate::Gate;
-use flakeline_reports::history::{Event, Header, Mode, Operation, Reader, VariantHeader};
+use flakeline_reports::history::{Event, Header, Mode, Operation, Reader, VariantHeader, WHOLE_FLEET};
 use flakeline_reports::text::count;
 use flakeline_scenarios::diagnostic::Origin;
 use flakeline_scenarios::document::{Heading, Scenario, Variant, read_plan};
 use flakeline_scenarios::plan::client::Kind;
 use flakeline_scenarios::plan::load::Pacing;
+use flakeline_scenarios::plan::stacks::{Launch, Stack};
 use flakeline_scenarios::plan::{Command, Plan};
 use flakeline_scenarios::source::Source;
 use serde_json::Value;
@@ -20,6 +21,7 @@ use super::placements::Placement;
 use crate::controller::{Run, Seeds, Testbed};
 use crate::exit::{Located, bad_input};
 use crate::job::Focus;
+use crate::record::message;
 
 /// A saved run, or only one variant or seed of it.
 #[derive(Clone, Copy)]
@@ -58,12 +60,10 @@ pub async fn rerun(header: &Header, variants: &[usize], command: Option<Command>
         };
         let Some(command) = command.clone() else { return Ok(variant) };
         let swap = |plan: &mut Plan| {
+            let has_inventory = plan.inventories().next().is_some();
             if let Kind::Stack(stack) = &mut plan.client.kind
-                && plan.groups.iter().any(|group| group.inventory.is_some())
-                && stack.info.name == "ansible"
+                && take_over(stack, &command, has_inventory)
             {
-                stack.options.retain(|option, _| ["connection", "show_output"].contains(&option.as_str()));
-                stack.options.insert("command".to_owned(), command.words.into());
                 return;
             }
             plan.client.kind = match plan.client.kind {
@@ -95,6 +95,28 @@ pub async fn rerun(header: &Header, variants: &[usize], command: Option<Command>
     Ok(Run { boosts, ..Run::new(&Testbed::prepare(&scenario, &source, mode).await?, scenario, seeds) })
 }
 
+/// Has a stack that runs the user's own tool run `command`, if that is such a command. Otherwise it changes nothing.
+fn take_over(stack: &mut Stack, command: &Command, has_inventory: bool) -> bool {
+    let program = command.words.first().and_then(|word| Path::new(word).file_name()).unwrap_or_default();
+    match stack.info.launch {
+        Launch::Ansible(_) if has_inventory || program == "ansible-playbook" || program == "ansible" => {
+            // The rest describe the generated fleet, which the new command needs too.
+            let is_kept = |option: &str| match has_inventory {
+                true => ["connection", "show_output", "only"].contains(&option),
+                false => !["playbook", "args"].contains(&option),
+            };
+            stack.options.retain(|option, _| is_kept(option));
+            stack.options.insert("command".to_owned(), command.words.clone().into());
+            true
+        }
+        Launch::Pytest(_) if program == "pytest" => {
+            stack.options.insert("args".to_owned(), command.words[1..].into());
+            true
+        }
+        _ => false,
+    }
+}
+
 /// One operation of a saved run.
 pub struct SavedOperation {
     pub header: Header,
@@ -102,6 +124,8 @@ pub struct SavedOperation {
     pub seed: u64,
     /// Its host's operations up to it, in order.
     pub lead_up: Vec<Operation<'static>>,
+    /// Whether its host had executed it by the time that it ended.
+    was_executed: bool,
 }
 
 impl SavedOperation {
@@ -127,7 +151,7 @@ impl SavedOperation {
             return Err(bad_input(format!("{} has no operation {op}; {range}", pick.dir.display())));
         };
         let mut lead_up = Vec::new();
-        let mut was_applied = false;
+        let (was_executed, mut was_applied) = (operation.executed > 0, false);
         each_event(pick, &header, |other, event| {
             was_applied |= other == segment && matches!(event, Event::Applied { op: late, .. } if *late == op)
         })?;
@@ -139,7 +163,7 @@ impl SavedOperation {
         })?;
         lead_up.sort_by_key(|earlier| earlier.op);
         lead_up.push(operation);
-        Ok(Self { header, variant: segment.0, seed: segment.1, lead_up })
+        Ok(Self { header, variant: segment.0, seed: segment.1, lead_up, was_executed })
     }
 
     pub fn find_failed(pick: Pick<'_>, op: u64) -> Result<Self> {
@@ -156,13 +180,48 @@ impl SavedOperation {
         &self.lead_up[self.lead_up.len() - 1]
     }
 
+    /// Every host's operations up to it, in the order in which they ended.
+    pub(super) fn fleet_lead_up(&self, pick: Pick<'_>) -> Result<Vec<Operation<'static>>> {
+        let (mut all, mut has_come) = (Vec::new(), false);
+        each_operation(pick, &self.header, |segment, earlier| {
+            if segment == (self.variant, self.seed) && !has_come {
+                has_come = earlier.op == self.operation().op;
+                all.push(Operation { story: Vec::new(), error: None, ..earlier.clone().into_owned() });
+            }
+        })?;
+        Ok(all)
+    }
+
+    /// Whether `again` failed as this operation did.
+    pub(super) fn is_repeated_by(&self, again: &Operation<'_>) -> bool {
+        let failure = self.operation();
+        let outline = |it: &Operation<'_>| {
+            message::read(it.error.as_deref().unwrap_or_default(), |name| name == it.host).outline
+        };
+        // A task that runs alone may meet its fault at an earlier step, or fail for want of another task.
+        let is_same_task_failure = || match failure.causes.is_empty() {
+            true => outline(again) == outline(failure),
+            false => (again.executed > 0) == self.was_executed || failure.test.is_some(),
+        };
+        again.class == failure.class
+            && again.causes.is_empty() == failure.causes.is_empty()
+            && (failure.task.is_none() || is_same_task_failure())
+    }
+
+    /// `whole`, which is its variant's run, with another plan and its seed alone.
+    pub(super) fn edited(&self, whole: &Run, edit: impl FnOnce(&mut Plan)) -> Result<Run> {
+        let variant = Variant { expect: None, ..whole.scenario.variants[0].edited(edit)? };
+        let scenario = Scenario { variants: vec![variant], ..whole.scenario.clone() };
+        Ok(Run::new(&whole.testbed, scenario, Seeds::one(self.seed)))
+    }
+
     /// The operation's host alone, out of `whole`, which is its variant's run. See [`focus`] for the operations.
     pub(super) fn focused(&self, whole: &Run, from_start: bool, on_backends: &Placement) -> Run {
         let mut scenario = whole.scenario.clone();
         let variant = &mut scenario.variants[0];
         let focus = focus(&self.lead_up, &variant.plan, from_start, on_backends);
         (variant.expect, variant.plan.gate) = (None, Gate::default().into());
-        let is_fleet_wide = self.operation().host == "*";
+        let is_fleet_wide = self.operation().host == WHOLE_FLEET;
         let seeds = Seeds { shard: whole.seeds.shard.filter(|_| is_fleet_wide), ..Seeds::one(self.seed) };
         Run { focus: (!is_fleet_wide).then_some(focus), ..Run::new(&whole.testbed, scenario, seeds) }
     }

@@ -22,6 +22,7 @@ mod modes;
 mod mtu;
 mod names;
 mod proxy;
+mod narrowing;
 mod rates;
 mod reports;
 mod reproducing;
@@ -64,6 +65,7 @@ fn main() {
         mtu::tests(),
         names::tests(),
         proxy::tests(),
+        narrowing::tests(),
         rates::tests(),
         reports::tests(),
         reproducing::tests(),

@@ -287,11 +287,12 @@ pub struct Operation<'a> {
     /// In a boosted variant, how much likelier its luck is at the real probabilities.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weight: Option<f64>,
-    /// In a replay, each rule that was selected and at which of its opportunities.
+    /// In a replay or a batch, each rule that was selected and at which of its opportunities.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub draws: Vec<(String, u64)>,
     /// For a failure or in a replay, what back ends drew meanwhile: the rule, the back end, and which of the rule's
-    /// opportunities there since the operation began. Other operations in flight add to both.
+    /// opportunities there since the operation began. Other operations in flight add to both. An operation of the
+    /// whole fleet has all its draws here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backend_draws: Vec<(String, String, u64)>,
     /// Kept unless the operation succeeded and met no fault that did more than slow it.

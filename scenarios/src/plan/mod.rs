@@ -122,11 +122,20 @@ impl Plan {
     }
 
     fn check_pins(&self) -> Result<()> {
-        match self.rules.iter().find(|rule| rule.trigger.pinned.is_some() && self.keying() == Keying::Host) {
+        let is_batch = self.client.is_batch();
+        let is_blind =
+            |rule: &&Rule| rule.trigger.pinned.iter().flatten().any(|&(op, _)| op > 0 || !is_batch);
+        let help = match is_batch {
+            true => {
+                "for a `batch` client the whole run is operation 0, so write [0, N] for a host's opportunity N"
+            }
+            false => "remove `per_host`",
+        };
+        match self.rules.iter().filter(|_| self.keying() == Keying::Host).find(is_blind) {
             Some(rule) => Err(self
                 .rule_origin(rule)
                 .problem("`pinned` needs one visible operation at a time on each host")
-                .help("remove `per_host`, or use a client that is no `batch`")),
+                .help(help)),
             None => Ok(()),
         }
     }

@@ -23,16 +23,16 @@ pub async fn calibrate(mut fails: impl AsyncFnMut() -> Result<Option<bool>>) -> 
 }
 
 /// Removes operations and firings until every one that is left is needed. `alone` gives the last operation without
-/// the others, or nothing if their number is not ours to choose.
+/// the others.
 pub async fn minimize(
     mut best: Candidate,
-    alone: impl Fn(&Candidate) -> Option<Candidate>,
+    alone: impl Fn(&Candidate) -> Candidate,
     fails: impl AsyncFn(Candidate) -> Result<bool>,
 ) -> Result<Candidate> {
     loop {
         let before = best.clone();
-        if let Some(alone) = alone(&best).filter(|_| best.rounds.len() > 1) {
-            let earlier = (0..best.rounds.len() - 1).collect();
+        if best.rounds.len() > 1 {
+            let (alone, earlier) = (alone(&best), (0..best.rounds.len() - 1).collect());
             best = match fails(alone.clone()).await? {
                 true => alone,
                 false => {
@@ -49,7 +49,7 @@ pub async fn minimize(
 }
 
 /// Removes ever shorter stretches of `parts` while the rest still fails.
-async fn least<T: Clone>(mut parts: Vec<T>, fails: impl AsyncFn(&[T]) -> Result<bool>) -> Result<Vec<T>> {
+pub async fn least<T: Clone>(mut parts: Vec<T>, fails: impl AsyncFn(&[T]) -> Result<bool>) -> Result<Vec<T>> {
     let mut size = parts.len();
     while size > 0 {
         let mut start = 0;
@@ -85,8 +85,8 @@ mod tests {
         tried.rounds[round].contains(&candidate(&[rule]).rounds[0][0])
     }
 
-    fn last_alone(tried: &Candidate) -> Option<Candidate> {
-        Some(tried.with_rounds(&[]))
+    fn last_alone(tried: &Candidate) -> Candidate {
+        tried.with_rounds(&[])
     }
 
     #[test]
@@ -114,7 +114,6 @@ mod tests {
         let whole = || candidate(&["x", "xa", "", "bxc"]);
         let own = async |tried: Candidate| Ok(meets(&tried, tried.rounds.len() - 1, "b"));
         assert_eq!(at_once(minimize(whole(), last_alone, own)), candidate(&["b"]));
-        assert_eq!(at_once(minimize(whole(), |_| None, own)), candidate(&["", "", "", "b"]));
         let after_a = async |tried: Candidate| {
             let last = tried.rounds.len() - 1;
             Ok(meets(&tried, last, "c") && (0..last).any(|round| meets(&tried, round, "a")))

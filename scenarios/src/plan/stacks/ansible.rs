@@ -1,7 +1,7 @@
 //! The `ansible` stack.
 
 use super::remote::SSH_CLIENT;
-use super::{Info, Launch, Need, Stack, Type, adapter};
+use super::{Info, Launch, Need, ONLY, Stack, Type, adapter};
 use crate::plan::hosts::{Group, SSH, WINRM};
 
 pub(super) const ANSIBLE: Info = Info {
@@ -20,6 +20,7 @@ pub(super) const ANSIBLE: Info = Info {
     options: &[&[
         ("playbook", Type::Text),
         ("connection", Type::Choice(&["ssh", "winrm", "psrp"])),
+        ONLY,
         ("forks", Type::Count),
         ("vars", Type::Table),
         ("groups", Type::Words),

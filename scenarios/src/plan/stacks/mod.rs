@@ -55,10 +55,11 @@ macro_rules! adapter {
 use adapter;
 
 /// What the Python adapters import.
-pub const PYTHON_LIBRARY: [Adapter; 4] = [
+pub const PYTHON_LIBRARY: [Adapter; 5] = [
     adapter!("flakeline_batch.py"),
     adapter!("flakeline_http.py"),
     adapter!("flakeline_inventory.py"),
+    adapter!("flakeline_only.py"),
     adapter!("flakeline_worker.py"),
 ];
 
@@ -181,6 +182,8 @@ enum Type {
 type Options = &'static [(&'static str, Type)];
 
 const PYTHON: Options = &[("python", Type::Text)];
+/// The tasks or tests to run.
+const ONLY: (&str, Type) = ("only", Type::Words);
 const CLIENT: Options = &[("timeout", Type::Duration), ("retries", Type::Count), ("pool", Type::Flag)];
 const CONNECT: Options = &[("connect_timeout", Type::Duration)];
 const POOL_IDLE: Options = &[("pool_idle", Type::Duration)];
@@ -195,6 +198,19 @@ pub struct Stack {
 }
 
 impl Stack {
+    /// Whether it can be told to run only some of its tasks or tests.
+    pub fn can_select(&self) -> bool {
+        self.info.options.concat().iter().any(|(name, _)| *name == ONLY.0)
+    }
+
+    pub fn select(&mut self, tasks: Vec<String>) {
+        self.options.insert(ONLY.0.to_owned(), tasks.into());
+    }
+
+    pub fn selected(&self) -> impl Iterator<Item = &str> {
+        self.words(ONLY.0)
+    }
+
     pub fn text(&self, option: &str) -> Option<&str> {
         self.options.get(option)?.as_str()
     }

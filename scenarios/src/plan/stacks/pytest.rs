@@ -1,6 +1,6 @@
 //! The `pytest` stack.
 
-use super::{Info, Launch, Need, PYTHON, Type, adapter};
+use super::{Info, Launch, Need, ONLY, PYTHON, Type, adapter};
 
 pub(super) const PYTEST: Info = Info {
     name: "pytest",
@@ -13,5 +13,5 @@ pub(super) const PYTEST: Info = Info {
         Some(_) => vec![Need::Module("pytest", "pytest")],
         None => vec![Need::Program("pytest", "pip install pytest")],
     },
-    options: &[PYTHON, &[("command", Type::Words), ("args", Type::Words)]],
+    options: &[PYTHON, &[("command", Type::Words), ("args", Type::Words), ONLY]],
 };
