@@ -53,9 +53,30 @@ pub enum Grade {
     RunsTwice,
     AcceptsWrongResponse,
     Crashes,
+    /// It tried again and reported a failure, though the host had done the work.
+    FailsButApplied,
+    /// It gives up on a fault that it gets through at another step.
+    FailsOnlyHere,
+    /// It printed the text that `explore --match` asks for.
+    Matches,
 }
 
 impl Grade {
+    pub const ALL: [Self; 12] = [
+        Self::NotApplicable,
+        Self::NotTried,
+        Self::Recovers,
+        Self::FailsFast,
+        Self::Hangs,
+        Self::NeverRecovers,
+        Self::RunsTwice,
+        Self::AcceptsWrongResponse,
+        Self::Crashes,
+        Self::FailsButApplied,
+        Self::FailsOnlyHere,
+        Self::Matches,
+    ];
+
     pub fn words(self) -> &'static str {
         match self {
             Self::NotApplicable => "not applicable",
@@ -67,6 +88,9 @@ impl Grade {
             Self::RunsTwice => "runs twice",
             Self::AcceptsWrongResponse => "accepts a wrong response",
             Self::Crashes => "crashes",
+            Self::FailsButApplied => "fails but was applied",
+            Self::FailsOnlyHere => "fails on a fault that it survives elsewhere",
+            Self::Matches => "matches",
         }
     }
 

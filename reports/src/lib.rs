@@ -11,6 +11,8 @@ pub mod class;
 #[doc(hidden)]
 pub mod compare;
 #[doc(hidden)]
+pub mod exploration;
+#[doc(hidden)]
 pub mod gate;
 #[doc(hidden)]
 pub mod history;

@@ -34,7 +34,7 @@ pub enum Symptom {
 
 pub fn remedy(symptom: Symptom, finding: &Finding, timers: &Timers, waits: &Waits) -> Option<String> {
     let advice = match finding.grade {
-        Grade::NotApplicable | Grade::NotTried | Grade::Recovers => return None,
+        Grade::NotApplicable | Grade::NotTried | Grade::Recovers | Grade::Matches => return None,
         Grade::Crashes if finding.detail.contains("printed a line") || finding.detail.contains("answered for") => {
             "Print one result for each operation and nothing else on standard output; logs go to standard error.".to_owned()
         }
@@ -56,7 +56,7 @@ pub fn remedy(symptom: Symptom, finding: &Finding, timers: &Timers, waits: &Wait
             words(waits.recovery)
         ),
         Grade::Hangs => for_hang(symptom, finding, timers, waits),
-        Grade::FailsFast => for_failure(symptom, finding),
+        Grade::FailsFast | Grade::FailsButApplied | Grade::FailsOnlyHere => for_failure(symptom, finding),
     };
     let is_nat = matches!(symptom, Symptom::NatReset | Symptom::NatSilence);
     if !is_nat || !matches!(finding.grade, Grade::Hangs | Grade::FailsFast) {
