@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use flakeline_reports::compare::Bounds;
-use flakeline_reports::render::{self, markdown, terminal};
+use flakeline_reports::render::{self, markdown, study, terminal};
 
 use super::values::chance;
 use crate::controller::out::OutDir;
@@ -40,7 +40,7 @@ pub struct Args {
     /// Compare although the runs' faults differ
     #[arg(long)]
     allow_different_faults: bool,
-    /// Write compare.json and summary.md to this folder, which must be new or empty
+    /// Write compare.json, compare.html and summary.md to this folder, which must be new or empty
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
@@ -65,6 +65,7 @@ pub fn main(args: &Args) -> Result<Exit> {
     if let Some(out) = out {
         out.create()?;
         out.write("compare.json", &render::json(&comparison))?;
+        out.write("compare.html", &study::comparison(&comparison))?;
         out.write("summary.md", &markdown::comparison(&comparison))?;
     }
     say(terminal::comparison(&comparison));

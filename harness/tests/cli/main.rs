@@ -23,6 +23,7 @@ mod mtu;
 mod names;
 mod proxy;
 mod narrowing;
+mod pages;
 mod rates;
 mod reports;
 mod reproducing;
@@ -66,6 +67,7 @@ fn main() {
         names::tests(),
         proxy::tests(),
         narrowing::tests(),
+        pages::tests(),
         rates::tests(),
         reports::tests(),
         reproducing::tests(),

@@ -217,7 +217,8 @@ pub fn browse(folder: &Folder, page: &str) -> [Value; 2] {
     )
     .unwrap();
     for view in &views {
-        assert_eq!(json!([view["overflows"], view["scripts"], view["requests"]]), json!([false, 0, 1]));
+        let found = ["overflows", "backticks", "scripts", "requests"].map(|key| &view[key]);
+        assert_eq!(json!(found), json!([[], false, 0, 1]), "{page}");
     }
     assert_eq!([&views[0]["background"], &views[1]["background"]], ["rgb(255, 255, 255)", "rgb(20, 23, 28)"]);
     views

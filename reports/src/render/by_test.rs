@@ -3,7 +3,7 @@
 use crate::history::Stage;
 use crate::report::{FailingTest, VariantReport};
 use crate::tally::ranked;
-use crate::text::{count, percent, some_of};
+use crate::text::{count, gist, percent, some_of};
 
 /// A heading that begins with `>` is that of a column of numbers.
 pub(super) const HEADINGS: [&str; 6] = ["Test", ">Failed", ">Rate", "95% interval", "Class", "Cause"];
@@ -11,6 +11,8 @@ pub(super) const HEADINGS: [&str; 6] = ["Test", ">Failed", ">Rate", "95% interva
 pub(super) struct List {
     pub title: String,
     pub rows: Vec<Vec<String>>,
+    /// For each row, what the test said when it first failed.
+    pub errors: Vec<String>,
 }
 
 /// Each list that has a test, with at most `shown` of them.
@@ -27,6 +29,7 @@ pub(super) fn lists(variant: &VariantReport, shown: usize) -> Vec<List> {
             false => title.to_owned(),
         },
         rows: tests.iter().take(shown).map(row).collect(),
+        errors: tests.iter().take(shown).map(|test| gist(&test.error, 200)).collect(),
     });
     each.collect()
 }

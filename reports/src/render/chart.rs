@@ -36,6 +36,16 @@ impl Scale {
         Self { low, high: if high > low { high } else { low + 1.0 }, is_log: false }
     }
 
+    /// From 0 to the first round value that is at least `high`.
+    pub fn up_to(high: f64) -> Self {
+        let step = Self::linear(0.0, high).ticks().get(1).copied().unwrap_or(1.0);
+        Self::linear(0.0, (high / step - 1e-9).ceil() * step)
+    }
+
+    pub fn is_log(&self) -> bool {
+        self.is_log
+    }
+
     /// Widened to whole powers of ten.
     pub fn log(low: f64, high: f64) -> Self {
         let low = low.clamp(1e-12, 1e15).log10().floor();

@@ -15,14 +15,6 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// Each cell of `row`, and whether it is a number.
-    pub fn cells<'a>(&self, row: &'a [String]) -> Vec<(&'a str, bool)> {
-        row.iter()
-            .zip(self.headings)
-            .map(|(cell, heading)| (cell.as_str(), heading.starts_with('>')))
-            .collect()
-    }
-
     /// As they begin a sentence.
     pub fn capitalized(&self) -> Vec<String> {
         let capitalize = |heading: &&str| {

@@ -1,12 +1,27 @@
 //! `summary.md`, for a pull request or a job summary.
 
-use super::{by_test, findings, interval, mark, ratio, remark, setting, verdict_phrase};
+use super::{by_test, findings, interval, mark, ratio, remark, setting, spans, verdict_phrase};
 use crate::compare::Comparison;
 use crate::report::{Report, VariantReport};
-use crate::text::{count, one_line, percent, printable};
+use crate::text::{count, gist, one_line, percent, printable};
 
-/// Our own prose, which may quote a name: no character of it is markup.
+/// No character of it is markup.
 fn prose(text: &str) -> String {
+    escaped(&one_line(text, 1000))
+}
+
+/// One of our own sentences. A name in it becomes code, unless that could change what it or its line means.
+fn sentence(text: &str) -> String {
+    let is_plain = |name: &str| !name.trim().is_empty() && !name.contains(['|', '\\', '<', '[', '@']);
+    let span = |(text, is_name): (&str, bool)| match is_name {
+        true if is_plain(text) => format!("`{text}`"),
+        true => escaped(&format!("`{text}`")),
+        false => escaped(text),
+    };
+    spans(&one_line(text, 1000)).into_iter().map(span).collect()
+}
+
+fn escaped(text: &str) -> String {
     let escape = |c: char| match c {
         '<' => "&lt;".to_owned(),
         '>' => "&gt;".to_owned(),
@@ -16,7 +31,7 @@ fn prose(text: &str) -> String {
         _ if "\\`*_[]|#~$!".contains(c) => format!("\\{c}"),
         _ => c.to_string(),
     };
-    one_line(text, 1000).chars().map(escape).collect()
+    text.chars().map(escape).collect()
 }
 
 fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
@@ -68,8 +83,8 @@ fn section(variant: &VariantReport) -> String {
         .map(|check| format!("{} {} = {}: {}", mark(check.verdict), check.key, check.limit, check.detail));
     let found = findings(variant).into_iter().map(|(label, text)| format!("{label}: {text}"));
     let items = gates.chain(found).chain(variant.doubts.iter().chain(&variant.notes).cloned());
-    let items: String = items.map(|item| format!("- {}\n", prose(&item))).collect();
-    let hint = |(advice, entry): (String, String)| format!("- {}\n\n      {entry}\n\n", prose(&advice));
+    let items: String = items.map(|item| format!("- {}\n", sentence(&item))).collect();
+    let hint = |(advice, entry): (String, String)| format!("- {}\n\n      {entry}\n\n", sentence(&advice));
     let items = items + &super::script_hints(variant).into_iter().map(hint).collect::<String>();
     let faults = variant.faults.iter().map(|fault| {
         [
@@ -84,7 +99,7 @@ fn section(variant: &VariantReport) -> String {
         } else {
             Vec::from_iter(message.causes.iter().cloned()).join(", ")
         };
-        vec![count(message.count), message.class.clone(), cause, one_line(&message.error, 200)]
+        vec![count(message.count), message.class.clone(), cause, gist(&message.error, 200)]
     });
     let endpoints = super::endpoints::tables(variant)
         .into_iter()
@@ -98,7 +113,7 @@ fn section(variant: &VariantReport) -> String {
     format!(
         "### {}\n\n{}\n\n{items}{}{tests}{tables}",
         prose(&variant.name),
-        prose(&variant.summary),
+        sentence(&variant.summary),
         if items.is_empty() { "" } else { "\n" }
     )
 }

@@ -4,10 +4,13 @@ mod by_test;
 pub mod chart;
 pub mod csv;
 mod endpoints;
+pub mod exploration;
 pub mod html;
 pub mod junit;
 pub mod markdown;
+mod settings;
 pub mod study;
+mod table;
 pub mod terminal;
 
 use crate::compare::Row;
@@ -125,13 +128,29 @@ fn remark(report: &crate::report::Report) -> &'static str {
 }
 
 fn ratio(row: &Row) -> String {
-    let times = |ratio: Option<f64>| {
-        ratio.map_or("unbounded".to_owned(), |ratio| format!("{}x", significant(ratio, 3)))
-    };
-    match (row.base_failures, row.candidate_failures) {
-        (0, 0) => "no failure on either side".to_owned(),
-        _ => format!("{} ({} to {})", times(row.ratio), times(Some(row.ratio_lower)), times(row.ratio_upper)),
+    let times = |ratio: f64| format!("{}x", significant(ratio, 3));
+    match (row.ratio.filter(|&ratio| ratio > 0.0), row.ratio_upper) {
+        _ if (row.base_failures, row.candidate_failures) == (0, 0) => "no failure on either side".to_owned(),
+        (Some(ratio), Some(upper)) => {
+            format!("{} ({} to {})", times(ratio), times(row.ratio_lower), times(upper))
+        }
+        (Some(ratio), None) => format!("{} (at least {})", times(ratio), times(row.ratio_lower)),
+        (None, Some(upper)) => format!("at most {}", times(upper)),
+        (None, None) => format!("at least {}", times(row.ratio_lower)),
     }
+}
+
+/// Our own sentences put names between backticks. This gives each stretch, and whether it is such a name.
+fn spans(text: &str) -> Vec<(&str, bool)> {
+    let (mut spans, mut rest) = (Vec::new(), text);
+    while let Some((before, after)) = rest.split_once('`')
+        && let Some((name, after)) = after.split_once('`')
+    {
+        spans.extend([(before, false), (name, true)]);
+        rest = after;
+    }
+    spans.push((rest, false));
+    spans
 }
 
 pub fn capacity_sentences(capacity: &Capacity) -> String {

@@ -11,11 +11,12 @@ use crate::gate::Verdict;
 use crate::history::Operation;
 use crate::report::{Report, VariantReport};
 use crate::tally::ranked;
-use crate::text::{self, count, counted, duration, one_line, percent, printable, significant};
+use crate::text::{self, count, counted, duration, gist, one_line, percent, printable, significant};
 
 const WIDTH: usize = 110;
 const LABEL_WIDTH: usize = 16;
 const MESSAGES_SHOWN: usize = 6;
+const MESSAGE_LENGTH: usize = 240;
 const TESTS_SHOWN: usize = 20;
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -239,11 +240,23 @@ fn render_tables(page: &mut Page, variant: &VariantReport) {
         page.table(&headings.each_ref().map(String::as_str), list.rows);
     }
 
-    let messages = variant.messages.iter().take(MESSAGES_SHOWN).map(|message| {
+    render_messages(page, variant);
+}
+
+/// As a table whose last column wraps.
+fn render_messages(page: &mut Page, variant: &VariantReport) {
+    let shown = &variant.messages[..variant.messages.len().min(MESSAGES_SHOWN)];
+    let times = shown.iter().map(|message| count(message.count).len()).fold("times".len(), usize::max);
+    let op = shown.iter().map(|message| message.op.to_string().len()).fold("first op".len(), usize::max);
+    page.blank();
+    if !shown.is_empty() {
+        page.line(format_args!("{DIM}  {:>times$}  {:>op$}  the client said{DIM:#}", "times", "first op"));
+    }
+    for message in shown {
         let mark = if message.unexplained { "(unexplained) " } else { "" };
-        vec![count(message.count), message.op.to_string(), format!("{mark}{}", one_line(&message.error, 110))]
-    });
-    page.table(&[">times", ">first op", "the client said"], messages);
+        let lead = format!("  {:>times$}  {:>op$}  ", count(message.count), message.op);
+        page.wrapped(&lead, &format!("{mark}{}", gist(&message.error, MESSAGE_LENGTH)));
+    }
     page.blank();
 }
 

@@ -13,7 +13,7 @@ use flakeline_reports::class::Class;
 use flakeline_reports::history::Operation;
 use flakeline_reports::stats::REPORT_TAIL;
 use flakeline_reports::stats::rate::clopper_pearson;
-use flakeline_reports::text::{counted, one_line, percent, some_of};
+use flakeline_reports::text::{counted, gist, one_line, percent, some_of};
 use flakeline_scenarios::document::Variant;
 use flakeline_scenarios::plan::Plan;
 
@@ -240,7 +240,7 @@ impl Shrinker<'_> {
             self.saved.header.scenario,
             self.saved.seed,
             class.as_ref().map_or("", Class::name),
-            one_line(error.as_deref().unwrap_or_default(), 300)
+            gist(error.as_deref().unwrap_or_default(), 300)
         );
         let name = format!("{}-op-{op}", one_line(&self.saved.header.scenario, 100));
         let variant = self.original.edited(|plan| candidate.narrow(plan, self.saved.operation()))?;

@@ -1,6 +1,10 @@
 //! Numbers and foreign text as people read them.
 
+mod gist;
+
 use std::borrow::Cow;
+
+pub use self::gist::gist;
 
 /// 1234567 as "1,234,567".
 pub fn count(number: u64) -> String {
