@@ -98,7 +98,7 @@ fn a_run_shows_what_ran_and_it_and_its_comparison_fit_any_screen() {
         hosts = [{{ count = 4, serve = 'http' }}]
         client = {{ stack = 'hyper', options.pool = false }}
         load.operations = 300
-        faults = [{{ name = '{long}', kind = 'reset', at = 'response', first = 1 }}]
+        faults = [{{ name = '{long}', kind = 'reset', at = 'response', first = 1, hosts = 'host-1.*' }}]
         variants = {{ {long} = {{}}, fixed.client.options.retries = 1 }}"
     );
     folder.run(&scenario, "--out run").exits(0);
@@ -109,5 +109,5 @@ fn a_run_shows_what_ran_and_it_and_its_comparison_fit_any_screen() {
         shows(&view["text"], &["flakeline run scenario-0.toml", "among the failures", "It tries retries."]);
     }
     folder.call("flakeline compare run --out compared").exits(0);
-    shows(&browse(&folder, "compared/compare.html")[1]["text"], &["✓ pass", "300 of 300", "at most"]);
+    shows(&browse(&folder, "compared/compare.html")[1]["text"], &["✓ pass", "75 of 300", "at most"]);
 }

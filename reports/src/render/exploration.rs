@@ -43,6 +43,7 @@ struct Row<'a> {
 struct Square<'a> {
     id: String,
     fault: &'a str,
+    /// The worst first.
     trials: Vec<&'a Trial>,
     /// The one whose grade the square has.
     worst: &'a Trial,
@@ -115,10 +116,9 @@ impl<'a> Grid<'a> {
 }
 
 impl<'a> Square<'a> {
-    fn new(id: String, fault: &'a str, trials: Vec<&'a Trial>) -> Option<Self> {
-        // Of equals, the first: the fault alone.
-        let worst =
-            *trials.iter().rev().max_by_key(|trial| (trial.finding.is_some(), trial.grade.is_defect()))?;
+    fn new(id: String, fault: &'a str, mut trials: Vec<&'a Trial>) -> Option<Self> {
+        trials.sort_by_key(|trial| (trial.finding.is_none(), !trial.grade.is_defect()));
+        let worst = *trials.first()?;
         Some(Self { id, fault, trials, worst, tone: worst.grade.into() })
     }
 }

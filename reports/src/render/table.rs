@@ -11,11 +11,15 @@ pub(super) struct Table {
     /// One that begins with `>` stands over numbers.
     pub headings: Vec<String>,
     pub rows: Vec<Vec<Cell>>,
+    /// The first column holds values, which need their heading on a card too.
+    pub is_by_value: bool,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Cell {
     pub text: String,
+    /// Such as an interval. A terminal has it in brackets, and a page below the text.
+    pub aside: Option<String>,
     /// Set to draw the text as a badge.
     pub tone: Option<Tone>,
     /// For a page, below the text: settings as a scenario has them, and a remark.
@@ -67,7 +71,9 @@ impl Cell {
 
     /// For a terminal.
     pub fn plain(&self) -> String {
-        self.tone.map_or(self.text.clone(), |tone| format!("{} {}", tone.mark, self.text))
+        let mark = self.tone.map(|tone| format!("{} ", tone.mark)).unwrap_or_default();
+        let aside = self.aside.as_ref().map(|aside| format!(" ({aside})")).unwrap_or_default();
+        format!("{mark}{}{aside}", self.text)
     }
 }
 
@@ -76,6 +82,7 @@ impl Table {
         Self {
             headings: headings.iter().map(|&heading| heading.to_owned()).collect(),
             rows: rows.into_iter().map(|row| row.into_iter().map(Into::into).collect()).collect(),
+            is_by_value: false,
         }
     }
 

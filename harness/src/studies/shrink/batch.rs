@@ -35,6 +35,8 @@ struct Search<'a> {
     lead_up: Vec<Operation<'static>>,
     /// Parts with no faults, and whether each ran well.
     controls: RefCell<Vec<(Part, bool)>>,
+    /// Each trial takes seconds, so none is repeated for a part in which the failure has stayed away.
+    rejected: RefCell<Vec<Part>>,
 }
 
 /// Nothing if the failure does not come back.
@@ -42,8 +44,12 @@ pub(super) async fn shrink(
     shrinker: &Shrinker<'_>,
     lead_up: Vec<Operation<'static>>,
 ) -> Result<Option<Part>> {
-    let search =
-        Search { shrinker, lead_up: with_draws(shrinker, lead_up).await?, controls: RefCell::default() };
+    let search = Search {
+        shrinker,
+        lead_up: with_draws(shrinker, lead_up).await?,
+        controls: RefCell::default(),
+        rejected: RefCell::default(),
+    };
     let Some((mut best, tries)) = search.first().await? else { return Ok(None) };
     shrinker.announce(&best);
     let holds = async |part: Part| Ok(!part.hosts.is_empty() && search.holds(&part, tries).await?);
@@ -109,10 +115,17 @@ impl Search<'_> {
     /// The narrowest way to run the operation in which it fails, and the tries that a part needs.
     async fn first(&self) -> Result<Option<(Part, u32)>> {
         let parts = Part::all(&self.shrinker.original.plan, &self.lead_up);
-        for part in (0..PASSES).flat_map(|_| &parts) {
-            if self.holds(part, 1).await? {
-                let tries = calibrate(async || self.trial(part).await).await?;
-                return Ok(Some((part.clone(), tries.unwrap_or(1))));
+        for pass in 0..PASSES {
+            self.rejected.take();
+            for part in &parts {
+                if self.holds(part, 1).await? {
+                    if pass == 0 {
+                        return Ok(Some((part.clone(), 1)));
+                    }
+                    self.rejected.take();
+                    let tries = calibrate(async || self.trial(part).await).await?;
+                    return Ok(Some((part.clone(), tries.unwrap_or(1))));
+                }
             }
         }
         Ok(None)
@@ -130,12 +143,20 @@ impl Search<'_> {
         !part.selects_tasks() && part.hosts.len() == self.shrinker.original.plan.targets().len()
     }
 
+    fn control(&self, calm: &Part) -> Option<bool> {
+        self.controls.borrow().iter().find(|(other, _)| other == calm).map(|&(_, passes)| passes)
+    }
+
     async fn holds(&self, part: &Part, tries: u32) -> Result<bool> {
+        if self.rejected.borrow().contains(part) || self.control(&part.with_firings(&[])) == Some(false) {
+            return Ok(false);
+        }
         for _ in 0..tries {
             if self.trial(part).await? == Some(true) {
                 return Ok(self.is_whole(part) || self.can_pass(part).await);
             }
         }
+        self.rejected.borrow_mut().push(part.clone());
         Ok(false)
     }
 
@@ -143,9 +164,7 @@ impl Search<'_> {
     /// So a part must also run with no fault, and with no failure that the whole batch did not have by itself.
     async fn can_pass(&self, part: &Part) -> bool {
         let calm = part.with_firings(&[]);
-        let known =
-            self.controls.borrow().iter().find(|(other, _)| *other == calm).map(|(_, passes)| *passes);
-        if let Some(passes) = known.or((calm == *part).then_some(true)) {
+        if let Some(passes) = self.control(&calm).or((calm == *part).then_some(true)) {
             return passes;
         }
         let is_expected = |failure: &Operation<'_>| {

@@ -82,7 +82,7 @@ pub fn hunt(hunt: &Hunt) -> (String, String) {
         caption: &format!("Share of operations that hit, by {param}"),
         marks: marks.collect(),
         band: hunt.window.as_ref().map(|window| ([window.from, window.to].map(across), "window")),
-        limit: None,
+        ..Plot::default()
     };
     let part = Part {
         sentences,

@@ -2,7 +2,7 @@
 
 use crate::render::chart::{Chart, Scale, Shape};
 
-const TOP: f64 = 44.0;
+const TOP: f64 = 52.0;
 const HEIGHT: f64 = 130.0;
 /// Values that differ by more than this factor get a logarithmic axis.
 const WIDEST_LINEAR: f64 = 50.0;
@@ -24,6 +24,8 @@ pub(super) struct Plot<'a> {
     pub band: Option<([f64; 2], &'a str)>,
     /// A value to draw a line at.
     pub limit: Option<f64>,
+    /// Whether lines join the dots.
+    pub is_curve: bool,
 }
 
 impl Plot<'_> {
@@ -47,7 +49,7 @@ impl Plot<'_> {
         let mut chart = Chart { height: TOP + HEIGHT + 8.0, ..Chart::new(&caption) };
         chart.text(0.0, 12.0, caption);
         if let Some(([from, to], name)) = self.band {
-            let (width, top) = ((to - from).max(0.3), TOP - 24.0);
+            let (width, top) = ((to - from).max(0.3), TOP - 33.0);
             let height = chart.height - top;
             chart.shapes.push(Shape::Bar {
                 x: from,
@@ -68,9 +70,14 @@ impl Plot<'_> {
             chart.shapes.push(Shape::Line { x: [0.0, 100.0], y: [y(limit); 2], class: "marker" });
             chart.text(100.0, y(limit) - 4.0, format!("limit {}", show(limit)));
         }
+        for pair in self.marks.windows(2).filter(|_| self.is_curve) {
+            let join =
+                |(from, to)| Shape::Line { x: [pair[0].x, pair[1].x], y: [y(from), y(to)], class: "curve" };
+            chart.shapes.extend(pair[0].estimate.zip(pair[1].estimate).map(join));
+        }
         for &Mark { x, estimate, interval, is_solid } in &self.marks {
             let Some(value) = estimate else {
-                chart.text(x, TOP + 4.0, "✗");
+                chart.text(x, TOP - 8.0, "✗");
                 continue;
             };
             let whisker =

@@ -3,7 +3,6 @@
 use super::plot::{Mark, Plot};
 use super::{Part, Study, both, incomplete};
 use crate::render::chart::Chart;
-use crate::render::interval;
 use crate::render::table::{Cell, Table};
 use crate::report::Quantile;
 use crate::study::{Curve, Point, Sweep};
@@ -45,14 +44,13 @@ fn curve_part(sweep: &Sweep, curve: &Curve) -> Part {
     let unused = curve.points.iter().filter_map(|point| {
         Some(format!("* {param} = {} is not used: {}", point.value, point.unused.as_ref()?))
     });
-    let range =
-        |[estimate, lower, upper]: Figure, show: &dyn Fn(f64) -> String| match (estimate, lower.zip(upper)) {
-            (None, _) => "a failure".to_owned(),
-            (Some(estimate), None) => show(estimate),
-            (Some(estimate), Some((lower, upper))) => {
-                format!("{} ({} to {})", show(estimate), show(lower), show(upper))
-            }
-        };
+    let cell = |[estimate, lower, upper]: Figure, show: &dyn Fn(f64) -> String| Cell {
+        text: estimate.map_or("a failure".to_owned(), show),
+        aside: estimate
+            .and(lower.zip(upper))
+            .map(|(lower, upper)| format!("{} to {}", show(lower), show(upper))),
+        ..Cell::default()
+    };
     let row = |point: &Point| -> Vec<Cell> {
         let note = match Some(&point.value) {
             value if value == curve.knee.last_safe.as_ref() => "before the knee",
@@ -61,13 +59,12 @@ fn curve_part(sweep: &Sweep, curve: &Curve) -> Part {
         };
         vec![
             Cell { text: label(point), note: note.to_owned(), ..Cell::default() },
-            format!("{} ({})", percent(point.rate.estimate), interval(&point.rate)).into(),
-            range(throughput(point), &number).into(),
-            range(latency(&point.latency[0]), &duration).into(),
-            range(latency(&point.latency[2]), &duration).into(),
+            cell(rate(point), &percent),
+            cell(throughput(point), &number),
+            cell(latency(&point.latency[0]), &duration),
+            cell(latency(&point.latency[2]), &duration),
         ]
     };
-    let rate = |point: &Point| [point.rate.estimate, point.rate.lower, point.rate.upper].map(Some);
     let headings = [param.as_str(), "failure rate (95% interval)", "successes/s", "p50", "p99"];
     Part {
         heading: curve
@@ -76,7 +73,7 @@ fn curve_part(sweep: &Sweep, curve: &Curve) -> Part {
             .zip(sweep.params.get(1))
             .fold(curve.variant.clone(), |name, (value, param)| format!("{name}, {param} = {value}")),
         sentences: [knee].into_iter().chain(unused).collect(),
-        table: Table::new(&headings, curve.points.iter().map(row)),
+        table: Table { is_by_value: true, ..Table::new(&headings, curve.points.iter().map(row)) },
         charts: vec![
             chart(curve, &format!("Failure rate, by {param}"), Some(sweep.max_failure_rate), &rate, &percent),
             chart(curve, "Successes a second", None, &throughput, &number),
@@ -90,6 +87,10 @@ fn curve_part(sweep: &Sweep, curve: &Curve) -> Part {
 
 fn label(point: &Point) -> String {
     format!("{}{}", point.value, if point.unused.is_some() { " *" } else { "" })
+}
+
+fn rate(point: &Point) -> Figure {
+    [point.rate.estimate, point.rate.lower, point.rate.upper].map(Some)
 }
 
 fn latency(found: &Quantile) -> Figure {
@@ -127,6 +128,6 @@ fn chart(
         (None, None) => None,
     };
     let labelled = points().step_by(curve.points.len().div_ceil(MOST_LABELS).max(1));
-    let plot = Plot { caption, marks: points().map(mark).collect(), band, limit };
+    let plot = Plot { caption, marks: points().map(mark).collect(), band, limit, is_curve: true };
     plot.draw(show).axis(labelled.map(|(nth, point)| (across(nth), label(point))))
 }
