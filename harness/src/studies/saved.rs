@@ -109,8 +109,9 @@ fn take_over(stack: &mut Stack, command: &Command, has_inventory: bool) -> bool 
             stack.options.insert("command".to_owned(), command.words.clone().into());
             true
         }
-        Launch::Pytest(_) if program == "pytest" => {
-            stack.options.insert("args".to_owned(), command.words[1..].into());
+        Launch::Pytest(_) if !command.mentions("host") && !command.mentions("address") => {
+            stack.options.remove("args");
+            stack.options.insert("command".to_owned(), command.words.clone().into());
             true
         }
         _ => false,
