@@ -1,4 +1,4 @@
-"""Opens a page in headless Chromium, wide and light, then narrow and dark, and prints what it found as JSON."""
+"""Opens a page in Chromium, wide and light, then narrow and dark, and prints what it found as JSON."""
 
 import json
 import shutil
@@ -7,9 +7,10 @@ from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
 
-# Text that a chart draws past its edge, or a table that must be scrolled, counts as well as a page that is too wide.
+# A table that must be scrolled sideways counts too, and so does text that a chart draws past the edge.
 OVERFLOWS = """() => document.documentElement.scrollWidth > innerWidth
-    || [...document.querySelectorAll('.scroll, pre, :popover-open')].some(box => box.scrollWidth > box.clientWidth)
+    || [...document.querySelectorAll('.scroll, pre, :popover-open')]
+        .some(box => box.scrollWidth > box.clientWidth)
     || [...document.querySelectorAll('svg text')].some(text => text.getBoundingClientRect().left < 0)"""
 INSPECT = """() => ({
     background: getComputedStyle(document.body).backgroundColor,
