@@ -12,15 +12,15 @@ ONLY: list[str] | None = json.loads(os.environ.get("FLAKELINE_OPTIONS", "{}")).g
 
 
 @cache
-def listed() -> re.Pattern[str]:
-    entries = (" ".join(entry.split()) for entry in ONLY or [])
-    return re.compile("|".join(".*".join(map(re.escape, re.split(r"\*+", entry))) for entry in entries))
+def pattern(entry: str) -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, re.split(r"\*+", " ".join(entry.split())))))
 
 
-def is_listed(name: str, turn: int) -> bool:
-    """Whether `only` has the name, or the name with `#` and its turn among those of that name."""
+def entries_for(name: str, turn: int) -> set[str]:
+    """Those of `only` that have the name, or the name with `#` and its turn among those of that name."""
     name = " ".join(name.split())
-    return any(listed().fullmatch(form) for form in (name, f"{name} #{turn}"))
+    forms = (name, f"{name} #{turn}")
+    return {entry for entry in ONLY or [] if any(map(pattern(entry).fullmatch, forms))}
 
 
 class Results:

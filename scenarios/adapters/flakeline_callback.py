@@ -130,7 +130,8 @@ def new_selection() -> Any:
     """None unless the option `only` is set."""
     if BATCH["ONLY"] is None:
         return None
-    return runpy.run_path(str(ADAPTERS / "flakeline_only.py"))["Selection"](BATCH["is_listed"], is_remote)
+    selection = runpy.run_path(str(ADAPTERS / "flakeline_only.py"))["Selection"]
+    return selection(BATCH["ONLY"], BATCH["entries_for"], is_remote)
 
 
 def task_variables(executor: Any) -> Any:
@@ -213,6 +214,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def _report(self, result: Any, flight: Flight | None, status: str, is_ignored: bool) -> None:
         host, task, returned = parts(result)
+        if self._selection:
+            self._selection.end(host.name, task)
         target = flight.target if flight else ""
         is_handled = status == "failed" and not is_ignored and is_rescued(task)
         line: dict[str, Any] = {"host": target or host.name, "for": host.name, "task": task.get_name()}
@@ -241,6 +244,12 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self._flights[host.name] = Flight(host, task)
         if self._selection:
             self._selection.start(host.name, task.get_name())
+
+    def v2_playbook_on_stats(self, stats: Any) -> None:
+        # A failure ends a host's play before its later tasks.
+        if self._selection and not (stats.failures or stats.dark):
+            for entry in sorted(self._selection.unused):
+                self._results.tell(notice=f"The option `only` lists `{entry}`, but no task of that name ran.")
 
     def v2_runner_on_skipped(self, result: Any) -> None:
         self._end_task(result, "skipped")

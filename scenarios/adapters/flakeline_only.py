@@ -17,8 +17,15 @@ class LeftOut(BaseException):
 
 
 class Selection:
-    def __init__(self, is_listed: Callable[[str, int], bool], is_remote: Callable[[Any], bool]) -> None:
-        self._is_listed = is_listed
+    def __init__(
+        self,
+        entries: list[str],
+        entries_for: Callable[[str, int], set[str]],
+        is_remote: Callable[[Any], bool],
+    ) -> None:
+        # Those that no task has had so far.
+        self.unused = set(entries)
+        self._entries_for = entries_for
         self._is_remote = is_remote
         # By host and name, the earlier tasks that were bound for a host, whether or not they ran.
         self._earlier: Counter[tuple[str, str]] = Counter()
@@ -33,12 +40,17 @@ class Selection:
             self._earlier[host, previous] += was_remote[0]
         self._current[host] = (name, mmap.mmap(-1, 1))
 
-    def _is_wanted(self, executor: Any) -> bool:
+    def end(self, host: str, task: Any) -> None:
+        self.unused -= self._entries(host, task)
+
+    def _entries(self, host: str, task: Any) -> set[str]:
         """A name that is a template counts both as it was announced and as this host renders it."""
-        host = executor._host.name
-        name = self._current[host][0]
+        name = self._current[host][0] if host in self._current else task.get_name()
         turn = self._earlier[host, name] + 1
-        return any(self._is_listed(each, turn) for each in (name, executor._task.get_name()))
+        return self._entries_for(name, turn) | self._entries_for(task.get_name(), turn)
+
+    def _is_wanted(self, executor: Any) -> bool:
+        return bool(self._entries(executor._host.name, executor._task))
 
     def _wrap_executor(self) -> None:
         run = TaskExecutor.run

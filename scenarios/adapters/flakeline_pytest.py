@@ -11,7 +11,7 @@ from collections.abc import Generator
 from typing import Any
 
 import pytest
-from flakeline_batch import ONLY, Results, is_listed
+from flakeline_batch import ONLY, Results, entries_for
 
 LONGEST_TEXT = 1500
 LONGEST_CHAIN = 8
@@ -67,9 +67,14 @@ class Reporter:
         turns: Counter[str] = Counter()
         kept: list[Any] = []
         dropped: list[Any] = []
+        unused = set(ONLY)
         for item in items:
             turns[item.nodeid] += 1
-            (kept if is_listed(clean(item.nodeid), turns[item.nodeid]) else dropped).append(item)
+            entries = entries_for(clean(item.nodeid), turns[item.nodeid])
+            (kept if entries else dropped).append(item)
+            unused -= entries
+        if unused:
+            raise pytest.UsageError(f"the option `only` lists `{min(unused)}`, and no test has that name")
         config.hook.pytest_deselected(items=dropped)
         items[:] = kept
 

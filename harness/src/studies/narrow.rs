@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use flakeline_faults::engine::Keying;
+use flakeline_faults::rule::glob_matches;
 use flakeline_reports::gate::{Count, Limit};
 use flakeline_reports::history::{Operation, WHOLE_FLEET};
 use flakeline_scenarios::plan::Plan;
@@ -35,6 +36,8 @@ struct Step {
     op: u64,
     host: String,
     task: Option<String>,
+    /// Set if the task may have another name in this part: a pattern for that.
+    renamed: Option<String>,
     /// The task, as the option `only` names it.
     entry: Option<String>,
     firings: Vec<Firing>,
@@ -64,8 +67,13 @@ impl Part {
             // A task that other hosts delegate to this one comes once for each of them.
             (delegated.hosts, delegated.steps[0].entry) =
                 (whole.hosts.clone(), last.task.as_deref().map(spelt));
+            let renamed = whole.hostless_name(plan).map(|name| {
+                let step = Step { entry: Some(name.clone()), renamed: Some(name), ..task.steps[0].clone() };
+                Self { steps: vec![step], ..task.clone() }
+            });
             let selecting = |part: &Self| Self { selects: true, ..part.clone() };
-            all.extend([task, reconnecting, selecting(&alone), alone, delegated, selecting(&whole)]);
+            all.extend([task, reconnecting].into_iter().chain(renamed));
+            all.extend([selecting(&alone), alone, delegated, selecting(&whole)]);
         } else {
             all.push(alone);
         }
@@ -88,6 +96,7 @@ impl Part {
             op: if is_outside_tests(operation) { 0 } else { operation.op },
             host: operation.host.to_string(),
             task: operation.task.clone(),
+            renamed: None,
             entry: operation.task.as_deref().filter(|_| !is_outside_tests(operation)).map(|task| {
                 if repeated.contains(&operation.task) {
                     format!("{} #{turn}", spelt(task))
@@ -99,6 +108,23 @@ impl Part {
         };
         let hosts = plan.hosts().filter(|(_, group)| group.is_target).map(|(name, _)| name.to_owned());
         Self { hosts: hosts.collect(), steps: lead_up.iter().zip(turns).map(step).collect(), selects: false }
+    }
+
+    /// Ansible renders a task's name once, for the first of its hosts. If the last task's name has another host in it,
+    /// this gives a pattern without that host, unless an earlier task would match it too.
+    fn hostless_name(&self, plan: &Plan) -> Option<String> {
+        let (Step { host, task, .. }, earlier) = self.steps.split_last()?;
+        let aliases =
+            plan.inventories().flat_map(|inventory| &inventory.aliases).map(|(alias, name)| (alias, name));
+        let others =
+            self.hosts.iter().map(|name| (name, name)).chain(aliases).filter(|(_, name)| *name != host);
+        let task = task.as_ref()?;
+        let other =
+            others.map(|(spelling, _)| spelling).filter(|it| task.contains(*it)).max_by_key(|it| it.len())?;
+        let pattern = spelt(&task.replace(other, "*"));
+        let mut earlier =
+            earlier.iter().filter(|step| step.host == *host).filter_map(|step| step.task.as_ref());
+        earlier.all(|name| !glob_matches(&pattern, name)).then_some(pattern)
     }
 
     pub fn selects_tasks(&self) -> bool {
@@ -236,7 +262,12 @@ impl Part {
     pub fn find<'a, 'b>(&self, operations: &'a [Operation<'b>]) -> Option<&'a Operation<'b>> {
         let last = self.last();
         let is_like = |host: &str, task: &Option<String>| {
-            *task == last.task && (last.host == WHOLE_FLEET || host == last.host)
+            let is_renamed = last
+                .renamed
+                .as_ref()
+                .zip(task.as_ref())
+                .is_some_and(|(pattern, it)| glob_matches(pattern, it));
+            (*task == last.task || is_renamed) && (last.host == WHOLE_FLEET || host == last.host)
         };
         let before = self.steps.iter().filter(|step| is_like(&step.host, &step.task)).count() - 1;
         operations.iter().filter(|operation| is_like(&operation.host, &operation.task)).nth(before)
@@ -331,6 +362,14 @@ mod tests {
         assert_eq!(applied(&parts[1], &plan)[1], json!(["raw #1", "use *", "raw #2"]));
         assert_eq!(parts[0].find(&alone).map(|found| found.op), Some(1));
         assert_eq!([&alone, &lead_up].map(|ran| parts[1].find(ran).map(|found| found.op)), [None, Some(3)]);
+    }
+
+    #[test]
+    fn a_name_that_was_rendered_for_another_host_is_found_without_it() {
+        let (plan, alone) = (ansible(), history(&[(2, "On host-2.fleet.test", None)]));
+        let parts = Part::all(&plan, &history(&[(2, "a", None), (2, "On host-1.fleet.test", Some(0))]));
+        assert_eq!(applied(&parts[1], &plan), json!([1, ["On *"], [[[0, 0]]]]));
+        assert_eq!([0, 1].map(|nth| parts[nth].find(&alone).is_some()), [false, true]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use flakeline_faults::kinds::Point;
 use flakeline_faults::rule::{Hosts, Rule, Trigger};
 use flakeline_reports::history::Operation;
 use flakeline_scenarios::plan::Plan;
@@ -44,13 +45,15 @@ fn pin(rule: &Rule, firings: &[(u64, Firing)]) -> Vec<Rule> {
     for (op, firing) in firings.iter().filter(|(_, firing)| firing.rule == rule.name) {
         pins.entry(firing.host.as_ref()).or_default().push((*op, firing.opportunity));
     }
+    // Such a rule has no opportunity but the opening of its window, in whichever operation that falls.
+    let follows_clock = rule.fault.properties().point == Point::Now;
     let each = pins.into_iter().enumerate().map(|(position, (host, pins))| Rule {
         name: if position == 0 { rule.name.clone() } else { format!("{}-{}", rule.name, position + 1) },
         fault: rule.fault.clone(),
         trigger: Trigger {
             hosts: host.map_or(Hosts::All, |host| Hosts::Globs(vec![host.clone()])),
-            pinned: Some(pins),
-            window: None,
+            pinned: (!follows_clock).then_some(pins),
+            window: rule.trigger.window.clone().filter(|_| follows_clock),
             probability: 1.0,
             first: None,
             every: None,

@@ -46,7 +46,8 @@ fn a_playbook_shrinks_to_its_failing_task_and_the_one_that_it_needs() {
     let ran = folder.call("flakeline run bug.toml --out again").exits(1);
     assert_eq!((tasks(&ran), only_failure(&ran)), (vec!["raw".to_owned(), "Migrate".to_owned()], 1));
     folder.write("ansible.cfg", "[ssh_connection]\nretries = 1\n");
-    folder.call("flakeline run bug.toml").exits(0);
+    folder.write("bug.toml", folder.read("bug.toml").replace("\"Migrate\"", "\"Mig*\", \"Gone\""));
+    folder.call("flakeline run bug.toml").exits(0).says("lists `Gone`, but no task of that name ran");
 }
 
 fn a_suite_shrinks_to_one_test() {

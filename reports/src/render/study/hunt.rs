@@ -12,7 +12,7 @@ const STRIP_WIDTH: usize = 100;
 pub fn hunt(hunt: &Hunt) -> (String, String) {
     let show = |value: f64| {
         let size = match (hunt.is_duration, value.abs()) {
-            (true, size @ 1.0..) => format!("{} s", significant(size, 4)),
+            (true, size @ 0.9995..) => format!("{} s", significant(size, 4)),
             (true, size) => format!("{} ms", significant(size * 1000.0, 3)),
             (false, size) => significant(size, 4),
         };
