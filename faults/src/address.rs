@@ -15,6 +15,9 @@ const PREFIX: [u16; 2] = [0xfd00, 0xf1a];
 pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 /// The source of the clients' IPv6 connections.
 pub const CLIENT_IPV6: Ipv6Addr = Ipv6Addr::new(PREFIX[0], PREFIX[1], 0, 0, 0, 0, 0, 1);
+/// The source of the connections that a client or a server makes to an agent.
+pub const TOWARDS_AGENTS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 254);
+const AGENTS_IPV6: Ipv6Addr = Ipv6Addr::new(PREFIX[0], PREFIX[1], 0, 1, 0, 0, 0, 0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
@@ -76,6 +79,24 @@ pub(crate) fn decode(address: IpAddr) -> Option<(usize, Via)> {
         .checked_sub(1 + if moved { MOVED } else { 0 })
         .filter(|&slot| usize::from(slot) < MAX_ADDRESSES)?;
     Some((host, Via { family, slot, moved, service: 0 }))
+}
+
+/// The address of the `nth` agent, if the scenario gives it none. RFC 2544 keeps 198.18.0.0/15 for tests.
+pub fn of_agent(nth: usize) -> Ipv4Addr {
+    Ipv4Addr::new(198, 18, (nth / HOSTS_PER_BLOCK) as u8, (nth % HOSTS_PER_BLOCK) as u8 + 1)
+}
+
+/// An agent's IPv6 address ends in its IPv4 one.
+pub fn agent_ipv6(address: Ipv4Addr) -> Ipv6Addr {
+    Ipv6Addr::from_bits(AGENTS_IPV6.to_bits() | u128::from(address.to_bits()))
+}
+
+/// The IPv4 address of the agent that has `address`, if one has it.
+pub(crate) fn agent_ipv4(address: IpAddr) -> Option<Ipv4Addr> {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => Some(v4),
+        IpAddr::V6(v6) => Some(Ipv4Addr::from_bits(v6.to_bits() as u32)).filter(|&v4| agent_ipv6(v4) == v6),
+    }
 }
 
 /// Why a scenario cannot put a host at `address`, if it cannot.

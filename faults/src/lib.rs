@@ -40,6 +40,8 @@ pub mod kinds;
 #[doc(hidden)]
 pub mod listen;
 #[doc(hidden)]
+pub mod namespace;
+#[doc(hidden)]
 pub mod pattern;
 #[doc(hidden)]
 pub mod relay;

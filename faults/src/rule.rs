@@ -22,11 +22,13 @@ impl Rule {
     }
 }
 
-/// `hosts`, `family`, `address`, `port`, `action`, `pattern`, `path` and `window` say what counts as an opportunity.
-/// The rest say which opportunities fire.
+/// `hosts`, `from`, `family`, `address`, `port`, `action`, `pattern`, `path` and `window` say what counts as an
+/// opportunity. The rest say which opportunities fire.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trigger {
     pub hosts: Hosts,
+    /// The agents whose traffic it applies to. [`Hosts::All`] includes clients that are no agents.
+    pub from: Hosts,
     pub family: Option<Family>,
     pub address: Option<Address>,
     pub port: Option<u16>,
@@ -57,6 +59,7 @@ impl Default for Trigger {
     fn default() -> Self {
         Self {
             hosts: Hosts::All,
+            from: Hosts::All,
             family: None,
             address: None,
             port: None,

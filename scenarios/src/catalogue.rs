@@ -16,6 +16,7 @@ pub const ENTRIES: &[(&str, &str)] = entries![
     "runaway-task",
     "wrong-endpoint",
     "cold-boot",
+    "deaf-minion",
     "keepalive-race",
     "keepalive-window",
     "balancer-502",

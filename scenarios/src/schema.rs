@@ -15,6 +15,7 @@ pub fn schema() -> Value {
     // A variant may also patch groups and faults by their names.
     for (key, table, about) in [
         ("hosts", "host", "Other hosts, or changes to groups by their names."),
+        ("agents", "agent", "Other agents, or changes to groups by their names."),
         ("faults", "fault", "Other faults, or changes to faults by their names."),
     ] {
         let patches =

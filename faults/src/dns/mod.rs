@@ -103,6 +103,7 @@ impl Server {
             self.note_stray(&query, client);
             return at_once(query.reply(Reply::Nxdomain, &[], UNKNOWN_TTL));
         };
+        let host = host.seen_from(client.ip(), None);
         let (reply, delay) = match query.family() {
             Some(family) => self.decide(&host, &query, family, client, is_guess),
             None => (if is_guess { Reply::Nxdomain } else { Reply::Empty }, Duration::ZERO),
@@ -222,6 +223,7 @@ impl Server {
                 || ip == CLIENT_IPV6
                 || address::decode(ip).is_some()
                 || self.engine.has_fixed_address(ip)
+                || self.engine.agent_at(ip).is_some()
         };
         if query.reversed_address().is_some_and(is_own) {
             return;

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::State;
-use super::{ActiveRule, Content, Host, Keying, RuleId};
+use super::{ActiveRule, Content, Host, Keying, Role, RuleId};
 use crate::address::Via;
 use crate::draw::Key;
 use crate::kinds::{Fault, Point, Properties};
@@ -44,7 +44,7 @@ impl Host {
         if self.engine.has_boots && opportunity.point != Point::Outage {
             self.entry().state.lock().booted_at.get_or_insert_with(|| self.engine.now());
         }
-        if candidates.is_empty() {
+        if candidates.is_empty() || self.spec().role == Role::Agent {
             return selected;
         }
         self.follow_wildcard();
@@ -163,7 +163,7 @@ impl Host {
     }
 
     pub(super) fn is_covered_by(&self, id: RuleId) -> bool {
-        self.entry().covered_by[id]
+        self.entry().covered_by[id] && self.role_admits(id)
     }
 
     /// Whether the conditions that depend only on the clock hold.
@@ -249,13 +249,14 @@ impl Host {
         let trigger = &active.rule.trigger;
         let rate_is_over = trigger.rate_over.is_none_or(|rate| match trigger.fleet_wide {
             true => active.fleet_rate.lock().is_over(rate, now),
+            false if self.is_path() => self.is_host_over(id, rate, now),
             false => state.rule_states[id].rare().rate.is_over(rate, now),
         });
         rate_is_over
             && trigger.open_over.is_none_or(|limit| {
                 let open = match trigger.fleet_wide {
                     true => self.engine.open.load(Relaxed),
-                    false => state.links.len() as u64 + state.admitted,
+                    false => state.links.len() as u64 + state.admitted + self.open_beside(),
                 };
                 open + u64::from(point == Point::Connect) > limit
             })

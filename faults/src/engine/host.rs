@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::admission::{Door, Outage};
 use super::operations::Operations;
 use super::rule_state::RuleState;
+use super::setbacks::Setbacks;
 use super::{Engine, HostSpec, Keying, RuleId, Step};
 use crate::address::Via;
 use crate::draw::digest;
@@ -19,6 +20,8 @@ use crate::kinds::{Fault, Properties};
 pub struct Host {
     pub(super) engine: Arc<Engine>,
     pub(super) index: usize,
+    /// On a path, the position of the port that the handle's connection goes to.
+    pub(super) service: Option<u16>,
 }
 
 /// What the engine can ask of whoever serves an open connection.
@@ -55,14 +58,17 @@ pub(super) struct State {
     pub door_shut: bool,
     /// How many connections have been accepted.
     pub accepted: u64,
+    /// Of a path.
+    pub setbacks: Option<Box<Setbacks>>,
     pub booted_at: Option<std::time::Duration>,
 }
 
 impl HostEntry {
-    pub fn new(spec: HostSpec, covered_by: Vec<bool>) -> Self {
+    /// `name` keys its draws.
+    pub fn new(name: &str, spec: HostSpec, covered_by: Vec<bool>) -> Self {
         let rule_states = std::iter::repeat_with(RuleState::default).take(covered_by.len()).collect();
         Self {
-            digest: digest(&spec.name),
+            digest: digest(name),
             spec,
             covered_by,
             door: OnceLock::new(),
@@ -85,6 +91,10 @@ impl State {
 }
 
 impl Host {
+    pub(super) fn new(engine: Arc<Engine>, index: usize) -> Self {
+        Self { engine, index, service: None }
+    }
+
     pub fn engine(&self) -> &Arc<Engine> {
         &self.engine
     }
@@ -100,7 +110,8 @@ impl Host {
     /// In the sandbox.
     pub fn address(&self, via: Via) -> SocketAddr {
         let fixed = self.spec().fixed.filter(|_| via.slot == 0 && !via.moved);
-        (fixed.unwrap_or_else(|| via.of_host(self.index, self.spec().rotates)), self.spec().port(via)).into()
+        (fixed.unwrap_or_else(|| via.of_host(self.served(), self.spec().rotates)), self.spec().port(via))
+            .into()
     }
 
     pub(super) fn entry(&self) -> &HostEntry {
@@ -166,6 +177,9 @@ impl Host {
         drop(state);
         self.credit_wildcard(Operations::note_connection);
         self.tell_dialler(Step::Connected(via));
+        if self.is_path() {
+            self.opened_on_path(via);
+        }
         number
     }
 

@@ -1,6 +1,7 @@
 //! Decides which rules fire, and keeps a trace of each operation.
 
 mod admission;
+mod agents;
 mod backends;
 mod content;
 mod decide;
@@ -10,6 +11,7 @@ mod host;
 mod operations;
 mod reload;
 mod rule_state;
+mod setbacks;
 mod table;
 mod trace;
 mod wildcards;
@@ -23,6 +25,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub use self::admission::{Admission, Answer, Door};
+pub use self::agents::Role;
 use self::backends::Backends;
 pub use self::backends::{BackendDraws, BackendPin};
 pub(crate) use self::content::Content;
@@ -35,7 +38,7 @@ use self::rule_state::RateLog;
 pub use self::table::HostSpec;
 use self::table::HostTable;
 pub(crate) use self::trace::Hold;
-pub use self::trace::{Cause, Delay, Hit, Place, Step, Trace};
+pub use self::trace::{Cause, Delay, Hit, Place, Standing, Step, Trace};
 use crate::draw::Key;
 use crate::kinds::{Point, Properties};
 use crate::rule::{Hosts, Rule, Trigger};
@@ -61,6 +64,7 @@ pub struct Engine {
     keying: Keying,
     has_actions: bool,
     has_boots: bool,
+    has_agents: bool,
     reads_content: bool,
     limits_packets: bool,
     /// Whether any rule looks at the clock, which is slow to read.
@@ -144,6 +148,7 @@ impl Engine {
         Self {
             backends: Backends::default(),
             has_backends: AtomicBool::new(hosts.iter().any(|host| host.is_backend || host.is_shared)),
+            has_agents: hosts.iter().any(|host| host.role == Role::Agent),
             hosts: HostTable::new(hosts, &active),
             has_actions: active.iter().any(|active| active.rule.trigger.action.is_some()),
             has_boots: active.iter().any(|active| active.rule.trigger.booting.is_some()),

@@ -19,8 +19,8 @@ pub(super) struct Operations {
     between: Trace,
     /// Faults whose dead connections or failed look-ups the client may still hold. A new connection clears them.
     aftermath: Vec<Hit>,
-    /// Faults on connections that the client is known to hold, and when each lets go.
-    lingering: Vec<(RuleId, Duration)>,
+    /// Faults on connections that the client is known to hold, when each lets go, and on a path its service.
+    lingering: Vec<(RuleId, Duration, Option<u16>)>,
     /// The same as `aftermath`, for the destinations that the client dialled, each with that host.
     pub left_behind: Vec<(usize, Hit)>,
     was_contacted: bool,
@@ -65,7 +65,22 @@ impl Operations {
         self.in_flight.iter().map(|operation| operation.op)
     }
 
-    fn traces(&mut self, audience: Audience) -> impl Iterator<Item = &mut Trace> {
+    pub fn trace_of(&mut self, op: u64) -> Option<&mut Trace> {
+        self.in_flight.iter_mut().find(|other| other.op == op).map(|other| &mut other.trace)
+    }
+
+    pub fn lingering(&self) -> &[(RuleId, Duration, Option<u16>)] {
+        &self.lingering
+    }
+
+    /// As [`Operations::count`], for traffic that an operation in flight need not have asked for.
+    pub fn count_agents(&mut self, counter: impl Fn(&mut Trace) -> &mut u32) {
+        if let Some(count) = self.traces(Audience::ALL).map(counter).min_by_key(|count| **count) {
+            *count = count.saturating_add(1);
+        }
+    }
+
+    pub fn traces(&mut self, audience: Audience) -> impl Iterator<Item = &mut Trace> {
         self.in_flight.iter_mut().filter(move |op| op.position < audience.0).map(|op| &mut op.trace)
     }
 
@@ -152,6 +167,9 @@ impl Host {
                 self.entry().serial.fetch_add(1, Relaxed);
             }
         }
+        if self.engine.has_agents {
+            self.inherit_setbacks(op);
+        }
         self.admit_operation();
     }
 
@@ -163,7 +181,7 @@ impl Host {
             trace.add(self.engine.now(), Step::Hit(hit));
             trace.note_backend(hit.cause, host);
         }
-        for &(rule, until) in &operations.lingering {
+        for &(rule, until, _) in &operations.lingering {
             let (now, cause, symptom) = (self.engine.now(), Cause::Rule(rule), self.properties(rule).symptom);
             if trace.hits().all(|hit| hit.cause != cause) {
                 trace.add(
@@ -185,12 +203,14 @@ impl Host {
 
     /// Takes what has happened during `op` since the last call. The operation stays in flight.
     pub fn drain(&self, op: u64) -> Trace {
-        let in_flight = &mut self.entry().state.lock().operations.in_flight;
-        let Some(InFlight { trace, .. }) = in_flight.iter_mut().find(|other| other.op == op) else {
-            return Trace::default();
-        };
-        let is_shared = trace.is_shared;
-        std::mem::replace(trace, Trace { is_shared, ..Trace::default() })
+        let drained = self.entry().state.lock().operations.trace_of(op).map(|trace| {
+            let is_shared = trace.is_shared;
+            std::mem::replace(trace, Trace { is_shared, ..Trace::default() })
+        });
+        if self.engine.has_agents {
+            self.inherit_setbacks(op);
+        }
+        drained.unwrap_or_default()
     }
 
     pub fn end(&self, op: u64) -> Trace {
@@ -248,10 +268,12 @@ impl Host {
             self.entry().serial.fetch_add(1, Relaxed);
         }
         tracing::debug!(rule = active.rule.name, host = self.spec().name, op, "fault fired");
+        let agent = self.agent();
+        let struck = agent.as_ref().unwrap_or(self);
         self.engine.report(Event::Fired {
             rule: &active.rule.name,
-            host: &self.spec().name,
-            host_index: self.index,
+            host: &struck.spec().name,
+            host_index: struck.index,
             op,
         });
         if active.is_followed {
@@ -286,6 +308,10 @@ impl Host {
 
     /// Gives the operation that it hit, if that is known.
     fn record(&self, hit: Hit, audience: Audience) -> Option<u64> {
+        if self.is_path() {
+            self.record_on_path(hit);
+            return None;
+        }
         if !self.engine.has_operations.load(Relaxed) {
             return None;
         }
@@ -312,6 +338,9 @@ impl Host {
     }
 
     pub(crate) fn hold(&self, hold: Hold, audience: Audience) {
+        if self.is_path() {
+            return self.hold_on_path(hold);
+        }
         let now = self.engine.now();
         if self.works_for_others() {
             self.for_served(|trace, sharers| {
@@ -378,6 +407,9 @@ impl Host {
 
     /// Records bytes from the client.
     pub(crate) fn note_sent(&self, bytes: u64) -> Origin {
+        if self.is_path() {
+            self.sent_on_path();
+        }
         if !self.has_operations() {
             return Origin::default();
         }
@@ -401,6 +433,7 @@ impl Host {
     }
 
     pub(crate) fn note_lookup(&self) {
+        self.for_measuring(|operations, _| operations.count_agents(|trace| &mut trace.lookups));
         self.credit_wildcard(|operations| operations.count(|trace| &mut trace.lookups));
         let operations = &mut self.entry().state.lock().operations;
         operations.count(|trace| &mut trace.lookups);
@@ -413,14 +446,15 @@ impl Host {
             return dialler.linger(rule);
         }
         let until = self.properties(rule).pause.map_or(Duration::MAX, |pause| self.engine.now() + pause);
-        self.entry().state.lock().operations.lingering.push((rule, until));
-        Lingering { host: self.clone(), entry: (rule, until) }
+        let entry = (rule, until, self.service);
+        self.entry().state.lock().operations.lingering.push(entry);
+        Lingering { host: self.clone(), entry }
     }
 }
 
 pub(crate) struct Lingering {
     host: Host,
-    entry: (RuleId, Duration),
+    entry: (RuleId, Duration, Option<u16>),
 }
 
 impl Drop for Lingering {

@@ -66,7 +66,7 @@ impl Engine {
 
 impl Host {
     pub fn latest(&self) -> Self {
-        self.engine.host(self.index)
+        Self { service: self.service, ..self.engine.host(self.index) }
     }
 
     /// Counts the changes of rules. A `RuleId` holds only within one generation.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 
 use super::host::HostEntry;
-use super::{ActiveRule, Engine, Host};
+use super::{ActiveRule, Engine, Host, Role, agents};
 use crate::address::{self, Family, MAX_HOSTS, Via};
 use crate::destination;
 use crate::rule::{Hosts, glob_matches};
@@ -34,6 +34,7 @@ pub struct HostSpec {
     pub wildcard: Option<usize>,
     /// It is a destination that a command dialled. Its `wildcard` takes the operations, and has no traffic of its own.
     pub is_dialled: bool,
+    pub role: Role,
 }
 
 impl HostSpec {
@@ -50,6 +51,7 @@ impl HostSpec {
             is_shared: false,
             wildcard: None,
             is_dialled: false,
+            role: Role::Host,
         }
     }
 
@@ -71,18 +73,25 @@ pub(super) struct HostTable {
     /// Whoever adds a host holds it for writing, so a reader sees a table that stands still.
     pub by_name: RwLock<HashMap<String, usize>>,
     /// The hosts with a fixed address, by that and each of their ports.
-    by_place: BTreeMap<(IpAddr, u16), usize>,
+    pub by_place: BTreeMap<(IpAddr, u16), usize>,
 }
 
 impl HostTable {
     pub fn new(specs: Vec<HostSpec>, rules: &[ActiveRule]) -> Self {
-        let covered: Vec<_> = rules.iter().map(|active| covered_hosts(active, &specs)).collect();
+        let mut covered: Vec<_> = rules.iter().map(|active| covered_hosts(active, &specs)).collect();
+        for (active, covers) in rules.iter().zip(&mut covered) {
+            agents::covered(active, &specs)
+                .into_iter()
+                .for_each(|(agent, is_covered)| covers[agent] = is_covered);
+        }
         let mut by_place = BTreeMap::new();
         for (index, spec) in specs.iter().enumerate() {
             by_place.extend(spec.ports.iter().filter_map(|&port| Some(((spec.fixed?, port), index))));
         }
         let by_name = specs.iter().enumerate().map(|(index, spec)| (spec.name.clone(), index)).collect();
-        let entry = |(index, spec)| HostEntry::new(spec, covered.iter().map(|hosts| hosts[index]).collect());
+        let entry = |(index, spec): (usize, HostSpec)| {
+            HostEntry::new(&spec.name.clone(), spec, covered.iter().map(|hosts| hosts[index]).collect())
+        };
         Self {
             initial: specs.into_iter().enumerate().map(entry).collect(),
             late: boxcar::Vec::new(),
@@ -115,7 +124,7 @@ impl Index<usize> for HostTable {
 
 impl Engine {
     pub fn host(self: &Arc<Self>, index: usize) -> Host {
-        Host { engine: self.latest(), index }
+        Host::new(self.latest(), index)
     }
 
     /// Those that exist when it is called.
@@ -126,7 +135,7 @@ impl Engine {
     pub fn host_named(self: &Arc<Self>, name: &str) -> Option<Host> {
         let engine = self.latest();
         let index = *engine.hosts.by_name.read().get(name)?;
-        Some(Host { engine, index })
+        Some(Host::new(engine, index))
     }
 
     /// The host that listens at a sandbox address.
@@ -139,7 +148,7 @@ impl Engine {
         let spec = &engine.hosts.get(index)?.spec;
         let service = spec.ports.iter().position(|&port| port == target.port())?.try_into().ok()?;
         let has_address = spec.addresses.get(usize::from(via.slot)) == Some(&via.family);
-        let (host, via) = (Host { engine, index }, Via { service, ..via });
+        let (host, via) = (Host::new(engine, index), Via { service, ..via });
         (has_address && host.address(via).ip() == ip).then_some((host, via))
     }
 
@@ -156,8 +165,9 @@ impl Engine {
             drop(by_name);
             return latest.add_host(spec);
         }
-        if let Some(&index) = by_name.get(&spec.name) {
-            return Some(Host { engine: latest, index });
+        let name = self.table_name(&spec);
+        if let Some(&index) = by_name.get(&name) {
+            return Some(Host::new(latest, index));
         }
         let index = Some(self.hosts.len()).filter(|&index| index < MAX_HOSTS)?;
         if spec.is_backend && !self.has_backends.swap(true, Relaxed) {
@@ -165,10 +175,14 @@ impl Engine {
                 entry.state.lock().operations.numbers().for_each(|op| self.backends.adopt(op, host));
             }
         }
-        let covered_by = self.rules.iter().map(|active| covers_alone(active, &spec)).collect();
-        by_name.insert(spec.name.clone(), index);
-        self.hosts.late.push(HostEntry::new(spec, covered_by));
-        Some(Host { engine: latest, index })
+        let covers = |id: usize| match spec.role {
+            Role::Path { agent, host } => [agent, host].iter().all(|&end| self.hosts[end].covered_by[id]),
+            Role::Host | Role::Agent => covers_alone(&self.rules[id], &spec),
+        };
+        let covered_by = (0..self.rules.len()).map(covers).collect();
+        self.hosts.late.push(HostEntry::new(&name, spec, covered_by));
+        by_name.insert(name, index);
+        Some(Host::new(latest, index))
     }
 }
 
@@ -201,5 +215,5 @@ fn covers_alone(active: &ActiveRule, host: &HostSpec) -> bool {
 }
 
 fn has_port(active: &ActiveRule, host: &HostSpec) -> bool {
-    active.rule.trigger.port.is_none_or(|port| host.ports.contains(&port))
+    host.role == Role::Host && active.rule.trigger.port.is_none_or(|port| host.ports.contains(&port))
 }

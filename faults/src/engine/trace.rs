@@ -47,6 +47,11 @@ pub enum Step {
         answer: Answer,
     },
     Connected(Via),
+    /// An agent that the operation measures has a new connection. `path` is an index of the engine's hosts.
+    AgentConnected {
+        path: u32,
+        port: u16,
+    },
     /// Bytes that reached the relay from the client.
     Sent(u64),
     /// Bytes that reached the relay from the server.
@@ -88,6 +93,30 @@ pub enum Place {
     Earlier,
     /// A back end, which the client reaches itself or through its host.
     Backend,
+    /// The path of an agent that the operation measures. A look-up has no port.
+    Agent { path: u32, port: Option<u16>, standing: Standing },
+}
+
+/// Where a fault on an agent's path stood when the operation began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// It had yet to fire.
+    Fresh,
+    /// The agent still held the dead connection, or had made no new one.
+    Lasting,
+    /// The agent had connected again, but no operation had succeeded since.
+    Overcome,
+}
+
+impl Place {
+    /// Whether it is on traffic that need not be the client's own.
+    pub fn is_elsewhere(self) -> bool {
+        matches!(self, Self::Backend | Self::Agent { .. })
+    }
+
+    pub fn is_overcome(self) -> bool {
+        matches!(self, Self::Agent { standing: Standing::Overcome, .. })
+    }
 }
 
 /// The time that one rule cost the operation.
@@ -147,6 +176,7 @@ impl Trace {
         match (self.steps.last_mut(), step) {
             (Some((_, Step::Sent(total))), Step::Sent(bytes))
             | (Some((_, Step::Answered(total))), Step::Answered(bytes)) => *total += bytes,
+            (Some((_, last)), Step::AgentConnected { .. }) if *last == step => {}
             _ => {
                 if self.steps.len() >= MOST_STEPS {
                     self.leave_some_out();

@@ -171,11 +171,19 @@ impl SynFilter {
     }
 
     fn on_syn(&mut self, syn: &Segment<'_>) {
+        if self.engine.agent_at(syn.to.ip()).is_some() {
+            return;
+        }
         if !self.guarded_ports.contains(&syn.to.port()) {
+            // The kernel's refusal leaves for the agent's network without passing the tap.
+            if self.engine.agent_at(syn.from.ip()).is_some() && !self.own.contains(&syn.to) {
+                self.engine.report(Event::StrayConnection { target: syn.to });
+            }
             return;
         }
         match self.engine.locate(syn.to) {
             Some((host, via)) => {
+                let host = host.seen_from(syn.from.ip(), Some(via.service));
                 self.first_packets.prepare(syn, &host, via);
                 self.answer(syn, &host, || host.connect(via));
             }

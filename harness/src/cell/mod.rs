@@ -5,9 +5,10 @@
 //! supervisor    makes and removes the scratch folder, and stays in the machine's network
 //!   init        ends everything below it when the run ends; process 1 of the sandbox
 //!     runner    the fleet on one thread, the load and the built-in client on another
-//!       clients and servers
+//!       clients, servers and agents
 //! ```
 
+mod agents;
 mod init;
 mod load;
 

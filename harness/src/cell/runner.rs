@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 use tokio::time::sleep;
 
+use super::agents::Agents;
 use super::servers::Servers;
 use super::usage::Meter;
 use super::{load, session};
@@ -71,9 +72,14 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     let start = async {
         let logs = job.logs.as_ref().map(AsRef::as_ref);
         let servers = Servers::start(&plan, &fleet, logs, &launcher, &recorder).await?;
-        anyhow::Ok((servers, Rc::new(Client::start(&setup, &network, &engine, &log, job.seed).await?)))
+        let agents = Agents::start(&setup, &engine, &log, logs).await?;
+        anyhow::Ok((
+            servers,
+            agents,
+            Rc::new(Client::start(&setup, &network, &engine, &log, job.seed).await?),
+        ))
     };
-    let (servers, client) = tokio::select! {
+    let (servers, agents, client) = tokio::select! {
         started = start => started?,
         _ = &mut stop => return Ok(()),
     };
@@ -96,6 +102,7 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     let focus = job.focus.as_ref().filter(|_| !plan.client.is_batch());
     let clock = Duration::from_secs_f64(focus.map_or(0.0, |focus| focus.clock_ms / 1000.0));
     engine.start_at(clock);
+    agents.begin_load();
     let work = async {
         match session {
             Some(shell) => shell.run(&launcher, &plan.client.env, &recorder).await,
@@ -124,6 +131,7 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     record_tally(&engine, &recorder);
     capture.get().map(Capture::finish).transpose()?;
     recorder.record(&Event::End(End { finished, elapsed_ms, usage }));
+    agents.stop().await;
     servers.stop().await;
     Ok(())
 }

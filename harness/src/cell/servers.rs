@@ -22,7 +22,7 @@ use crate::os::output::Output;
 use crate::os::readiness::{PROBE_EVERY, last_words, wait_until_ready};
 use crate::record::recorder::Recorder;
 
-const STOP_GRACE: Duration = Duration::from_secs(2);
+pub(super) const STOP_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Servers(Vec<(oneshot::Sender<()>, JoinHandle<()>)>);
 
@@ -54,6 +54,14 @@ impl Servers {
         for together in all.chunk_by(|(_, (one, _)), (_, (next, _))| one.position == next.position) {
             let starts = together.iter().filter_map(|&(number, (server, &address))| {
                 let Server::Command(process) = &server.group.server else { return None };
+                if server.group.is_other_port {
+                    return None;
+                }
+                // Their groups follow this one, and are as large.
+                let others = process.other_ports.iter().zip(1..);
+                let others: Vec<_> = others
+                    .filter_map(|(&port, nth)| Some((port, fleet.servers[number + nth * together.len()]?)))
+                    .collect();
                 let host = fleet.hosts.served_by(number).filter(|_| process.is_each).map(|host| OwnHost {
                     n: server.nth + 1,
                     name: fleet.hosts.name(host),
@@ -62,7 +70,9 @@ impl Servers {
                 let (name, address) =
                     (host.as_ref().map_or(server.group.names[0].as_str(), |host| host.name), address?);
                 let log = logs.map(|logs| LogFile::create(logs, name, server.group.port)).transpose();
-                Some(async move { start(process, host, address, log?, launcher, Arc::clone(recorder)).await })
+                Some(async move {
+                    start(process, host, address, &others, log?, launcher, Arc::clone(recorder)).await
+                })
             });
             servers.extend(futures_util::future::try_join_all(starts).await?);
         }
@@ -76,10 +86,12 @@ impl Servers {
     }
 }
 
+/// `others` has each of `other_ports`, with where the process must listen for it.
 async fn start(
     process: &Process,
     host: Option<OwnHost<'_>>,
     address: SocketAddr,
+    others: &[(u16, SocketAddr)],
     log: Option<LogFile>,
     launcher: &Launcher,
     recorder: Arc<Recorder>,
@@ -92,6 +104,7 @@ async fn start(
     let mut values =
         vec![("port", address.port().to_string()), ("dir", folder.to_string_lossy().into_owned())];
     values.extend(host.iter().flat_map(OwnHost::values));
+    values.extend(others.iter().map(|(port, at)| (&*format!("port_{port}").leak(), at.port().to_string())));
     values.extend(without_penalties(process, address, launcher).await?.map(|path| ("sshd_config", path)));
     let mut command = launcher.command(&process.command.words, &process.env, &values);
     let mut child = command.stdin(Stdio::null()).spawn().with_context(|| format!("cannot start {what}"))?;
@@ -100,8 +113,10 @@ async fn start(
     child.stdout.take().map(|pipe| spawn_local(Output::follow(Arc::clone(&output), pipe)));
     child.stderr.take().map(|pipe| spawn_local(Output::follow(Arc::clone(&output), pipe)));
 
+    let addresses = [address].into_iter().chain(others.iter().map(|&(_, address)| address));
+    let waits = addresses.map(|address| wait_until_ready(&what, address, &process.ready, &output));
     tokio::select! {
-        waited = wait_until_ready(&what, address, &process.ready, &output) => waited?,
+        waited = futures_util::future::try_join_all(waits) => drop(waited?),
         status = child.wait() => {
             sleep(PROBE_EVERY).await;
             bail!("{what} ended before it was ready ({}); it must stay in the foreground and listen on {{port}}{}", status?, last_words(&output));

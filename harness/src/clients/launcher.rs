@@ -55,13 +55,8 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// Each of `values` fills its placeholder, and is also in the environment as `FLAKELINE_NAME`.
     pub fn spawn(&self, values: &[(&'static str, String)], input: Stdio) -> Result<Process> {
-        let mut command = self.launcher.command(&self.words, &self.env, values);
-        command.stdin(input).envs(values.iter().map(|(name, value)| (variable(name), value)));
-        // A mark that no process of another run has.
-        let Launcher { run_tag, processes, .. } = &*self.launcher;
-        Process::spawn(command, format!("{run_tag}-{}", processes.replace(processes.get() + 1)))
+        self.launcher.spawn(&self.words, &self.env, values, input)
     }
 }
 
@@ -148,6 +143,21 @@ impl Launcher {
         template::fill(text, |name| {
             values.iter().chain(&self.values).find(|(other, _)| *other == name).map(|(_, value)| value)
         })
+    }
+
+    /// Each of `values` fills its placeholder, and is also in the environment as `FLAKELINE_NAME`.
+    pub fn spawn(
+        &self,
+        words: &[String],
+        env: &[(String, String)],
+        values: &[(&'static str, String)],
+        input: Stdio,
+    ) -> Result<Process> {
+        let mut command = self.command(words, env, values);
+        command.stdin(input).envs(values.iter().map(|(name, value)| (variable(name), value)));
+        // A mark that no process of another run has.
+        let Self { run_tag, processes, .. } = self;
+        Process::spawn(command, format!("{run_tag}-{}", processes.replace(processes.get() + 1)))
     }
 
     /// A command in a process group of its own, with its output piped.

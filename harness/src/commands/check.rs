@@ -31,8 +31,14 @@ pub fn main(args: &Args) -> Result<Exit> {
         } else {
             "runs in either mode"
         };
-        let (hosts, faults) =
-            (counted(plan.hosts().count() as u64, "host"), counted(plan.rules.len() as u64, "fault"));
+        let agents = plan.agent_count() as u64;
+        let (mut hosts, faults) = (
+            counted(plan.hosts().count() as u64 - agents, "host"),
+            counted(plan.rules.len() as u64, "fault"),
+        );
+        if agents > 0 {
+            hosts = format!("{hosts} and {}", counted(agents, "agent"));
+        }
         say(format_args!("  {}: {operations} on {hosts}, {faults}; {modes}\n", one_line(&variant.name, 80)));
     }
     Ok(Exit::Pass)

@@ -183,7 +183,7 @@ pub fn check_descriptors(scenario: &Scenario, mode: Mode) -> Result<()> {
             + u64::from(plan.client.is_built_in())
             + u64::from(plan.groups.iter().any(|group| !group.server.is_simulated()));
         let pipes = if plan.client.is_built_in() { 0 } else { 4 * in_flight };
-        let needed = 64 + listeners + connections * ends + pipes;
+        let needed = 64 + listeners + connections * ends + pipes + 12 * plan.agent_count() as u64;
         ensure!(
             needed <= limit,
             "this run needs about {needed} descriptors and the limit is {limit}; raise it (`ulimit -Hn`, or `docker run --ulimit nofile={needed}`), \

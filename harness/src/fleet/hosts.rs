@@ -46,7 +46,12 @@ impl Hosts {
             name: member.name.to_owned(),
             dial_name: member.dial_name(),
             group: member.services[0].position,
-            servers: member.services.iter().map(server).collect(),
+            servers: member
+                .services
+                .iter()
+                .filter(|service| !service.group.is_agents())
+                .map(server)
+                .collect(),
         };
         let listed = plan.members().iter().map(list).collect();
         Self { plan, network, engine, listed, targets }
@@ -57,10 +62,12 @@ impl Hosts {
         0..self.listed.len()
     }
 
-    /// A name under a wildcard has the wildcard's entry.
+    /// A name under a wildcard has the wildcard's entry, and an agent's path that of its host.
     fn listed(&self, host: usize) -> &Listed {
         self.listed.get(host).unwrap_or_else(|| {
-            &self.listed[self.engine.host(host).spec().wildcard.expect("only wildcards add hosts")]
+            let late = self.engine.host(host);
+            let origin = late.spec().wildcard.or(late.agent().map(|_| late.served()));
+            self.listed(origin.expect("only wildcards and agents add hosts"))
         })
     }
 

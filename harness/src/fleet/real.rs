@@ -43,8 +43,13 @@ impl Service for RealServer {
                 Some(network) => network.outside_socket(self.address)?,
                 None => socket_for(self.address)?,
             };
-            if self.has_source_per_host {
-                let source = Ipv4Addr::from_bits(FIRST_SSH_SOURCE.to_bits() + link.host().index() as u32);
+            let agent = link.host().agent().and_then(|agent| agent.spec().fixed);
+            if let Some(source) = agent.filter(|_| self.way_out.is_none()) {
+                // The address belongs to the agent's namespace, and not to ours.
+                socket2::SockRef::from(&socket).set_ip_transparent_v4(true)?;
+                socket.bind((source, 0).into())?;
+            } else if self.has_source_per_host {
+                let source = Ipv4Addr::from_bits(FIRST_SSH_SOURCE.to_bits() + link.host().served() as u32);
                 socket.bind((source, 0).into())?;
             }
             Peer::connect(socket, self.address).await

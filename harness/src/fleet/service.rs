@@ -60,6 +60,6 @@ pub(super) struct PerHost<T>(parking_lot::Mutex<std::collections::HashMap<usize,
 
 impl<T: Default> PerHost<T> {
     pub fn of(&self, host: &flakeline_faults::engine::Host) -> Arc<T> {
-        Arc::clone(self.0.lock().entry(host.index()).or_default())
+        Arc::clone(self.0.lock().entry(host.served()).or_default())
     }
 }

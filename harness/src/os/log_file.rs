@@ -1,4 +1,4 @@
-//! The file that keeps a real server's output.
+//! The file that keeps the output of a real server or an agent.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -30,7 +30,15 @@ pub fn file_name(name: &str) -> String {
 impl LogFile {
     /// For the server behind `host` and `port`.
     pub fn create(folder: &Path, host: &str, port: u16) -> Result<Self> {
-        let path = folder.join(format!("{}-{port}.log", file_name(host)));
+        Self::open(folder, &format!("{}-{port}.log", file_name(host)))
+    }
+
+    pub fn for_agent(folder: &Path, agent: &str) -> Result<Self> {
+        Self::open(folder, &format!("{}.log", file_name(agent)))
+    }
+
+    fn open(folder: &Path, name: &str) -> Result<Self> {
+        let path = folder.join(name);
         let file =
             fs::create_dir_all(folder).and_then(|()| File::options().create(true).append(true).open(&path));
         let file = file.with_context(|| format!("cannot create {}", path.display()))?;

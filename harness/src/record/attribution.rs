@@ -167,6 +167,8 @@ fn blame<'a>(harms: &'a [Harm], failure: &Failure<'_>) -> (Option<Class>, Vec<&'
     let is_open = |harm: &&Harm| match harm.sequel {
         Sequel::Recovered => failure.said.is_blank,
         Sequel::WentOn => !harm.is_dormant(),
+        // One dead connection can fail any number of operations, in any words.
+        Sequel::Unknown if matches!(harm.hit.place, Place::Agent { .. }) => true,
         Sequel::Unknown => {
             (harm.hit.place == Place::Backend || !failure.was_answered) && !(failure.is_taken)(harm.hit.id)
         }
@@ -199,7 +201,7 @@ fn blame<'a>(harms: &'a [Harm], failure: &Failure<'_>) -> (Option<Class>, Vec<&'
             return (last.class.clone(), misread);
         }
         // A server in between can turn a back end's fault into anything.
-        named = if dormant.is_empty() { of(&|harm| harm.hit.place == Place::Backend) } else { dormant };
+        named = if dormant.is_empty() { of(&|harm| harm.hit.place.is_elsewhere()) } else { dormant };
     }
     (None, [own, named].concat())
 }
@@ -214,7 +216,9 @@ fn harms(trace: &Trace, failure: &Failure<'_>) -> Vec<Harm> {
     let mut harms: Vec<Harm> = Vec::new();
     for (position, &(at, step)) in trace.steps.iter().enumerate().rev() {
         let Step::Hit(hit) = step else { continue };
-        let Some(class) = hit.symptom.and_then(class_of) else { continue };
+        let Some(class) = hit.symptom.and_then(class_of).filter(|_| !hit.place.is_overcome()) else {
+            continue;
+        };
         let is_cached = hit.place == Place::Earlier && class == Some(Class::Dns);
         let is_forgotten = !failure.has_memory && failure.said.class != Some(Class::Dns);
         if is_cached && (trace.contacted || is_forgotten) {
@@ -222,7 +226,7 @@ fn harms(trace: &Trace, failure: &Failure<'_>) -> Vec<Harm> {
         }
         let (before, after) = (&trace.steps[..position], &trace.steps[position + 1..]);
         let sequel = match sequel(hit, before, after) {
-            _ if hit.place == Place::Backend || trace.is_shared || failure.is_batch => Sequel::Unknown,
+            _ if hit.place.is_elsewhere() || trace.is_shared || failure.is_batch => Sequel::Unknown,
             // What it survived may have used up the retry that a later fault needed.
             Sequel::Recovered
                 if harms.iter().any(|later| later.sequel > Sequel::Recovered && !later.is_dormant()) =>
@@ -311,9 +315,14 @@ fn last_resort(trace: &Trace, class: &Class, is_late: bool) -> Option<Cause> {
     let got_through = trace.steps.iter().any(|(_, step)| matches!(step, Step::Answered(_)));
     let is_about_content = !is_late && !matches!(class, Class::Dns | Class::Refused | Class::Unreachable);
     let could_trip = |hit: &Hit| match hit.symptom {
+        // An agent may connect again and still not work, as when it fails to subscribe anew.
+        symptom if hit.place.is_overcome() => symptom.and_then(class_of).is_some(),
         Some(Symptom::Detour) => !got_through || *class == Class::Dns,
         Some(Symptom::OddAnswer) => is_about_content,
-        Some(Symptom::Loss) => is_late,
+        // What measures an agent seldom knows why the agent is late.
+        Some(Symptom::Loss) => {
+            is_late || (*class == Class::Other && matches!(hit.place, Place::Agent { .. }))
+        }
         _ => false,
     };
     let split = trace.delays.iter().find(|delay| delay.splits && is_about_content);

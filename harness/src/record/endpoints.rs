@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use flakeline_faults::engine::{Cause, Place, Trace};
+use flakeline_faults::engine::{Cause, Trace};
 use flakeline_faults::relay::{Delivery, Receipt};
 use flakeline_reports::history::Event;
 use flakeline_reports::text::one_line;
@@ -24,7 +24,7 @@ pub(super) fn struck(causes: &[Cause], open: &[(usize, u64)], traces: &[Trace]) 
             let backends =
                 trace.on_backends.iter().filter(|(other, _)| *other == cause).map(|&(_, host)| host);
             let is_delay = trace.delays.iter().any(|delay| Cause::Rule(delay.rule) == cause);
-            let is_own = trace.hits().any(|hit| hit.cause == cause && hit.place != Place::Backend)
+            let is_own = trace.hits().any(|hit| hit.cause == cause && !hit.place.is_elsewhere())
                 || (is_delay && backends.clone().next().is_none());
             hosts.extend(backends.chain(is_own.then_some(own)));
         }

@@ -195,7 +195,7 @@ impl Ledger {
             let (host, at_ms) = (host.spec().name.as_str().into(), millis(host.engine().now()));
             self.recorder.record(&Event::Applied { op: recorded, host, at_ms });
         }
-        if host.spec().is_backend
+        if (host.spec().is_backend || host.agent().is_some())
             && state.delegated.insert((op, host.index()))
             && state.delegated.len() > MOST_REMEMBERED
         {

@@ -47,6 +47,8 @@ pub struct OperationLog {
     taken: RefCell<BTreeMap<u64, u64>>,
     /// By host, the causes of the latest failure that the client rescued.
     rescued: RefCell<BTreeMap<usize, Vec<Cause>>>,
+    /// How each agent ended that will not be started again.
+    lost_agents: RefCell<BTreeMap<usize, String>>,
 }
 
 impl OperationLog {
@@ -70,6 +72,7 @@ impl OperationLog {
             shortages: Shortages::new(plan, &job.scenario),
             taken: RefCell::default(),
             rescued: RefCell::default(),
+            lost_agents: RefCell::default(),
         }
     }
 
@@ -91,6 +94,22 @@ impl OperationLog {
         self.engine.host(host).was_contacted()
     }
 
+    /// From here on, each operation that measures the agent fails with `message`.
+    pub fn lose_agent(&self, agent: usize, message: String) {
+        self.lost_agents.borrow_mut().insert(agent, message);
+    }
+
+    /// Whatever its client says, an operation cannot have succeeded with an agent that is gone.
+    fn with_lost_agents(&self, open: &[(usize, u64)], outcome: Outcome) -> Outcome {
+        let is_measured = |agent: usize| {
+            self.engine.host(agent).spec().is_backend || open.iter().any(|&(host, _)| host == agent)
+        };
+        match self.lost_agents.borrow().iter().find(|(agent, _)| is_measured(**agent)) {
+            Some((_, message)) => Outcome { task: outcome.task, ..Outcome::failed("crashed", message) },
+            None => outcome,
+        }
+    }
+
     /// Records one operation. `open` has the host and the number that it began with, or those of every host if it
     /// belongs to the whole fleet.
     pub fn end(&self, open: &[(usize, u64)], duration: Duration, outcome: Outcome) {
@@ -98,6 +117,11 @@ impl OperationLog {
         let Some(&(first, op)) = open.first() else { return };
         let host = engine.host(first);
         let traces: Vec<Trace> = open.iter().map(|&(host, op)| engine.host(host).end(op)).collect();
+        let outcome = self.with_lost_agents(open, outcome);
+        if outcome.class.is_none() {
+            let began = engine.now().saturating_sub(duration);
+            open.iter().for_each(|&(host, _)| engine.host(host).note_success(began));
+        }
         let work = self.ledger.close_operation(open, outcome.class.is_some() && outcome.executed == 0);
         if outcome.executed > 1 {
             self.ledger.duplicate(&host, &format!("operation {op}"), None);

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use flakeline_faults::address::{Family, Via};
-use flakeline_faults::engine::{Answer, Cause, Engine, Hit, Place, Step, Trace};
+use flakeline_faults::engine::{Answer, Cause, Engine, Hit, Place, Standing, Step, Trace};
 use flakeline_faults::kinds::Reply;
 use flakeline_reports::history::{self, millis};
 use flakeline_reports::text::counted;
@@ -15,6 +15,11 @@ pub fn describe(
     engine: &Arc<Engine>,
     place: impl Fn(Via) -> SocketAddr,
 ) -> Vec<history::TimelineEntry> {
+    let ends = |path: u32, port: Option<u16>| {
+        let path = engine.host(path as usize);
+        let (agent, host) = (path.agent().map(|agent| agent.spec().name.clone()), &path.spec().name);
+        (agent.unwrap_or_default(), port.map_or(host.clone(), |port| format!("{host}:{port}")))
+    };
     let words = |step: Step, place: &dyn Fn(Via) -> String| match step {
         Step::Query { family, reply } => format!(
             "the client asks DNS for {}: {}",
@@ -31,6 +36,10 @@ pub fn describe(
             format!("the client dials {}: {answer}", place(via))
         }
         Step::Connected(via) => format!("the client connects to {}", place(via)),
+        Step::AgentConnected { path, port } => {
+            let (agent, host) = ends(path, Some(port));
+            format!("{agent} connects to {host}")
+        }
         Step::Sent(bytes) => format!("the client sends {}", counted(bytes, "byte")),
         Step::Answered(bytes) => format!("the host sends {}", counted(bytes, "byte")),
         Step::Hit(Hit { cause: Cause::Limit(limit), .. }) => {
@@ -47,6 +56,19 @@ pub fn describe(
                 Place::Traffic | Place::Idle => "fires",
                 Place::Earlier => "has fired earlier",
                 Place::Backend => "fires on a back end",
+                Place::Agent { path, port, standing } => {
+                    let (agent, host) = ends(path, port);
+                    let way = format!("on the way from {agent} to {host}");
+                    &match standing {
+                        Standing::Fresh => format!("fires {way}"),
+                        Standing::Lasting => {
+                            format!("has fired earlier {way}, and the agent has not recovered")
+                        }
+                        Standing::Overcome => {
+                            format!("has fired earlier {way}, and the agent has tried again")
+                        }
+                    }
+                }
             };
             format!("FAULT `{}`{kind} {verb}", rule.name)
         }

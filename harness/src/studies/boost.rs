@@ -43,6 +43,9 @@ fn shared_state(plan: &Plan) -> Option<Diagnostic> {
             "use an `exec` client, or a stack with options.pool = false",
         );
     }
+    if let Some(agents) = plan.groups.iter().find(|group| group.is_agents()) {
+        return refuse(&agents.origin, "agents keep their connections between them", "run without --boost");
+    }
     if plan.load.per_host > 1 || matches!(plan.load.pacing, Pacing::Rate(_)) {
         return refuse(
             &plan.client.origin,

@@ -27,7 +27,8 @@ pub fn placements(operation: &Operation<'_>, plan: &Plan) -> Result<Vec<Placemen
                 .iter()
                 .any(|group| group.is_target == is_target && rule.trigger.names_any(&group.names))
         };
-        named(false) && !named(true)
+        // An agent draws by its own counts, which a replay repeats.
+        named(false) && !named(true) && plan.agent_count() == 0
     };
     if let Some(rule) = causes
         .iter()

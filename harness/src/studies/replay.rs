@@ -116,8 +116,8 @@ async fn batch_operation(
     let lead_up = saved.fleet_lead_up(request.pick)?;
     // Another client's task is no evidence of anything without the tasks before it.
     let is_alone = |part: &Part| part.selects_tasks() && part.operations() == 1 && request.command.is_empty();
-    let mut stages = Vec::new();
-    for part in Part::all(plan, &lead_up).into_iter().take_while(is_alone) {
+    let (mut stages, can_pin) = (Vec::new(), plan.agent_count() == 0);
+    for part in Part::all(plan, &lead_up).into_iter().take_while(|part| can_pin && is_alone(part)) {
         stages.push((Extent::Task, saved.edited(whole, |plan| part.apply(plan))?, part));
     }
     let host = saved.focused(whole, true, &before.backend_draws);

@@ -12,7 +12,8 @@ crate::tests! {
     the_systems_ssh_falls_back_in_the_window: [SANDBOX, SSH],
     runaway_task: [ANSIBLE],
     wrong_endpoint: [SANDBOX, PYTHON],
-    cold_boot: [ANSIBLE, SALT] Long,
+    cold_boot: [SANDBOX, ANSIBLE, SALT] Long,
+    deaf_minion: [SANDBOX, SALT] Long,
 }
 
 /// Each scenario, with what it needs and the symptom that its first variant must show.
@@ -121,7 +122,18 @@ fn wrong_endpoint() {
 
 fn cold_boot() {
     // A longer boot, so that even a slow machine gets its first step in before the hosts are ready.
-    let ran = run("cold-boot --set boot=5s");
+    let ran = run("cold-boot --set boot=5s --set minions=2 --set network_back=15s --set patience=15");
     let figures = ["host_rate/affected", "failed_but_applied", "duplicates"].map(|key| across(&ran, key));
-    assert_eq!(figures, [[2, 0, 0, 2, 0, 0], [1, 0, 0, 1, 0, 0], [0, 1, 0, 0, 1, 0]], "{ran}");
+    assert_eq!(
+        figures,
+        [[2, 0, 0, 2, 0, 0, 1, 0], [1, 0, 0, 1, 0, 0, 0, 0], [0, 1, 0, 0, 1, 0, 0, 0]],
+        "{ran}"
+    );
+    assert_eq!(across(&ran.says("Minion did not return"), "unexplained"), [0; 8]);
+}
+
+fn deaf_minion() {
+    let ran = run("deaf-minion --set minions=1").says("Minion did not return");
+    let last = ran.events("operation").remove(1);
+    assert_eq!((&last["causes"], &last["struck"]), (&json!(["nat"]), &json!(["minion-1.fleet.test"])));
 }

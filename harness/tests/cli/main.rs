@@ -2,6 +2,7 @@
 
 mod support;
 
+mod agents;
 mod ansible;
 mod audit;
 mod catalogue;
@@ -45,6 +46,7 @@ mod wrap;
 
 fn main() {
     let tests = [
+        agents::tests(),
         ansible::tests(),
         audit::tests(),
         catalogue::tests(),

@@ -21,7 +21,7 @@ pub struct Capabilities {
     pub own_addresses: bool,
     /// It sees each look-up and connection attempt of any client.
     pub sees_attempts: bool,
-    /// The resolver's and the kernel's settings, and the system's files, can differ from the machine's.
+    /// The resolver's and the kernel's settings, the system's files and the network devices can differ from the machine's.
     pub private_system: bool,
     /// It sees a connection to any address and port, and can hold it up while it finds out what is there.
     pub any_destination: bool,
@@ -49,6 +49,11 @@ impl Capabilities {
         if let Some(inventory) = plan.inventories().next().filter(|_| !self.own_addresses) {
             let problem = format!("{mode} cannot keep a client from the real hosts of an `inventory`");
             return Some(inventory.origin.problem(problem));
+        }
+        if let Some(agents) = plan.groups.iter().find(|group| group.is_agents() && !self.private_system) {
+            return Some(
+                agents.origin.problem(format!("{mode} cannot give each agent an address of its own")),
+            );
         }
         if let Some(group) = plan.groups.iter().find(|group| group.is_dialled() && !self.any_destination) {
             return Some(group.origin.problem(format!("{mode} cannot see what a command dials")));

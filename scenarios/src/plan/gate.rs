@@ -10,6 +10,7 @@ use flakeline_reports::history::millis;
 use serde_json::Map;
 
 use super::client::Client;
+use super::hosts::Group;
 use crate::keys::form::{self, Form, Shape};
 use crate::keys::{Keys, Slot};
 use crate::syntax::diagnostic::{Origin, Result};
@@ -108,8 +109,11 @@ impl Criteria {
         self.limit_origins.get(limit.name()).unwrap_or(&self.origin)
     }
 
-    pub(super) fn for_rules(&self, rules: &[Rule]) -> Gate {
-        let unit = self.unit.or(rules.iter().map(unit_of).max()).unwrap_or_default();
+    pub(super) fn for_rules(&self, rules: &[Rule], groups: &[Group]) -> Gate {
+        // One fault on an agent can fail every later operation that measures it.
+        let agents = groups.iter().filter(|group| group.is_agents() && !rules.is_empty());
+        let of_agents = agents.map(|group| if group.is_target { Unit::Host } else { Unit::Run });
+        let unit = self.unit.or(rules.iter().map(unit_of).chain(of_agents).max()).unwrap_or_default();
         Gate { limits: self.limits.clone(), unit, stop_early: self.stop_early }
     }
 

@@ -39,6 +39,7 @@ use crate::syntax::tree::{Node, Value};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
+    /// Those of hosts, and then those of agents.
     pub groups: Vec<Group>,
     pub client: Client,
     pub load: Load,
@@ -77,7 +78,13 @@ impl Requirement {
 impl Plan {
     pub(crate) fn keys(&mut self, keys: &mut Keys<'_>) {
         let example = "[{ name = \"web-{n}.fleet.test\", count = 200, serve = \"http\" }]";
-        keys.key("hosts", "Groups of hosts.", hosts::form(), Slot::Required(&mut self.groups, example));
+        let mut agents: Vec<_> = self.groups.extract_if(.., |group| group.is_agents()).collect();
+        let about = "Groups of long-lived clients, each with an address of its own.";
+        keys.key("agents", about, hosts::agents::form(), Slot::Or(&mut agents, Vec::new()));
+        let form = hosts::form(!agents.iter().any(|group| group.is_target));
+        keys.key("hosts", "Groups of hosts.", form, Slot::Required(&mut self.groups, example));
+        keys.on_read(|_| hosts::agents::check(&self.groups, &agents));
+        self.groups.append(&mut agents);
         let example = "{ exec = [\"curl\", \"-fsS\", \"http://{host}:{port}/\"] }";
         keys.key(
             "client",
@@ -192,7 +199,7 @@ impl Plan {
 
     /// What the run is judged by.
     pub fn gate(&self) -> Gate {
-        self.gate.for_rules(&self.rules)
+        self.gate.for_rules(&self.rules, &self.groups)
     }
 
     fn target_count(&self) -> u64 {
@@ -217,10 +224,14 @@ impl Plan {
 
     /// What answers for the hosts: one server for each group, or with `each` one for each of its hosts.
     pub fn servers(&self) -> impl Iterator<Item = Service<'_>> {
-        self.groups.iter().enumerate().flat_map(|(position, group)| {
+        self.groups.iter().take_while(|group| !group.is_agents()).enumerate().flat_map(|(position, group)| {
             let count = if group.is_each() { group.names.len() } else { 1 };
             (0..count).map(move |nth| Service { group, position, nth })
         })
+    }
+
+    pub fn agent_count(&self) -> usize {
+        self.groups.iter().filter(|group| group.is_agents()).map(|group| group.names.len()).sum()
     }
 
     /// Each host's name with the group of its first service, in the same order.
@@ -253,7 +264,11 @@ impl Plan {
 
     pub fn keying(&self) -> Keying {
         // The bundled batch adapters wait for us at each operation's start and end, so their operations are visible.
-        if self.load.per_host == 1 && !matches!(self.client.kind, client::Kind::Batch(_)) {
+        // The traffic of agents does not follow the operations.
+        if self.load.per_host == 1
+            && self.agent_count() == 0
+            && !matches!(self.client.kind, client::Kind::Batch(_))
+        {
             Keying::Operation
         } else {
             Keying::Host

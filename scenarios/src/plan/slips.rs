@@ -46,7 +46,11 @@ fn plain_ones(plan: &Plan, rule: &Node) -> Vec<Diagnostic> {
         let problem = one(key)?.problem(format!("`{key} = 1` means 100%"));
         Some(problem.help("write \"1%\" for one in a hundred, or \"100%\" if that is meant"))
     });
-    hosts.into_iter().chain(chances).collect()
+    let agents = one("from").filter(|_| plan.agent_count() > 1).map(|origin| {
+        let problem = origin.problem("`from = 1` is a share, and means every agent");
+        problem.help("write an agent's name for one, \"1%\" for one in a hundred, or \"100%\" for all")
+    });
+    hosts.into_iter().chain(agents).chain(chances).collect()
 }
 
 /// Only the port tells beforehand that a real server encrypts. During a run, the relay sees it.
@@ -155,7 +159,7 @@ fn misspelt_placeholders(plan: &Plan, params: &[&str]) -> Vec<Diagnostic> {
             .words
             .iter()
             .flat_map(|word| template::names(word))
-            .filter(|name| name.len() > 2 && !known.contains(name))
+            .filter(|name| name.len() > 2 && !name.starts_with("port_") && !known.contains(name))
         {
             warnings.extend(nearest(name, &known).map(|meant| {
                 command

@@ -19,10 +19,18 @@ use crate::syntax::tree::Node;
 use crate::units;
 
 pub(super) fn declare(trigger: &mut Trigger, fault: &Fault, groups: &[Group], keys: &mut Keys<'_>) {
+    let (groups, agents) = groups.split_at(groups.partition_point(|group| !group.is_agents()));
     let about = "The chance that it fires at each opportunity. 1 by default.";
     keys.key("probability", about, form::probability(), Slot::Or(&mut trigger.probability, 1.0));
     let about = "Only these hosts: globs, or a share of the fleet.";
-    keys.key("hosts", about, hosts(groups), Slot::Or(&mut trigger.hosts, Hosts::All));
+    keys.key("hosts", about, hosts("host", groups, agents), Slot::Or(&mut trigger.hosts, Hosts::All));
+    keys.on_read(|table| match agents {
+        [] => table.forbid(&["from"], "picks among [[agents]], and there are none"),
+        _ => table
+            .forbid(&["pinned"], "counts within operations, and the traffic of agents does not follow those"),
+    });
+    let about = "Only the traffic of these agents: globs, or a share of them.";
+    keys.key("from", about, hosts("agent", agents, groups), Slot::Or(&mut trigger.from, Hosts::All));
     keys.key(
         "family",
         "Only connections of this family.",
@@ -169,16 +177,17 @@ fn span() -> Form<'static, Range<Duration>> {
     })
 }
 
-fn hosts(groups: &[Group]) -> Form<'_, Hosts> {
+/// `noun` says what the members of `groups` are. `others` has the agents if they are hosts, and the other way round.
+fn hosts<'a>(noun: &'static str, groups: &'a [Group], others: &'a [Group]) -> Form<'a, Hosts> {
     let write = |hosts: &Hosts| match hosts {
         Hosts::All => Json::Null,
         Hosts::Globs(globs) => globs.as_slice().into(),
         Hosts::Share(share) => units::write_probability(*share).into(),
     };
-    Form::new(Shape::List(Box::new(Shape::Text)), |node| read_hosts(node, groups), write)
+    Form::new(Shape::List(Box::new(Shape::Text)), move |node| read_hosts(node, noun, groups, others), write)
 }
 
-fn read_hosts(node: &Node, groups: &[Group]) -> Result<Hosts> {
+fn read_hosts(node: &Node, noun: &str, groups: &[Group], others: &[Group]) -> Result<Hosts> {
     let is_pattern = |text: &str| {
         text.contains(|c: char| c.is_alphabetic() || "*?:".contains(c)) || names::literal(text).is_some()
     };
@@ -186,16 +195,20 @@ fn read_hosts(node: &Node, groups: &[Group]) -> Result<Hosts> {
         let share = Some(form::probability().read(node)?).filter(|&share| share > 0.0);
         return share
             .map(Hosts::Share)
-            .ok_or_else(|| node.origin.problem("a share of the hosts must be above zero"));
+            .ok_or_else(|| node.origin.problem(format!("a share of the {noun}s must be above zero")));
     }
     let glob = |node: &Node| {
         let glob = names::plain(&read::text(node)?);
         if !groups.iter().any(|group| group.is_matched_by(&glob)) {
             let example = groups.first().and_then(|group| group.names.first()).map_or("", String::as_str);
-            let help = format!(
-                "the pattern must match a whole name, such as `{example}`, with `*` and `?` as wildcards"
-            );
-            return Err(node.origin.problem(format!("no host matches `{glob}`")).help(help));
+            let help = match others.iter().any(|group| group.is_matched_by(&glob)) {
+                true => "`from` picks the agents that connect, and `hosts` the hosts that they connect to"
+                    .to_owned(),
+                false => format!(
+                    "the pattern must match a whole name, such as `{example}`, with `*` and `?` as wildcards"
+                ),
+            };
+            return Err(node.origin.problem(format!("no {noun} matches `{glob}`")).help(help));
         }
         Ok(glob)
     };

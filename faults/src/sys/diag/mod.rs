@@ -16,14 +16,24 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 pub use self::holder::Holders;
 pub use self::netlink::is_available;
-pub use self::table::{listening_ports, udp_inode};
+pub use self::table::listening_ports;
+use crate::namespace::{beside, is_claimed};
 
 /// The inode of a TCP socket, while a process still holds it.
 pub fn inode(from: SocketAddr, to: SocketAddr) -> io::Result<Option<u32>> {
     if !is_available()? {
-        return table::tcp_inode(from, to);
+        return beside(from.ip(), || table::tcp_inode(from, to));
     }
-    Ok(netlink::find(from, to)?.map(|found| found.inode))
+    Ok(find(from, to)?.map(|found| found.inode))
+}
+
+/// The inode of the IPv4 UDP socket that sends from `from`.
+pub fn udp_inode(from: SocketAddr) -> io::Result<Option<u32>> {
+    beside(from.ip(), || table::udp_inode(from))
+}
+
+fn find(from: SocketAddr, to: SocketAddr) -> io::Result<Option<netlink::Found>> {
+    beside(from.ip(), || netlink::find(from, to))
 }
 
 /// Whether a listener would take a connection to `target`. It makes none.
@@ -34,16 +44,20 @@ pub fn has_listener(target: SocketAddr) -> io::Result<bool> {
 /// Whether a process still holds a socket that has been connected for at least `age`. It is cheap enough to ask
 /// again and again for thousands of sockets, and may say yes for a little too long.
 pub fn is_held(from: SocketAddr, to: SocketAddr, age: Duration) -> io::Result<bool> {
+    // An agent's tables are short, and are not the ones that are kept.
+    if is_claimed(from.ip()) {
+        return Ok(inode(from, to)?.is_some());
+    }
     if !is_available()? {
         return table::may_hold(from, to, Instant::now() - age);
     }
-    Ok(netlink::find(from, to)?.is_some())
+    Ok(find(from, to)?.is_some())
 }
 
 /// How long ago the socket got its last acknowledgement, which may be the answer to a keepalive probe. It needs
 /// diagnostics to be available.
 pub fn acknowledged_ago(from: SocketAddr, to: SocketAddr) -> io::Result<Option<Duration>> {
-    Ok(netlink::find(from, to)?.and_then(|found| found.info).map(|info| info.acknowledged_ago))
+    Ok(find(from, to)?.and_then(|found| found.info).map(|info| info.acknowledged_ago))
 }
 
 /// How many segments with data the socket has sent, if diagnostics can tell.

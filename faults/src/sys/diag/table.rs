@@ -57,8 +57,7 @@ pub(super) fn may_hold(from: SocketAddr, to: SocketAddr, connected_by: Instant) 
     Ok(snapshot.begun < connected_by || snapshot.sockets.contains_key(&(canonical(from), canonical(to))))
 }
 
-/// The inode of the IPv4 UDP socket that sends from `from`.
-pub fn udp_inode(from: SocketAddr) -> io::Result<Option<u32>> {
+pub(super) fn udp_inode(from: SocketAddr) -> io::Result<Option<u32>> {
     let sends =
         |bound: SocketAddr| bound == from || bound.port() == from.port() && bound.ip().is_unspecified();
     for _ in 0..READS {
@@ -83,7 +82,7 @@ fn tcp_sockets() -> io::Result<Sockets> {
 fn read(name: &str) -> io::Result<String> {
     // With room from the start, the pieces are as large as the kernel makes them.
     let mut table = String::with_capacity(16 << 10);
-    File::open(format!("/proc/self/net/{name}"))?.read_to_string(&mut table)?;
+    File::open(format!("/proc/thread-self/net/{name}"))?.read_to_string(&mut table)?;
     Ok(table)
 }
 

@@ -23,10 +23,13 @@ const DNS_SOCKETS: usize = 8;
 
 /// Every address is local, so one listener for each port serves all hosts, and the address dialled names the host.
 pub(super) fn open(plan: &Plan, fleet: Arc<Listening>) -> Result<()> {
-    let ports: BTreeSet<u16> = plan.groups.iter().map(|group| group.port).collect();
+    let ports: BTreeSet<u16> = plan.servers().map(|server| server.group.port).collect();
 
     let limits_packets = fleet.engine.limits_packets();
-    let is_filtered = fleet.engine.guards_connects() || limits_packets || fleet.rules_may_change;
+    // Only its SYN shows an agent's stray connection.
+    let has_agents = plan.agent_count() > 0;
+    let is_filtered =
+        fleet.engine.guards_connects() || limits_packets || fleet.rules_may_change || has_agents;
     let ipv6 = loopback::has_ipv6().then_some((Family::Ipv6, Ipv6Addr::UNSPECIFIED.into()));
     for (family, any) in [(Family::Ipv4, IpAddr::from(Ipv4Addr::UNSPECIFIED))].into_iter().chain(ipv6) {
         let guarded = if is_filtered { ports.iter().copied().collect() } else { Vec::new() };
@@ -66,7 +69,7 @@ async fn accept(fleet: Arc<Listening>, listener: TcpListener, unaccepted: Option
         let Ok(target) = stream.local_addr() else { continue };
         unaccepted.iter().for_each(|unaccepted| unaccepted.accepted(client, target));
         match fleet.engine.locate(target) {
-            Some((host, via)) => (fleet.serve)(host, via, stream),
+            Some((host, via)) => (fleet.serve)(host.seen_from(client.ip(), Some(via.service)), via, stream),
             None => {
                 fleet.engine.report(Event::StrayConnection { target });
                 let _ = stream.set_zero_linger();

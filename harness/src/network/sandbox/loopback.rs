@@ -11,7 +11,7 @@ use rtnetlink::packet_route::link::LinkAttribute;
 use rtnetlink::packet_route::route::{RouteScope, RouteType};
 use rtnetlink::{Handle, LinkUnspec, RouteMessageBuilder};
 
-const LOOPBACK: u32 = 1;
+pub(super) const LOOPBACK: u32 = 1;
 
 pub(super) fn has_ipv6() -> bool {
     fs::read_to_string("/proc/sys/net/ipv6/conf/lo/disable_ipv6").is_ok_and(|flag| flag.trim() == "0")
@@ -70,6 +70,11 @@ pub(super) async fn set_up(plan: &Plan) -> Result<()> {
 
     // One listener serves a whole fleet, and a full queue would drop SYNs that no rule chose.
     let _ = fs::write("/proc/sys/net/core/somaxconn", "65535");
+    apply_settings(plan)
+}
+
+/// Sets `[kernel]` in the network namespace that this thread is in.
+pub(super) fn apply_settings(plan: &Plan) -> Result<()> {
     for sysctl in plan.network.sysctls() {
         let name = sysctl.path.replace('/', ".");
         let written = fs::write(Path::new("/proc/sys").join(&sysctl.path), &sysctl.value);

@@ -8,6 +8,7 @@ pub mod kernel;
 mod listeners;
 mod lookups;
 mod loopback;
+pub mod machines;
 mod mounts;
 mod pids;
 mod remedy;

@@ -13,7 +13,7 @@ use rustix::mount::{
     open_tree,
 };
 
-use super::{HOSTNAME, SSH_CONFIG, user};
+use super::{HOSTNAME, SSH_CONFIG, machines, user};
 
 /// Daemons that answer look-ups over Unix sockets, from outside the sandbox.
 const HIDDEN: [&str; 4] = ["/run/nscd", "/var/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon"];
@@ -39,7 +39,7 @@ pub(super) fn set_up(plan: &Plan, scratch: &Path) -> Result<()> {
         .filter(|line| !line.trim_start().starts_with("hosts:"))
         .chain(["hosts: files dns\n"]);
     replace("/etc/resolv.conf", &resolv, scratch)?;
-    replace("/etc/hosts", &hosts(plan), scratch)?;
+    replace("/etc/hosts", &(hosts(plan) + &machines::host_lines(plan)), scratch)?;
     replace("/etc/nsswitch.conf", &nsswitch.collect::<Vec<_>>().join("\n"), scratch)?;
     replace("/etc/passwd", &user::passwd(), scratch)?;
     replace("/etc/group", &user::group(), scratch)?;

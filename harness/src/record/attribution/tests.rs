@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use flakeline_faults::address::Via;
-use flakeline_faults::engine::{Answer, Engine, HostSpec, Keying};
+use flakeline_faults::engine::{Answer, Engine, HostSpec, Keying, Standing};
 use flakeline_faults::kinds::{Connect, Fault};
 use flakeline_faults::rule::Rule;
 
@@ -28,7 +28,7 @@ const LATENCY: RuleId = 100;
 const BUG: &str = "KeyError: 'id'";
 
 /// `+` connects, `>N` sends N bytes, `<` is answered, `.` is the server's close and `~N` N ms of latency. Any other word
-/// is a fault, after `earlier:`, `idle:` or `back:` if it is not on the operation's own traffic.
+/// is a fault, after a place such as `idle:` if it is not on the operation's own traffic.
 fn trace(words: &str) -> Trace {
     let mut trace = Trace { contacted: words.contains(['+', '>']), ..Trace::default() };
     for (id, word) in (0..).zip(words.split_whitespace()) {
@@ -52,6 +52,8 @@ fn trace(words: &str) -> Trace {
                     "earlier" => Place::Earlier,
                     "idle" => Place::Idle,
                     "back" => Place::Backend,
+                    "agent" => Place::Agent { path: 0, port: None, standing: Standing::Lasting },
+                    "overcome" => Place::Agent { path: 0, port: None, standing: Standing::Overcome },
                     _ => Place::Traffic,
                 };
                 let rule = SYMPTOMS.iter().position(|(other, _)| *other == name).unwrap();
@@ -84,6 +86,23 @@ fn judge(trace: Trace, said: &str, change: impl FnOnce(&mut Failure<'_>)) -> Str
         Cause::Limit(limit) => format!(" {limit}"),
     };
     format!("{class}:{}", causes.iter().map(name).collect::<String>())
+}
+
+#[test]
+fn a_fault_on_an_agent_explains_what_nothing_nearer_does() {
+    for (steps, said, expected) in [
+        ("agent:silence", "Minion did not return", "timeout: silence"),
+        ("agent:reset", "timed out", "timeout: reset"),
+        ("agent:loss", "Minion did not return", "other: loss"),
+        ("agent:loss", "Connection refused", "refused:"),
+        ("agent:reset back:refuse", "Connection refused", "refused: refuse"),
+        ("overcome:reset", "Minion did not return", "other: reset"),
+        ("overcome:reset agent:close", "Minion did not return", "closed: close"),
+        ("overcome:moved", "Minion did not return", "other:"),
+    ] {
+        assert_eq!(judge(trace(steps), said, |_| {}), expected, "{steps}");
+    }
+    assert_eq!(judge(trace("agent:reset"), BUG, |failure| failure.is_taken = &|_| true), "reset: reset");
 }
 
 #[test]

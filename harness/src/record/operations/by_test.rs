@@ -56,7 +56,7 @@ impl Evidence {
     /// For a test whose start and end were announced.
     pub fn announced(traces: Vec<Trace>) -> Self {
         let is_own = |trace: &Trace| {
-            !trace.is_shared && (trace.contacted || trace.hits().any(|hit| hit.place == Place::Backend))
+            !trace.is_shared && (trace.contacted || trace.hits().any(|hit| hit.place.is_elsewhere()))
         };
         let certain = traces.iter().map(|trace| if is_own(trace) { trace.clone() } else { Trace::default() });
         Self { certain: certain.collect(), is_in_order: true, ..Self::loose(traces) }

@@ -83,9 +83,9 @@ pub async fn shrink(pick: Pick<'_>, op: u64, budget: Option<Duration>, out: &Pat
     let whole = &rerun(&saved.header, &[saved.variant], None).await?;
     let original = &whole.scenario.variants[0];
     let is_batch = original.plan.client.is_batch();
-    if original.plan.keying() == Keying::Host && !is_batch {
+    if original.plan.keying() == Keying::Host && (!is_batch || original.plan.agent_count() > 0) {
         return Err(bad_input(
-            "faults can be pinned only where each host has one operation at a time, so not with `per_host`; `replay --op` still works",
+            "faults can be pinned only where each host has one operation at a time, so not with `per_host` or agents; `replay --op` still works",
         ));
     }
     let budget = budget.unwrap_or(if is_batch { BATCH_BUDGET } else { BUDGET });

@@ -1,5 +1,6 @@
 //! `[[hosts]]`.
 
+pub(super) mod agents;
 pub(super) mod dialled;
 mod http;
 mod inventory;
@@ -18,6 +19,7 @@ use flakeline_faults::address::{Family, MAX_ADDRESSES, MAX_HOSTS};
 use flakeline_faults::rule::glob_matches;
 use flakeline_faults::wildcard;
 
+pub use self::agents::Agents;
 pub use self::dialled::Dialled;
 pub use self::http::{GRPC, HTTP, HTTPS, Http};
 pub use self::inventory::Inventory;
@@ -55,6 +57,10 @@ pub struct Group {
     pub server: Server,
     /// Set if the hosts stand for those of the user's inventory.
     pub inventory: Option<Inventory>,
+    /// Set if they are agents and no hosts. Then `server` is their command, and `port` is 0.
+    pub agents: Option<Agents>,
+    /// It stands for one of the `other_ports` of a group above it, whose process listens for both.
+    pub is_other_port: bool,
     pub origin: Origin,
 }
 
@@ -75,6 +81,16 @@ impl Group {
         matches!(&self.server, Server::Command(process) if process.is_each)
     }
 
+    pub fn is_agents(&self) -> bool {
+        self.agents.is_some()
+    }
+
+    /// A group for each of its `other_ports`.
+    fn for_other_ports(&self) -> Vec<Self> {
+        let Server::Command(process) = &self.server else { return Vec::new() };
+        process.other_ports.iter().map(|&port| Self { port, is_other_port: true, ..self.clone() }).collect()
+    }
+
     fn check_each(&self, origin: &Origin) -> Result<()> {
         let (problem, help) = match self.is_each() {
             true if self.names.has_wildcard() => (
@@ -90,7 +106,7 @@ impl Group {
         Err(origin.problem(problem).help(help))
     }
 
-    fn keys(&mut self, keys: &mut Keys<'_>) {
+    fn keys(&mut self, is_usually_target: bool, keys: &mut Keys<'_>) {
         if !self.is_dialled() {
             self.names.keys(keys);
         }
@@ -116,7 +132,8 @@ impl Group {
         let about = "Whether each look-up gets the next address first.";
         keys.key("rotate", about, form::flag(), Slot::Or(&mut self.rotates, false));
         let about = "False for a back end, which gets no operations of its own.";
-        keys.key("target", about, form::flag(), Slot::Or(&mut self.is_target, !self.server.is_proxy()));
+        let target = Slot::Or(&mut self.is_target, is_usually_target && !self.server.is_proxy());
+        keys.key("target", about, form::flag(), target);
         keys.on_read(|table| {
             self.origin = table.origin.clone();
             if self.port == 53 {
@@ -135,18 +152,25 @@ impl Group {
     }
 }
 
-pub(super) fn form() -> Form<'static, Vec<Group>> {
-    let group = || form::table("host", "[[hosts]]", Group::default(), Group::keys);
+/// Where agents get the operations, hosts are back ends unless they say otherwise.
+pub(super) fn form(are_targets: bool) -> Form<'static, Vec<Group>> {
+    let group = move || {
+        form::table("host", "[[hosts]]", Group::default(), move |group, keys| group.keys(are_targets, keys))
+    };
+    let write = move |groups: &Vec<Group>| {
+        form::list(group()).write(&groups.iter().filter(|group| !group.is_other_port).cloned().collect())
+    };
     let shape = Shape::List(Box::new(group().shape()));
-    Form::new(shape, move |node| read_groups(node, &group()), move |groups| form::list(group()).write(groups))
+    Form::new(shape, move |node| read_groups(node, &group(), are_targets), write)
 }
 
-fn read_groups(node: &Node, form: &Form<'_, Group>) -> Result<Vec<Group>> {
+fn read_groups(node: &Node, form: &Form<'_, Group>, needs_target: bool) -> Result<Vec<Group>> {
     let (mut groups, mut total) = (Vec::new(), 0);
     // Counted as they come, so that a file cannot fill the memory with names.
     for item in read::items(node) {
         let group = form.read(item)?;
-        total += group.names.len();
+        let others = group.for_other_ports();
+        total += group.names.len() * (1 + others.len());
         if total > MAX_HOSTS {
             return Err(group
                 .origin
@@ -154,9 +178,10 @@ fn read_groups(node: &Node, form: &Form<'_, Group>) -> Result<Vec<Group>> {
                 .help("lower a `count`"));
         }
         groups.push(group);
+        groups.extend(others);
     }
     roster::check(&groups)?;
-    if !groups.iter().any(|group| group.is_target) {
+    if (needs_target || groups.is_empty()) && !groups.iter().any(|group| group.is_target) {
         return Err(node
             .origin
             .problem("no host gets any operation")

@@ -93,13 +93,18 @@ impl Names {
     }
 
     pub(super) fn keys(&mut self, keys: &mut Keys<'_>) {
+        self.keys_with_usual(USUAL, keys);
+    }
+
+    /// `usual` is the default of `name`.
+    pub(super) fn keys_with_usual(&mut self, usual: &str, keys: &mut Keys<'_>) {
         let (mut pattern, mut count, mut list) = match &self.pattern {
             Some(pattern) => (pattern.clone(), self.len() as u64, None),
-            None => (USUAL.to_owned(), 1, Some(self.to_vec())),
+            None => (usual.to_owned(), 1, Some(self.to_vec())),
         };
         let mut address = self.address.to_vec();
         let about = "The hosts' name, with {n} counting from 1, or a wildcard such as *.api.test.";
-        keys.key("name", about, form::text(), Slot::Or(&mut pattern, USUAL.to_owned()));
+        keys.key("name", about, form::text(), Slot::Or(&mut pattern, usual.to_owned()));
         let about = "How many hosts the group has.";
         keys.key("count", about, form::count(1..=MAX_HOSTS as u64), Slot::Or(&mut count, 1));
         let about = "The hosts' names or addresses, in place of `name` and `count`.";

@@ -8,6 +8,8 @@ use crate::keys::form::{self, Form};
 use crate::keys::{Keys, Slot};
 use crate::plan::Command;
 
+const MOST_OTHER_PORTS: usize = 8;
+
 /// What Flakeline does between the relay and a real server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Front {
@@ -32,6 +34,8 @@ pub struct Process {
     pub ready: Ready,
     /// Whether each host of the group has a process of its own.
     pub is_each: bool,
+    /// Further ports that clients dial. The process listens for port N at `{port_N}`.
+    pub other_ports: Vec<u16>,
     pub front: Front,
 }
 
@@ -101,6 +105,22 @@ impl Process {
             form::flag(),
             Slot::Or(&mut self.is_each, false),
         );
+        let about = "Further ports of the same process. For port N, it must listen on {port_N}.";
+        keys.key("other_ports", about, form::list(form::port()), Slot::Or(&mut self.other_ports, Vec::new()));
+        keys.on_read(|table| {
+            let origin = table.origin_of("other_ports");
+            if self.other_ports.len() > MOST_OTHER_PORTS || self.other_ports.contains(&53) {
+                let problem =
+                    format!("`other_ports` has at most {MOST_OTHER_PORTS} ports, and 53 is the DNS server's");
+                return Err(origin.problem(problem));
+            }
+            let texts = || self.command.words.iter().chain(self.env.iter().map(|(_, value)| value));
+            let mut places = self.other_ports.iter().map(|port| format!("{{port_{port}}}"));
+            places.find(|place| !texts().any(|text| text.contains(place))).map_or(Ok(()), |place| {
+                let problem = origin.problem(format!("neither `command` nor `env` has {place}"));
+                Err(problem.help(format!("tell the server to listen on {place}, as it does on {{port}}")))
+            })
+        });
         self.front.keys(keys);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 
 use flakeline_faults::address::Family;
-use flakeline_faults::engine::HostSpec;
+use flakeline_faults::engine::{HostSpec, Role};
 use flakeline_faults::wildcard;
 
 use super::{Group, USUAL_TTL, names};
@@ -30,7 +30,7 @@ pub struct Service<'a> {
 
 impl Service<'_> {
     fn address(&self) -> Option<IpAddr> {
-        self.group.names.address(self.nth)
+        self.group.agent_address(self.nth).or_else(|| self.group.names.address(self.nth))
     }
 
     fn families(&self) -> Option<&[Family]> {
@@ -109,6 +109,7 @@ impl<'a> Member<'a> {
             is_shared: false,
             wildcard: None,
             is_dialled: false,
+            role: if self.group().is_agents() { Role::Agent } else { Role::Host },
         }
     }
 

@@ -301,6 +301,12 @@ pub(crate) fn option_keys(info: &Info) -> Vec<Key> {
 
 pub(super) fn check_servers(client: &Client, groups: &[Group]) -> Result<()> {
     let Some(Stack { info, .. }) = client.stack().filter(|_| !client.is_suite()) else { return Ok(()) };
+    if groups.iter().any(|group| group.is_agents() && group.is_target) {
+        let problem = format!("the `{}` stack talks to hosts, and the operations go to agents", info.name);
+        let help =
+            "measure each agent with an `exec` command that has {host}, or give the agents target = false";
+        return Err(client.origin.problem(problem).help(help));
+    }
     let mut served =
         groups.iter().filter(|group| group.is_target).filter_map(|group| group.server.protocol());
     let Some(protocol) = served.find(|protocol| !info.speaks.contains(protocol)) else { return Ok(()) };
