@@ -21,6 +21,7 @@ from typing import Any
 from ansible.executor.task_executor import TaskExecutor
 from ansible.plugins.callback import CallbackBase
 from ansible.release import __version__
+from ansible.utils.display import Display
 
 ADAPTERS = Path(__file__).parent.parent
 BATCH = runpy.run_path(str(ADAPTERS / "flakeline_batch.py"))
@@ -36,6 +37,7 @@ REMOTE = {"ssh", "paramiko", "paramiko_ssh", "smart", "winrm", "psrp"}
 SETTINGS = json.loads(Path(os.environ["FLAKELINE_ANSIBLE"]).read_text())
 # In seconds. It is reached only if Ansible never reports the item.
 LONGEST_WAIT_FOR_ITEM = 10
+RESULTS_HAVE_WARNINGS = [int(part) for part in __version__.split(".")[:2]] >= [2, 19]
 
 
 def short(name: str) -> str:
@@ -75,6 +77,7 @@ class Flight:
         self.has_reported_item = False
         # A byte that is set while an item awaits its report, and then the target's name.
         self._shared = mmap.mmap(-1, mmap.PAGESIZE)
+        self._warned = mmap.mmap(-1, mmap.PAGESIZE)
 
     @property
     def target(self) -> str:
@@ -87,6 +90,22 @@ class Flight:
             Results().tell(
                 host=target, task=self.name, start=True, source=self.source, **{"for": self.origin}
             )
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the worker has warned of. Releases before 2.19 leave that out of the result."""
+        return self._warned[:].partition(b"\0")[0].decode(errors="replace").splitlines()
+
+    def keep_warnings(self) -> None:
+        display = Display()
+
+        def warn(msg: str, *arguments: Any, **named: Any) -> None:
+            self._warned.write(f"{msg}\n".encode(errors="replace")[: mmap.PAGESIZE - self._warned.tell()])
+            Display.warning(display, msg, *arguments, **named)
+
+        self._warned[:] = bytes(mmap.PAGESIZE)
+        self._warned.seek(0)
+        display.warning = warn
 
     def await_turn(self) -> None:
         """Keeps an item from overtaking the report of the one before it."""
@@ -110,6 +129,14 @@ def add_login(connection: Any) -> None:
         connection.set_option(
             option, f"{connection.get_option(option) or ''} {shlex.join(SETTINGS['login'])}"
         )
+
+
+def keep_environment(connection: Any) -> None:
+    """The winrm plugin gives `kinit` an empty environment, in which it may not find the run's KDC."""
+    ours = [
+        name for name in os.environ if name in ("KRB5_CONFIG", "LD_PRELOAD") or name.startswith("FLAKELINE_")
+    ]
+    connection.set_option("kinit_env_vars", [*(connection.get_option("kinit_env_vars") or []), *ours])
 
 
 def new_guard() -> Any:
@@ -149,6 +176,8 @@ def follow_workers(flights: dict[str, Flight], guard: Any) -> None:
 
     def execute_in_turn(self: Any, *arguments: Any, **named: Any) -> Any:
         flights[self._host.name].await_turn()
+        if not RESULTS_HAVE_WARNINGS:
+            flights[self._host.name].keep_warnings()
         if guard:
             guard.hide_secrets(task_variables(self))
         return execute(self, *arguments, **named)
@@ -163,6 +192,8 @@ def follow_workers(flights: dict[str, Flight], guard: Any) -> None:
         transport = short(self._connection.transport)
         if transport == "ssh":
             add_login(self._connection)
+        if transport == "winrm":
+            keep_environment(self._connection)
         if guard:
             plugins = filter(None, (self._connection, self._connection.become))
             guard.hide_secrets(self._task.args, *(plugin._options for plugin in plugins))
@@ -225,7 +256,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         elif status == "ok":
             self._results.tell(**line, ok=True, output=words(returned))
         else:
-            self._results.tell(**line, ok=False, error=words(returned), rescued=is_handled)
+            error = "\n".join([*(flight.warnings if flight else []), words(returned)])
+            self._results.tell(**line, ok=False, error=error, rescued=is_handled)
 
     def _end_task(self, result: Any, status: str, is_ignored: bool = False) -> None:
         flight = self._flights.pop(parts(result)[0].name, None)

@@ -8,8 +8,10 @@ import copy
 import json
 import os
 import re
+import runpy
 import shlex
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleError
@@ -24,7 +26,7 @@ NOT_SEARCHED = {"hostvars", "vars", "groups", "ansible_facts"}
 DEEPEST = 6
 LONGEST_SECRET = 1000
 SECRETS_PER_LINE = 100
-# The hosts let any login in, but a plugin wants to have one.
+# The hosts let any user in. This is the password of each.
 LOGIN = "flakeline"
 
 
@@ -89,29 +91,13 @@ def confine_paramiko(connection: Any) -> None:
     connection._play_context.private_key_file = None
 
 
-def confine_windows(connection: Any, transport: str) -> bool:
-    """The hosts take Basic authentication over HTTP. True if the play has asked for anything else."""
-    option = connection.get_option
-    scheme_name, auth_name = ("scheme", "transport") if transport == "winrm" else ("protocol", "auth")
-    port = option("port") or (5985 if option(scheme_name) == "http" else 5986)
-    scheme = option(scheme_name) or ("http" if int(port) == 5985 else "https")
-    is_basic = option(auth_name) in ("basic", ["basic"], ["plaintext"])
-    connection._options.update({scheme_name: "http", "port": port, "remote_password": LOGIN})
-    connection._options["remote_user"] = option("remote_user") or LOGIN
-    if transport == "winrm":
-        connection._options["transport"] = ["basic"]
-        for name in ("message_encryption", "proxy", "ca_trust_path", "cert_pem", "cert_key_pem"):
-            option("_extras").pop(f"ansible_winrm_{name}", None)
-    else:
-        connection._options.update(auth="basic", message_encryption="never", proxy=None)
-    return scheme != "http" or not is_basic
-
-
 class Guard:
     def __init__(self, settings: dict[str, Any], tell: Callable[..., None]) -> None:
         self._hosts = set(settings["inventory"]["hosts"])
         self._limits: list[str | None] = settings["inventory"]["limits"]
         self._login: list[str] = settings.get("login", [])
+        windows = runpy.run_path(str(Path(__file__).with_name("flakeline_windows.py")))
+        self._windows = windows["Windows"](settings["inventory"]["realms"], LOGIN, tell)
         self._tell = tell
         self._told: set[str] = set()
         self._choose_hosts()
@@ -189,12 +175,10 @@ class Guard:
             confine_ssh(connection, self._login)
         elif transport in ("paramiko", "paramiko_ssh"):
             confine_paramiko(connection)
-        elif transport not in ("winrm", "psrp"):
+        elif transport in ("winrm", "psrp"):
+            self._windows.prepare(connection)
+        else:
             raise AnsibleError(
                 f"Flakeline cannot simulate the connection `{transport}`, so the task was not run; "
                 "use ssh, winrm or psrp, or skip the task"
-            )
-        elif confine_windows(connection, transport):
-            self._tell(
-                notice="WinRM used Basic authentication over HTTP, not the play's own login method or TLS."
             )

@@ -7,6 +7,8 @@ from flakeline_worker import OPTIONS, Task, default_of, given, serve, with_retri
 from pypsrp.client import Client
 from pypsrp.wsman import WSMan
 
+AUTH = OPTIONS.get("auth", os.environ["FLAKELINE_AUTH"]) or "basic"
+
 
 def attempt(task: Task) -> None:
     settings = given(reconnection_retries="reconnection_retries", reconnection_backoff="reconnection_backoff")
@@ -16,7 +18,10 @@ def attempt(task: Task) -> None:
         poll = min(seconds - 1, default_of(WSMan, "operation_timeout"))
         settings.update(connection_timeout=seconds, read_timeout=seconds, operation_timeout=poll)
     settings.update(username=os.environ["FLAKELINE_USER"], password=os.environ["FLAKELINE_PASSWORD"])
-    with Client(task.host, port=task.port, ssl=False, auth="basic", encryption="never", **settings) as client:
+    settings.update(
+        ssl=os.environ["FLAKELINE_TLS"] == "true", encryption="never" if AUTH == "basic" else "auto"
+    )
+    with Client(task.host, port=task.port, auth=AUTH, **settings) as client:
         _, streams, had_errors = client.execute_ps(task.command)
     if had_errors:
         raise RuntimeError("; ".join(map(str, streams.error)) or "the pipeline failed")

@@ -42,6 +42,7 @@ pub const ENTRIES: &[(&str, &str)] = entries![
     "search-list",
     "cached-failure",
     "no-timeout",
+    "sealed-reconnect",
 ];
 
 /// What `init` writes.

@@ -102,6 +102,9 @@ impl Host {
             Answer::Admit => Operations::note_contact,
             _ => Operations::note_connection,
         });
+        if admission.answer != Answer::Admit {
+            self.credit_caller(|trace| &mut trace.connections);
+        }
         admission
     }
 

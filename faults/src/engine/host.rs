@@ -180,6 +180,7 @@ impl Host {
         if self.is_path() {
             self.opened_on_path(via);
         }
+        self.credit_caller(|trace| &mut trace.connections);
         number
     }
 

@@ -1,5 +1,6 @@
 //! A host's operations in flight, and how what happens there gets into their traces.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -24,12 +25,16 @@ pub(super) struct Operations {
     /// The same as `aftermath`, for the destinations that the client dialled, each with that host.
     pub left_behind: Vec<(usize, Hit)>,
     was_contacted: bool,
+    /// What last cost the client a connection.
+    lost_to: Option<Cause>,
 }
 
 struct InFlight {
     op: u64,
     /// How many began on the host before it.
     position: u64,
+    /// The client has said that it is at work on it. A batch also has one in flight on each host that it has left alone.
+    is_announced: bool,
     trace: Trace,
 }
 
@@ -130,6 +135,12 @@ impl Operations {
             }
         }
         self.traces(audience).for_each(|trace| trace.add(now, Step::Hit(hit)));
+        if matches!(
+            hit.symptom,
+            Some(Symptom::Reset | Symptom::Closed | Symptom::Forgotten | Symptom::Silence)
+        ) {
+            self.lost_to = Some(hit.cause);
+        }
         let outlasts = is_between || hit.place == Place::Idle || hit.symptom == Some(Symptom::LookupFailed);
         if outlasts {
             self.remember(hit, audience);
@@ -159,7 +170,12 @@ impl Host {
             trace.is_shared = operations.is_busy();
             self.inherit(operations, &mut trace);
             operations.traces(Audience::ALL).for_each(|other| other.is_shared = true);
-            operations.in_flight.push(InFlight { op, position: operations.begun, trace });
+            operations.in_flight.push(InFlight {
+                op,
+                position: operations.begun,
+                is_announced: false,
+                trace,
+            });
             (operations.begun, operations.latest) = (operations.begun + 1, Some(op));
             if self.engine.keying == Keying::Operation {
                 state.scope = Some((op, round));
@@ -171,6 +187,12 @@ impl Host {
             self.inherit_setbacks(op);
         }
         self.admit_operation();
+    }
+
+    /// Notes that a batch has set to work on `op`, which began earlier.
+    pub fn announce(&self, op: u64) {
+        let in_flight = &mut self.entry().state.lock().operations.in_flight;
+        in_flight.iter_mut().filter(|other| other.op == op).for_each(|op| op.is_announced = true);
     }
 
     fn inherit(&self, operations: &Operations, trace: &mut Trace) {
@@ -306,6 +328,14 @@ impl Host {
         operations.traces(Audience::ALL).for_each(|trace| trace.disregard(symptom));
     }
 
+    /// Records that the host turns a client away for relying on a connection that is gone. That is the doing of the
+    /// fault that last ended one, if any has.
+    pub fn hit_for_lost_connection(&self, symptom: Symptom) {
+        let Some(cause) = self.entry().state.lock().operations.lost_to else { return };
+        let hit = Hit { id: self.engine.next_hit(), cause, symptom: Some(symptom), place: Place::Traffic };
+        self.record(hit, Audience::ALL);
+    }
+
     /// Gives the operation that it hit, if that is known.
     fn record(&self, hit: Hit, audience: Audience) -> Option<u64> {
         if self.is_path() {
@@ -359,7 +389,14 @@ impl Host {
 
     /// Visits each operation of another host that this one may be working for, with the number in flight.
     fn for_served(&self, visit: impl Fn(&mut Trace, usize)) {
-        let served = self.engine.backends().map(|backends| backends.served()).unwrap_or_default();
+        let mut served = self.engine.backends().map(|backends| backends.served()).unwrap_or_default();
+        let is_announced = |&(op, host): &(u64, usize)| {
+            let in_flight = &self.engine.hosts[host].state.lock().operations.in_flight;
+            in_flight.iter().any(|other| other.op == op && other.is_announced)
+        };
+        if self.spec().is_counted && served.iter().any(is_announced) {
+            served.retain(is_announced);
+        }
         for &(op, host) in served.iter().filter(|(_, host)| *host != self.index) {
             let in_flight = &mut self.engine.hosts[host].state.lock().operations.in_flight;
             in_flight
@@ -367,6 +404,24 @@ impl Host {
                 .filter(|other| other.op == op)
                 .for_each(|op| visit(&mut op.trace, served.len()));
         }
+    }
+
+    /// Counts a look-up of, or a connection to, a back end that the client itself calls. With several operations in
+    /// flight it goes to one that has the fewest. No lock of any host may be held.
+    pub(super) fn credit_caller(&self, counter: fn(&mut Trace) -> &mut u32) {
+        if !self.spec().is_counted {
+            return;
+        }
+        let fewest = Cell::new(u32::MAX);
+        self.for_served(|trace, _| fewest.set(fewest.get().min(*counter(trace))));
+        let wanted = Cell::new(Some(fewest.get()));
+        self.for_served(|trace, _| {
+            let count = counter(trace);
+            if wanted.get() == Some(*count) {
+                *count = count.saturating_add(1);
+                wanted.set(None);
+            }
+        });
     }
 
     /// Whether a fault has done more than slow operation `op`, on the host that it went to. Only a fleet with back
@@ -435,6 +490,7 @@ impl Host {
     pub(crate) fn note_lookup(&self) {
         self.for_measuring(|operations, _| operations.count_agents(|trace| &mut trace.lookups));
         self.credit_wildcard(|operations| operations.count(|trace| &mut trace.lookups));
+        self.credit_caller(|trace| &mut trace.lookups);
         let operations = &mut self.entry().state.lock().operations;
         operations.count(|trace| &mut trace.lookups);
         operations.aftermath.retain(|hit| hit.symptom != Some(Symptom::LookupFailed));

@@ -34,6 +34,7 @@ impl Engine {
             epoch: self.epoch.clone(),
             ..next
         });
+        next.hosts.reserved.write().clone_from(&self.hosts.reserved.read());
         for late in self.hosts.iter().skip(self.hosts.initial.len()) {
             next.add_host(late.spec.clone());
         }

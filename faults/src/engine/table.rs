@@ -30,6 +30,8 @@ pub struct HostSpec {
     pub is_backend: bool,
     /// The operations of other hosts call it too, so its faults belong to them as well as to its own.
     pub is_shared: bool,
+    /// A back end that the client itself calls, so its look-ups and connections count for the operations.
+    pub is_counted: bool,
     /// The index of the wildcard that it came from.
     pub wildcard: Option<usize>,
     /// It is a destination that a command dialled. Its `wildcard` takes the operations, and has no traffic of its own.
@@ -49,6 +51,7 @@ impl HostSpec {
             rotates: false,
             is_backend: false,
             is_shared: false,
+            is_counted: false,
             wildcard: None,
             is_dialled: false,
             role: Role::Host,
@@ -72,6 +75,8 @@ pub(super) struct HostTable {
     late: boxcar::Vec<HostEntry>,
     /// Whoever adds a host holds it for writing, so a reader sees a table that stands still.
     pub by_name: RwLock<HashMap<String, usize>>,
+    /// By name, the hosts that are added when they are first looked up.
+    pub reserved: RwLock<HashMap<String, HostSpec>>,
     /// The hosts with a fixed address, by that and each of their ports.
     pub by_place: BTreeMap<(IpAddr, u16), usize>,
 }
@@ -96,6 +101,7 @@ impl HostTable {
             initial: specs.into_iter().enumerate().map(entry).collect(),
             late: boxcar::Vec::new(),
             by_name: RwLock::new(by_name),
+            reserved: RwLock::default(),
             by_place,
         }
     }
@@ -154,6 +160,12 @@ impl Engine {
 
     pub(crate) fn has_fixed_address(&self, address: IpAddr) -> bool {
         self.hosts.by_place.range((address, 0)..=(address, u16::MAX)).next().is_some()
+    }
+
+    /// Has [`Engine::resolve`] add this host when it is first asked for it. A run that never does is the same as
+    /// one without the host.
+    pub fn reserve(&self, spec: HostSpec) {
+        self.hosts.reserved.write().insert(spec.name.clone(), spec);
     }
 
     /// Adds a host during a run, or gives the one that has its name already. Nothing comes back once there are

@@ -12,10 +12,14 @@ use crate::address::MAX_HOSTS;
 use crate::wildcard;
 
 impl Engine {
-    /// The host of that name. It is added if the name is new and under a wildcard.
+    /// The host of that name. It is added if the name is new, and reserved or under a wildcard.
     pub fn resolve(self: &Arc<Self>, name: &str) -> Option<Host> {
         if let Some(host) = self.host_named(name) {
             return Some(host);
+        }
+        let reserved = self.hosts.reserved.read().get(name).cloned();
+        if let Some(spec) = reserved {
+            return self.add_host(spec);
         }
         let above = wildcard::above(name).find_map(|above| self.host_named(&above))?;
         if wildcard::example(&above.spec().name).is_some_and(|example| example == name) {

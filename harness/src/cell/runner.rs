@@ -54,9 +54,10 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     let fleet_thread = start_fleet_thread(Arc::clone(&fleet_lag))?;
     let parts =
         (Arc::clone(&job), Arc::clone(&plan), Arc::clone(&network), Arc::clone(&engine), Arc::clone(&ledger));
+    let folder = scratch.clone();
     let start_fleet = async move {
         let (job, plan, network, engine, ledger) = parts;
-        let fleet = Fleet::start(&job, &plan, &network, &engine, &ledger)?;
+        let fleet = Fleet::start(&job, &plan, &network, &engine, &ledger, folder)?;
         session::open_api(&job, &plan, engine).map(|()| fleet)
     };
     let fleet = fleet_thread.spawn(start_fleet).await.context("the fleet's thread died")??;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use flakeline_scenarios::plan::Plan;
-use flakeline_scenarios::plan::hosts::Server;
+use flakeline_scenarios::plan::hosts::{Server, Winrm};
 use serde_json::{Map, json};
 
 use crate::fleet::ssh::Keys;
@@ -122,18 +122,28 @@ pub(super) fn lines(plan: &Plan, hosts: &Hosts, names_winrm: bool) -> String {
             hosts.address(host).port(),
             &logins[hosts.group_number(host)],
         );
-        let winrm = match hosts.group(host).server {
-            Server::Winrm(_) => format!(
-                " ansible_password={}{} ansible_winrm_scheme=http ansible_winrm_transport=basic \
-                 ansible_psrp_protocol=http ansible_psrp_auth=basic ansible_psrp_message_encryption=never",
+        let winrm = match hosts.group(host).server.winrm() {
+            Some(winrm) => format!(
+                " ansible_password={}{} {}",
                 quoted(password),
-                if names_winrm { " ansible_connection=winrm" } else { "" }
+                if names_winrm { " ansible_connection=winrm" } else { "" },
+                winrm_login(winrm)
             ),
-            _ => String::new(),
+            None => String::new(),
         };
         format!("{name} ansible_host={dialled} ansible_port={port} ansible_user={}{winrm}\n", quoted(user))
     };
     hosts.targets.iter().map(line).collect()
+}
+
+/// The psrp plugin refuses Basic over HTTP unless it is told not to encrypt. That is a template, so that it follows a
+/// play which chooses another method.
+fn winrm_login(winrm: &Winrm) -> String {
+    let (scheme, auth) = (if winrm.is_tls { "https" } else { "http" }, winrm.usual_auth().word());
+    format!(
+        "ansible_winrm_scheme={scheme} ansible_winrm_transport={auth} ansible_psrp_protocol={scheme} \
+         ansible_psrp_auth={auth} ansible_psrp_message_encryption=\"{{{{ 'never' if ansible_psrp_auth == 'basic' else 'auto' }}}}\""
+    )
 }
 
 /// For Ansible, and as JSON.

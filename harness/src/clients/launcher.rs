@@ -12,8 +12,8 @@ use flakeline_scenarios::plan::capabilities::Capabilities;
 use flakeline_scenarios::template;
 use tokio::process::Command;
 
-use super::inventory;
 use super::trust::{Site, Trust};
+use super::{inventory, kerberos};
 use crate::fleet::{Fleet, Hosts};
 use crate::os::machine;
 use crate::os::process::{Process, find_program};
@@ -121,6 +121,7 @@ impl Launcher {
             // `wrap` escapes every placeholder, so each must be known here. An earlier value comes first.
             this.values.extend(template::RUN_TIME.map(|name| (name, format!("{{{name}}}"))));
         }
+        this.env.extend(kerberos::configure(plan, mode, &scratch)?);
         for (name, text) in &plan.files {
             scratch.write(&format!("files/{name}"), &this.fill(text, &[]))?;
         }

@@ -5,6 +5,7 @@ mod built_in;
 mod exec;
 mod interpreter;
 mod inventory;
+mod kerberos;
 mod launcher;
 pub mod lines;
 pub mod listing;

@@ -16,6 +16,7 @@ use flakeline_scenarios::template;
 
 use crate::clients::stacks;
 use crate::exit::{Located, bad_input, log};
+use crate::fleet::kdc;
 use crate::os::machine;
 use crate::os::process::find_program;
 
@@ -50,6 +51,10 @@ fn check_plan(plan: &Plan, directory: &Path) -> diagnostic::Result<()> {
         return Err(problem.help(format!("install it: {}", lacking.install)));
     }
     plan.client.stack().map_or(Ok(()), |stack| stacks::needs::check(plan, stack, directory))?;
+    if let Some((origin, program)) = plan.kerberos_wanted_by().zip(kdc::missing_program()) {
+        let problem = origin.problem(format!("Kerberos needs the program `{program}` of MIT's KDC"));
+        return Err(problem.help(kdc::REMEDY));
+    }
     crate::record::play::answers::read_all(plan, directory)?;
     for group in &plan.groups {
         match &group.server {

@@ -4,6 +4,7 @@ mod dialled;
 mod front;
 mod hosts;
 mod http;
+pub mod kdc;
 mod modules;
 mod proxy;
 mod real;
@@ -26,12 +27,14 @@ use flakeline_scenarios::plan::hosts::{Front, Server};
 use self::front::Fronted;
 pub use self::hosts::Hosts;
 pub use self::http::content;
+use self::kdc::Kdc;
 use self::real::RealServer;
 use self::service::{Echo, Service};
 use self::tls::Authority;
 use crate::job::Job;
 use crate::network::dialled::Destinations;
 use crate::network::{Listening, Network};
+use crate::os::scratch::Scratch;
 use crate::record::ledger::Ledger;
 
 /// What the rest of a cell needs of a fleet that is up.
@@ -55,6 +58,7 @@ impl Fleet {
         network: &Arc<dyn Network>,
         engine: &Arc<Engine>,
         ledger: &Arc<Ledger>,
+        scratch: Scratch,
     ) -> Result<Self> {
         let hosts = Arc::new(Hosts::new(
             Arc::clone(plan),
@@ -67,10 +71,10 @@ impl Fleet {
         for (number, server) in plan.servers().enumerate() {
             let (position, group) = (server.position, server.group);
             let (ledger, mut address) = (Arc::clone(ledger), None);
-            if group.server.is_tls() && authority.is_none() {
+            if group.server.may_speak_tls() && authority.is_none() {
                 authority = Some(Arc::new(Authority::new(Arc::clone(&hosts))?));
             }
-            let tls = authority.clone().filter(|_| group.server.is_tls());
+            let tls = authority.clone().filter(|_| group.server.may_speak_tls());
             let endpoint = match &group.names[..] {
                 [name] => format!("{name}:{}", group.port),
                 names => format!("{}, port {}", some_of(names, 1), group.port),
@@ -83,7 +87,7 @@ impl Fleet {
                 Server::Ssh(settings) => {
                     Arc::new(ssh::SshHost::new(settings.clone(), ledger, ssh_keys.clone(), job.seed)?)
                 }
-                Server::Winrm(settings) => Arc::new(winrm::WinrmHost::new(settings.clone(), ledger)),
+                Server::Winrm(settings) => Arc::new(winrm::WinrmHost::new(settings.clone(), ledger, tls)),
                 Server::Upstream(_) | Server::Command(_) | Server::Container(_) => {
                     let outside = job.outside.get(&position).copied();
                     let at =
@@ -97,9 +101,15 @@ impl Fleet {
             });
             servers.push(address);
         }
+        let kdc = Kdc::reserve(plan, &**network, engine, ledger, scratch)?;
+        let real =
+            servers.iter().flatten().chain(kdc.iter().flat_map(|kdc| &kdc.addresses)).copied().collect();
         let directory = Arc::clone(&hosts);
         let serve = move |host: Host, via, stream| {
-            let service = Arc::clone(&services[directory.server(host.index(), via)]);
+            let service: Arc<dyn Service> = match kdc.as_ref().filter(|kdc| kdc.is(&host)) {
+                Some(kdc) => Arc::<Kdc>::clone(kdc),
+                None => Arc::clone(&services[directory.server(host.index(), via)]),
+            };
             tokio::spawn(relay(host, via, Peer::Tcp(stream), service.framing(), |link| {
                 service.connect(link)
             }));
@@ -112,7 +122,7 @@ impl Fleet {
         let listening = Listening {
             engine: Arc::clone(engine),
             serve: Arc::new(serve),
-            servers: servers.iter().flatten().copied().collect(),
+            servers: real,
             rules_may_change: job.session.is_some(),
             dialled,
         };

@@ -34,7 +34,7 @@ pub(super) fn struck(causes: &[Cause], open: &[(usize, u64)], traces: &[Trace]) 
     hosts
 }
 
-/// The HTTP requests of one segment.
+/// The HTTP and Kerberos requests of one segment.
 #[derive(Default)]
 pub struct Requests(Mutex<State>);
 
@@ -66,7 +66,7 @@ impl Row {
 
 fn write_kind(kind: &mut String, method: &str, path: &str) {
     kind.clear();
-    kind.extend([method, " "]);
+    kind.extend([method, if path.is_empty() { "" } else { " " }]);
     for segment in path.split_inclusive('/') {
         let name = segment.trim_end_matches('/');
         let digits = name.bytes().filter(u8::is_ascii_digit).count();

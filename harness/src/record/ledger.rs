@@ -234,6 +234,11 @@ impl Ledger {
         self.recorder.notice(what);
     }
 
+    /// Tells the controller that a host cannot do its job.
+    pub fn trouble(&self, what: &str) {
+        self.recorder.trouble(what);
+    }
+
     pub fn duplicate(&self, host: &Host, work: &str, method: Option<&str>) {
         let at_ms = millis(host.engine().now());
         self.recorder.record(&Event::Duplicate {

@@ -81,6 +81,7 @@ impl OperationLog {
     }
 
     pub fn start_task(&self, host: usize, op: u64, task: Task) {
+        self.engine.host(host).announce(op);
         self.ledger.play.tasks.start(host, op, task);
     }
 

@@ -7,7 +7,9 @@ use crate::support::schedule::{Pace, Test};
 use crate::support::{Folder, Ran};
 
 crate::tests! {
-    winrm_fleet: [SANDBOX, ANSIBLE] Long,
+    winrm_fleet: [SANDBOX, ANSIBLE, KERBEROS] Long,
+    winrm_fleet_with_the_reporters_versions: [SANDBOX, ANSIBLE, OLD_ANSIBLE, KERBEROS],
+    sealed_reconnect: [SANDBOX, WINRM],
     controlpersist_race: [SANDBOX, ANSIBLE, OLD_SSH] Long,
     the_systems_ssh_falls_back_in_the_window: [SANDBOX, SSH],
     runaway_task: [ANSIBLE],
@@ -75,17 +77,37 @@ fn across(ran: &Ran, key: &str) -> Vec<u64> {
     ran.report["variants"].as_array().unwrap().iter().map(figure).collect()
 }
 
+#[track_caller]
+fn assert_reported_errors(ran: &Ran) {
+    let operations = ran.events("operation").into_iter().filter(|op| op["variant"] == "winrm");
+    let errors: Vec<_> = operations.filter_map(|op| op["error"].as_str().map(str::to_owned)).collect();
+    for (start, errno) in [
+        ("ERROR DURING WINRM SEND INPUT", "104"),
+        ("kerberos: ", "[Errno 111]"),
+        ("kerberos: ", "[Errno -3]"),
+    ] {
+        let is_it = |error: &String| error.contains(start) && error.contains(errno);
+        assert!(errors.iter().any(is_it), "no `{start}` with {errno} in {errors:?}");
+    }
+}
+
+fn winrm_fleet_with_the_reporters_versions() {
+    let folder = Folder::new();
+    let mut command = folder.command(
+        "flakeline run winrm-fleet --variant winrm --set hosts=3 --set tasks=3 --set probability=1/3 --seed 1 --out out",
+    );
+    command.env("PATH", needs::path_with_old_ansible());
+    assert_reported_errors(&folder.spawn(command).finish().exits(0).says("ansible-core 2.16.3"));
+}
+
+fn sealed_reconnect() {
+    let ran = run("sealed-reconnect").says("Code 400").says("not sealed with its connection's keys");
+    assert_eq!(ran.failures(), [2, 3].map(|op| (op, json!("wrong_response"), json!(["idle"]))));
+}
+
 fn winrm_fleet() {
     let ran = run("winrm-fleet");
-    let errors: Vec<_> = ran
-        .events("operation")
-        .into_iter()
-        .filter(|op| op["variant"] == "winrm")
-        .map(|op| op["error"].to_string())
-        .collect();
-    for errno in ["104", "[Errno 111]", "[Errno -3]"] {
-        assert!(errors.iter().any(|error| error.contains(errno)), "no {errno} in {errors:?}");
-    }
+    assert_reported_errors(&ran);
     assert_eq!((across(&ran, "operations"), across(&ran, "unexplained")), (vec![80; 3], vec![0; 3]));
     let (dns, resets) = (across(&ran, "classes/dns"), across(&ran, "classes/reset"));
     assert!(dns[0] == dns[1] && dns[2] == 0 && resets[2] > 0, "{ran}");

@@ -9,7 +9,7 @@ use crate::support::{Folder, Ran};
 
 crate::tests! {
     the_playbook_walk_reaches_its_finding: [SANDBOX, ANSIBLE, SSH] Long,
-    a_repository_runs_unedited_and_replays_with_no_secret_saved: [SANDBOX, ANSIBLE, SSH] Long,
+    a_repository_runs_unedited_and_replays_with_no_secret_saved: [SANDBOX, ANSIBLE, SSH, KERBEROS] Long,
     an_inventory_that_cannot_be_simulated_is_refused: [ANSIBLE, SSH],
 }
 
@@ -93,7 +93,7 @@ fn a_repository_runs_unedited_and_replays_with_no_secret_saved() {
 
     let line = "flakeline exec --inventory prod --limit 'all,!beyond' --fault refuse,hosts=db --out run -- \
                 ansible-playbook --vault-password-file key -e db_password=typed-Hunter2 site.yml";
-    let ran = folder.call(line).exits(0).says("own callback").says("WinRM used Basic authentication");
+    let ran = folder.call(line).exits(0).says("own callback");
     let expected = [
         "blurt web1.corp.test other",
         "remote db refused",

@@ -19,6 +19,7 @@ mod input;
 mod inventory;
 mod lifetime;
 mod linux;
+mod logins;
 mod modes;
 mod mtu;
 mod names;
@@ -64,6 +65,7 @@ fn main() {
         inventory::tests(),
         lifetime::tests(),
         linux::tests(),
+        logins::tests(),
         modes::tests(),
         mtu::tests(),
         names::tests(),

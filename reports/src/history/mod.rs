@@ -73,7 +73,7 @@ pub enum Event<'a> {
         what: Cow<'a, str>,
     },
     Unanswered(Unanswered),
-    /// At the end of a segment: how the HTTP requests with one method and path fared.
+    /// At the end of a segment: how the requests of one kind fared, such as those with one HTTP method and path.
     Requests {
         endpoint: Cow<'a, str>,
         request: Cow<'a, str>,

@@ -65,7 +65,7 @@ pub(super) fn tables(variant: &VariantReport) -> Vec<Table> {
             rows: hosts.take(ROWS_SHOWN).collect(),
         },
         Table {
-            title: "HTTP requests",
+            title: "Requests",
             headings: &["endpoint", "request", ">sent", ">lost", ">rate"],
             rows: requests.take(ROWS_SHOWN).collect(),
         },

@@ -58,6 +58,11 @@ impl Capabilities {
         if let Some(group) = plan.groups.iter().find(|group| group.is_dialled() && !self.any_destination) {
             return Some(group.origin.problem(format!("{mode} cannot see what a command dials")));
         }
+        if let Some(origin) = plan.kerberos_wanted_by().filter(|_| !self.own_addresses) {
+            let problem =
+                format!("in {mode} names do not resolve, so a Kerberos client could not find its KDC");
+            return Some(origin.problem(problem));
+        }
         let rules = plan.rules.iter().find_map(|rule| {
             let named = if rule.name == rule.fault.kind() {
                 String::new()

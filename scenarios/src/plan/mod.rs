@@ -16,7 +16,7 @@ pub(crate) mod slips;
 pub mod stacks;
 mod trigger;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Component, Path};
 
 use flakeline_faults::engine::{HostSpec, Keying};
@@ -28,7 +28,9 @@ use serde_json::Value as Json;
 use self::client::Client;
 pub use self::command::Command;
 use self::gate::Criteria;
-use self::hosts::{Dialled, Group, Inventory, Member, Server, Service, roster};
+use self::hosts::{
+    Auth, Dialled, Group, Inventory, KDC_PORT, Member, Realm, Server, Service, realms, roster,
+};
 use self::load::Load;
 use self::network::Network;
 use crate::keys::form::{self, Form};
@@ -124,6 +126,7 @@ impl Plan {
                 .collect();
             hosts::dialled::check(&self.groups, &self.client)?;
             stacks::check_servers(&self.client, &self.groups)?;
+            stacks::check_login(&self.client, &self.groups)?;
             self.check_pins()
         });
     }
@@ -252,6 +255,7 @@ impl Plan {
     /// Whether some hosts work for the operations of others. The names under a wildcard do, and dialled destinations.
     pub fn has_backends(&self) -> bool {
         self.groups.iter().any(|group| !group.is_target || group.names.has_wildcard() || group.is_dialled())
+            || self.kerberos_wanted_by().is_some()
     }
 
     /// Set if the hosts are whatever the client dials.
@@ -260,6 +264,30 @@ impl Plan {
             Server::Dialled(dialled) => Some(dialled),
             _ => None,
         }
+    }
+
+    pub fn has_winrm(&self) -> bool {
+        self.groups.iter().any(|group| group.server.is_winrm())
+    }
+
+    /// The Kerberos realms of the WinRM hosts. The first is the clients' default.
+    pub fn realms(&self) -> Vec<Realm> {
+        realms::of(&self.groups)
+    }
+
+    /// What shows that the client will use Kerberos. A client may also do so unannounced.
+    pub fn kerberos_wanted_by(&self) -> Option<&Origin> {
+        if let Some(method) = self.client.stack().and_then(|stack| stack.text("auth")) {
+            return (method == Auth::Kerberos.word()).then_some(&self.client.origin);
+        }
+        let prefers_it =
+            |group: &&Group| group.server.winrm().is_some_and(|it| it.usual_auth() == Auth::Kerberos);
+        self.groups.iter().find(prefers_it).map(|group| &group.origin)
+    }
+
+    /// All that the hosts listen on, with the KDCs'.
+    pub fn ports(&self) -> BTreeSet<u16> {
+        self.servers().map(|server| server.group.port).chain(self.has_winrm().then_some(KDC_PORT)).collect()
     }
 
     pub fn keying(&self) -> Keying {

@@ -10,7 +10,7 @@ use flakeline_faults::pattern::Pattern;
 use flakeline_faults::rule::{Address, Burst, Follows, Hosts, Trigger, Window};
 use serde_json::Value as Json;
 
-use super::hosts::{FAMILIES, Group, Member, Server, names, roster, routes};
+use super::hosts::{FAMILIES, Group, Member, Server, names, realms, roster, routes};
 use crate::keys::form::{self, Form, Shape};
 use crate::keys::{Keys, Slot};
 use crate::syntax::diagnostic::{Origin, Result};
@@ -199,7 +199,8 @@ fn read_hosts(node: &Node, noun: &str, groups: &[Group], others: &[Group]) -> Re
     }
     let glob = |node: &Node| {
         let glob = names::plain(&read::text(node)?);
-        if !groups.iter().any(|group| group.is_matched_by(&glob)) {
+        let matches = |groups: &[Group]| groups.iter().any(|group| group.is_matched_by(&glob));
+        if !matches(groups) && !matches(&realms::kdc_groups(groups)) {
             let example = groups.first().and_then(|group| group.names.first()).map_or("", String::as_str);
             let help = match others.iter().any(|group| group.is_matched_by(&glob)) {
                 true => "`from` picks the agents that connect, and `hosts` the hosts that they connect to"
@@ -310,6 +311,10 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
     };
     let has_port = |group: &Group| group.is_dialled() || trigger.port.is_none_or(|port| port == group.port);
     let is_covered = |group: &&Group| is_named(group) && has_port(group);
+    let covers_any = |groups: &[Group]| groups.iter().any(|group| is_covered(&group));
+    let kdcs = if covers_any(groups) { Vec::new() } else { realms::kdc_groups(groups) };
+    let is_for_kdcs = covers_any(&kdcs) || !groups.iter().any(|group| is_named(&group));
+    let groups = if is_for_kdcs { &kdcs[..] } else { groups };
     if let Some(port) = trigger.port.filter(|_| !groups.iter().any(|group| is_covered(&group))) {
         let ports: BTreeSet<_> = groups.iter().filter(is_named).map(|group| group.port).collect();
         let ports: Vec<_> = ports.iter().map(u16::to_string).collect();
@@ -393,7 +398,7 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
             "http or https hosts with HTTP/2",
         ),
         HostFeature::Https => (&|server| matches!(server, Server::Http(http) if http.is_tls), "https hosts"),
-        HostFeature::Tls => (&Server::is_tls, "https hosts, or others with tls = true"),
+        HostFeature::Tls => (&Server::may_speak_tls, "https hosts, or others with tls = true"),
     };
     let or_real = match feature {
         HostFeature::HttpStatus | HostFeature::Http => ", or a real server with protocol = \"http\"",

@@ -123,7 +123,8 @@ fn settings(setup: &Setup<'_>, stack: &Stack) -> Value {
             aliases.filter(|(_, name)| names.contains(name.as_str())).map(|(alias, _)| alias.as_str());
         let limits: HashSet<_> = plan.inventories().map(|inventory| &inventory.limit).collect();
         let played: Vec<_> = names.iter().copied().chain(aliases).collect();
-        settings["inventory"] = json!({"hosts": played, "limits": limits});
+        let realms: Vec<_> = plan.realms().into_iter().map(|realm| [realm.name, realm.kdc]).collect();
+        settings["inventory"] = json!({"hosts": played, "limits": limits, "realms": realms});
     }
     settings
 }

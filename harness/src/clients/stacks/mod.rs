@@ -36,6 +36,7 @@ pub(super) async fn launch(setup: &Setup<'_>, stack: &Stack) -> Result<(Vec<Stri
         ("FLAKELINE_TLS", first.server.is_tls().to_string()),
         ("FLAKELINE_KNOWN_BODIES", targets().all(|group| group.server.has_known_bodies()).to_string()),
         ("FLAKELINE_SIMULATED", targets().all(|group| group.server.is_simulated()).to_string()),
+        ("FLAKELINE_AUTH", first.server.winrm().map_or("", |winrm| winrm.usual_auth().word()).to_owned()),
         ("FLAKELINE_USER", user),
         ("FLAKELINE_PASSWORD", password.to_owned()),
     ];

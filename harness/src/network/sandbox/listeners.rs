@@ -1,6 +1,5 @@
 //! The fleet's sockets in the sandbox.
 
-use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
@@ -23,7 +22,7 @@ const DNS_SOCKETS: usize = 8;
 
 /// Every address is local, so one listener for each port serves all hosts, and the address dialled names the host.
 pub(super) fn open(plan: &Plan, fleet: Arc<Listening>) -> Result<()> {
-    let ports: BTreeSet<u16> = plan.servers().map(|server| server.group.port).collect();
+    let ports = plan.ports();
 
     let limits_packets = fleet.engine.limits_packets();
     // Only its SYN shows an agent's stray connection.

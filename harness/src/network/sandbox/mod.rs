@@ -45,6 +45,9 @@ use crate::os::sys;
 /// In the scratch folder. In the sandbox it is also the system-wide configuration, so a plain `ssh` finds it.
 pub const SSH_CONFIG: &str = "ssh/config";
 
+/// The same for Kerberos.
+pub const KRB5_CONFIG: &str = "krb5.conf";
+
 /// It has no dot, or resolvers would take the rest for a search domain.
 const HOSTNAME: &str = "flakeline";
 

@@ -13,7 +13,7 @@ use rustix::mount::{
     open_tree,
 };
 
-use super::{HOSTNAME, SSH_CONFIG, machines, user};
+use super::{HOSTNAME, KRB5_CONFIG, SSH_CONFIG, machines, user};
 
 /// Daemons that answer look-ups over Unix sockets, from outside the sandbox.
 const HIDDEN: [&str; 4] = ["/run/nscd", "/var/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon"];
@@ -44,6 +44,10 @@ pub(super) fn set_up(plan: &Plan, scratch: &Path) -> Result<()> {
     replace("/etc/passwd", &user::passwd(), scratch)?;
     replace("/etc/group", &user::group(), scratch)?;
     set_up_ssh(plan, scratch)?;
+    if plan.has_winrm() {
+        // It is filled in with the clients' other files.
+        cover("/etc/krb5.conf", "", &scratch.join(KRB5_CONFIG))?;
+    }
     for folder in HIDDEN.into_iter().filter(|folder| Path::new(folder).is_dir()) {
         mount("tmpfs", folder, "tmpfs", MountFlags::RDONLY, None)
             .with_context(|| format!("cannot hide {folder}"))?;

@@ -25,6 +25,8 @@ pub const PARAMIKO: Need = &["python3", "-c", "import paramiko"];
 pub const WINRM: Need = &["python3", "-c", "import winrm, pypsrp"];
 pub const ANSIBLE: Need =
     &["python3", "-c", "import ansible, ansible_collections.ansible.windows, winrm, pypsrp"];
+pub const KERBEROS: Need =
+    &["sh", "-c", "command -v krb5kdc && command -v kinit && python3 -c 'import gssapi, kerberos, krb5'"];
 pub const OLD_ANSIBLE: Need = &["sh", "-c", "command -v ansible-playbook-2.16"];
 pub const PYTEST: Need = &["sh", "-c", "pytest --help | grep -q numprocesses"];
 pub const SALT: Need = &["salt-ssh", "--version"];

@@ -107,6 +107,7 @@ impl<'a> Member<'a> {
             rotates: services.iter().any(|service| service.group.rotates),
             is_backend: !self.group().is_target,
             is_shared: false,
+            is_counted: false,
             wildcard: None,
             is_dialled: false,
             role: if self.group().is_agents() { Role::Agent } else { Role::Host },

@@ -5,7 +5,7 @@ use super::http::{GRPC, HTTP, HTTPS, Http};
 use super::real::{self, Container, Front, Process, Upstream};
 use super::script::Script;
 use super::ssh::{SSH, Ssh};
-use super::winrm::{WINRM, Winrm};
+use super::winrm::{self, WINRM, Winrm};
 use crate::keys::form::{self, variant};
 use crate::keys::{self, Keys};
 use crate::plan::Command;
@@ -105,7 +105,14 @@ impl Server {
     }
 
     pub fn is_tls(&self) -> bool {
-        self.front().is_tls || matches!(self, Self::Http(http) if http.is_tls)
+        self.front().is_tls
+            || matches!(self, Self::Http(http) if http.is_tls)
+            || self.winrm().is_some_and(|winrm| winrm.is_tls)
+    }
+
+    /// An inventory's WinRM host speaks TLS to a client that does, since only the play knows its scheme.
+    pub fn may_speak_tls(&self) -> bool {
+        self.is_tls() || self.winrm().is_some_and(|winrm| winrm.admits_anyone)
     }
 
     pub fn is_proxy(&self) -> bool {
@@ -114,6 +121,10 @@ impl Server {
 
     pub fn is_ssh(&self) -> bool {
         matches!(self, Self::Ssh(_))
+    }
+
+    pub fn winrm(&self) -> Option<&Winrm> {
+        if let Self::Winrm(winrm) = self { Some(winrm) } else { None }
     }
 
     pub fn is_winrm(&self) -> bool {
@@ -157,6 +168,7 @@ impl Server {
         match self {
             _ if self.front() == (Front { is_http: true, is_tls: true }) => Some(HTTPS.port),
             Self::Command(process) if process.front.is_http => Some(HTTP.port),
+            Self::Winrm(winrm) if winrm.is_tls => Some(winrm::TLS_PORT),
             Self::Upstream(upstream) => real::port_of(&upstream.address),
             Self::Container(container) => Some(container.port),
             _ => self.protocol().map(|protocol| protocol.port),

@@ -1,6 +1,6 @@
 //! The `ansible` stack.
 
-use super::remote::SSH_CLIENT;
+use super::remote::{SSH_CLIENT, pypsrp_needs, pywinrm_needs, uses_kerberos};
 use super::{Info, Launch, Need, ONLY, Stack, Type, adapter};
 use crate::plan::hosts::{Group, SSH, WINRM};
 
@@ -11,9 +11,9 @@ pub(super) const ANSIBLE: Info = Info {
     server: None,
     needs: |stack, groups| {
         let transport = match connection(stack, groups) {
-            Some("winrm") => Some(Need::Module("winrm", "pywinrm")),
-            Some("psrp") => Some(Need::Module("pypsrp", "pypsrp")),
-            other => other.map(|_| SSH_CLIENT),
+            Some("winrm") => pywinrm_needs(uses_kerberos(stack, groups)),
+            Some("psrp") => pypsrp_needs(uses_kerberos(stack, groups)),
+            other => Vec::from_iter(other.map(|_| SSH_CLIENT)),
         };
         [Need::Program("ansible-playbook", "pip install ansible")].into_iter().chain(transport).collect()
     },

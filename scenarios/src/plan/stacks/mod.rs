@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde_json::{Map, Value as Json};
 
 use super::client::Client;
-use super::hosts::{Group, Protocol, Server};
+use super::hosts::{Auth, Group, Protocol, Server};
 use crate::keys::form::{self, Form};
 use crate::keys::{self, Key, Keys, Slot};
 use crate::syntax::diagnostic::Result;
@@ -55,11 +55,12 @@ macro_rules! adapter {
 use adapter;
 
 /// What the Python adapters import.
-pub const PYTHON_LIBRARY: [Adapter; 5] = [
+pub const PYTHON_LIBRARY: [Adapter; 6] = [
     adapter!("flakeline_batch.py"),
     adapter!("flakeline_http.py"),
     adapter!("flakeline_inventory.py"),
     adapter!("flakeline_only.py"),
+    adapter!("flakeline_windows.py"),
     adapter!("flakeline_worker.py"),
 ];
 
@@ -318,4 +319,21 @@ pub(super) fn check_servers(client: &Client, groups: &[Group]) -> Result<()> {
         .origin
         .problem(format!("the `{}` stack cannot talk to {} hosts", info.name, protocol.name))
         .help(help))
+}
+
+/// A client would call a method that its hosts lack a wrong password.
+pub(super) fn check_login(client: &Client, groups: &[Group]) -> Result<()> {
+    let asked = client.stack().and_then(|stack| stack.text("auth"));
+    let Some(method) = Auth::ALL.into_iter().find(|method| Some(method.word()) == asked) else {
+        return Ok(());
+    };
+    let lacks =
+        |group: &&Group| group.is_target && group.server.winrm().is_some_and(|it| !it.accepts(method));
+    groups.iter().find(lacks).map_or(Ok(()), |group| {
+        let problem = format!("the client logs in by `{}`, which these hosts do not accept", method.word());
+        Err(group
+            .origin
+            .problem(problem)
+            .help("add it to their `auth`, or change the client's option `auth`"))
+    })
 }

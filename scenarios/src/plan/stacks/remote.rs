@@ -1,7 +1,7 @@
 //! The libraries and tools that run commands over SSH or WinRM.
 
 use super::{Info, KEEPALIVE, Launch, Need, Options, PYTHON, Stack, Target, Type, adapter, words};
-use crate::plan::hosts::{SSH, WINRM};
+use crate::plan::hosts::{Auth, Group, SSH, WINRM};
 
 const COMMAND: Options = &[("command", Type::Text), ("timeout", Type::Duration), ("retries", Type::Count)];
 pub(super) const SSH_CLIENT: Need = Need::Program("ssh", "sudo apt-get install openssh-client");
@@ -43,13 +43,38 @@ pub(super) const PARAMIKO: Info = Info {
     options: &[PYTHON, COMMAND, KEEPALIVE, &[("pool", Type::Flag)]],
 };
 
+/// As far as the scenario says.
+pub(super) fn uses_kerberos(stack: &Stack, groups: &[Group]) -> bool {
+    let usual = groups.iter().find_map(|group| group.server.winrm()).map(|winrm| winrm.usual_auth().word());
+    stack.text("auth").or(usual) == Some(Auth::Kerberos.word())
+}
+
+pub(super) fn pywinrm_needs(uses_kerberos: bool) -> Vec<Need> {
+    let kerberos = [
+        Need::Module("kerberos", "pywinrm[kerberos]"),
+        Need::Program("kinit", "sudo apt-get install krb5-user"),
+    ];
+    [Need::Module("winrm", "pywinrm")]
+        .into_iter()
+        .chain(kerberos.into_iter().filter(|_| uses_kerberos))
+        .collect()
+}
+
+pub(super) fn pypsrp_needs(uses_kerberos: bool) -> Vec<Need> {
+    let kerberos = ["gssapi", "krb5"].map(|module| Need::Module(module, "pypsrp[kerberos]"));
+    [Need::Module("pypsrp", "pypsrp")]
+        .into_iter()
+        .chain(kerberos.into_iter().filter(|_| uses_kerberos))
+        .collect()
+}
+
 pub(super) const PYWINRM: Info = Info {
     name: "pywinrm",
     launch: Launch::PythonWorker(adapter!("with_pywinrm.py")),
     speaks: &[&WINRM],
     server: None,
-    needs: |_, _| vec![Need::Module("winrm", "pywinrm")],
-    options: &[PYTHON, COMMAND],
+    needs: |stack, groups| pywinrm_needs(uses_kerberos(stack, groups)),
+    options: &[PYTHON, COMMAND, &[("auth", Type::Choice(&["basic", "ntlm", "kerberos"]))]],
 };
 
 pub(super) const PYPSRP: Info = Info {
@@ -57,10 +82,11 @@ pub(super) const PYPSRP: Info = Info {
     launch: Launch::PythonWorker(adapter!("with_pypsrp.py")),
     speaks: &[&WINRM],
     server: None,
-    needs: |_, _| vec![Need::Module("pypsrp", "pypsrp")],
+    needs: |stack, groups| pypsrp_needs(uses_kerberos(stack, groups)),
     options: &[
         PYTHON,
         COMMAND,
+        &[("auth", Type::Choice(&["basic", "ntlm", "kerberos", "negotiate"]))],
         &[("reconnection_retries", Type::Count), ("reconnection_backoff", Type::Duration)],
     ],
 };
