@@ -55,6 +55,9 @@ fn scripted_results_reach_the_client_of_packer_and_terraform() {
             seen.append([done.stdout, done.stderr, done.returncode])";
     let (seen, ran) = folder.probe(hosts, "", script);
     assert_eq!((seen, ran.count("orphans")), (json!([["one.fleet.test\n", "", 0], ["é", "bad", 7]]), 0));
+
+    let script = "import subprocess; seen.append(subprocess.getoutput(f'./winrm {HOST} cmd hostname ntlm'))";
+    assert_eq!(folder.probe("serve = 'winrm'\nauth = 'ntlm'", "", script).0, json!(["one.fleet.test"]));
 }
 
 fn a_client_reads_the_limits_and_interrupts_a_command() {

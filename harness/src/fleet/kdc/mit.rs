@@ -23,11 +23,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// `KRB5_KDB_REQUIRES_PRE_AUTH`. Active Directory sets it too, which makes a login two requests.
 const NEEDS_PREAUTHENTICATION: u32 = 0x80;
 
-pub(super) enum Principal {
-    User { name: String, password: String },
-    Service(String),
-}
-
 /// The run's init process ends it.
 pub(super) struct Process {
     realm: String,
@@ -84,7 +79,8 @@ impl Process {
     }
 
     fn command(&self, program: &str) -> Result<Command> {
-        let path = find(program).with_context(|| format!("MIT's KDC lacks `{program}` here; {REMEDY}"))?;
+        let path = find(program)
+            .with_context(|| format!("the program `{program}` of MIT's KDC is missing; {REMEDY}"))?;
         let mut command = Command::new(path);
         command.current_dir(&self.folder).stdin(Stdio::null());
         command.envs([("KRB5_CONFIG", "./kdc.conf"), ("KRB5_KDC_PROFILE", "./kdc.conf")]);
@@ -102,35 +98,36 @@ impl Process {
         Ok(())
     }
 
+    pub fn knows(&self, principal: &str) -> bool {
+        self.principals.contains(principal)
+    }
+
+    pub fn add_user(&mut self, name: &str, password: &str) -> Result<()> {
+        self.add([name.to_owned()], &key_of(password, &self.realm, name)?, NEEDS_PREAUTHENTICATION)
+    }
+
+    pub fn add_services(&mut self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        self.add(names, &SERVICE_KEY, 0)
+    }
+
     /// It loads a dump, since `kadmin.local` is in another package and cannot be given a key.
-    pub fn add(&mut self, principal: &Principal) -> Result<()> {
-        let (Principal::User { name, .. } | Principal::Service(name)) = principal;
-        if self.principals.contains(name) {
-            return Ok(());
-        }
-        let (key, flags) = match principal {
-            Principal::User { password, .. } => {
-                (key_of(password, &self.realm, name)?, NEEDS_PREAUTHENTICATION)
-            }
-            Principal::Service(_) => (SERVICE_KEY.to_vec(), 0),
-        };
+    fn add(&mut self, names: impl IntoIterator<Item = String>, key: &[u8], flags: u32) -> Result<()> {
         // The database holds a key's length, and then the key under the master key.
         let mut stored = (key.len() as u16).to_le_bytes().to_vec();
-        stored.extend(CIPHER.cipher().encrypt(&self.master_key, 0, &key)?);
+        stored.extend(CIPHER.cipher().encrypt(&self.master_key, 0, key)?);
         let hex: String = stored.iter().map(|byte| format!("{byte:02x}")).collect();
-        let whole = format!("{name}@{}", self.realm);
-        // Sizes and counts, the name, its flags, its lifetimes, five times and counters, and then its one key.
-        let record = format!(
-            "princ 38 {} 0 1 0 {whole} {flags} 86400 604800 0 0 0 0 0 1 1 {} {} {hex} -1;",
-            whole.len(),
-            u8::from(CIPHER),
-            stored.len()
-        );
-        let dump = format!("kdb5_util load_dump version 7\n{}\n", record.replace(' ', "\t"));
+        // After a principal's name: its flags, its lifetimes, five times and counters, and then its one key.
+        let rest =
+            format!("{flags} 86400 604800 0 0 0 0 0 1 1 {} {} {hex} -1;", u8::from(CIPHER), stored.len());
+        let mut dump = "kdb5_util load_dump version 7\n".to_owned();
+        for name in names {
+            let whole = format!("{name}@{}", self.realm);
+            if self.principals.insert(name) {
+                dump += &format!("princ 38 {} 0 1 0 {whole} {rest}\n", whole.len()).replace(' ', "\t");
+            }
+        }
         fs::write(self.folder.join("dump"), dump)?;
-        self.manage(&["load", "-update", "dump"])?;
-        self.principals.insert(name.clone());
-        Ok(())
+        self.manage(&["load", "-update", "dump"])
     }
 
     /// The reply, with its length before it. It is empty if the KDC hung up instead.

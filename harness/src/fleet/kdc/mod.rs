@@ -1,8 +1,8 @@
 //! The hosts that are the KDCs of the WinRM hosts' realms.
 //!
 //! MIT's KDC answers for them. Nothing is prepared: a KDC joins the fleet when it is first looked up, its process
-//! starts at its first request, and a principal is created when it is first asked about. So a large fleet starts as
-//! fast as a small one, and a run without Kerberos has no KDC at all.
+//! starts at its first request, and principals are created when they are first asked about. So a large fleet starts
+//! as fast as a small one, and a run without Kerberos has no KDC at all.
 
 mod mit;
 
@@ -15,14 +15,14 @@ use flakeline_faults::engine::{Engine, Host, HostSpec};
 use flakeline_faults::relay::Link;
 use flakeline_faults::symptom::Symptom;
 use flakeline_scenarios::plan::Plan;
-use flakeline_scenarios::plan::hosts::{Auth, KDC_PORT, Realm, Winrm, is_plain_name};
+use flakeline_scenarios::plan::hosts::{Auth, Group, KDC_PORT, Realm, Winrm, is_plain_name};
 use picky_krb::data_types::PrincipalName;
 use picky_krb::messages::{AsReq, TgsReq};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::Mutex;
 
+use self::mit::Process;
 pub use self::mit::missing_program;
-use self::mit::{Principal, Process};
 use super::service::Simulated;
 use super::winrm::lacks;
 use crate::network::Network;
@@ -43,6 +43,11 @@ pub(super) struct Kdc {
     pub addresses: Vec<SocketAddr>,
     /// By realm. A KDC cannot read its database while that is being added to, so requests take turns.
     processes: Arc<Mutex<HashMap<String, Process>>>,
+}
+
+enum Principal {
+    User { name: String, password: String },
+    Service { service: String, host: String },
 }
 
 /// What a request is about.
@@ -117,7 +122,7 @@ impl Kdc {
             }
             [service, _] if ["krbtgt", "kadmin", "K"].contains(&service.as_str()) => None,
             [service, host] if self.accepts_tickets(&host.to_lowercase(), engine) => {
-                Some(Principal::Service(format!("{service}/{host}")))
+                Some(Principal::Service { service: service.clone(), host: host.clone() })
             }
             _ => None,
         }
@@ -139,6 +144,21 @@ impl Kdc {
         false
     }
 
+    /// Each addition runs a program, so a service is created for all the listed hosts at once.
+    fn create(&self, principal: &Principal, process: &mut Process) -> Result<()> {
+        match principal {
+            Principal::User { name, password } if !process.knows(name) => process.add_user(name, password),
+            Principal::Service { service, host } if !process.knows(&format!("{service}/{host}")) => {
+                let has_it =
+                    |group: &&Group| group.server.winrm().is_some_and(|it| it.accepts(Auth::Kerberos));
+                let listed = self.plan.groups.iter().filter(has_it).flat_map(|group| group.names.iter());
+                let hosts = listed.filter(|name| is_plain_name(name)).chain([host]);
+                process.add_services(hosts.map(|host| format!("{service}/{host}")))
+            }
+            Principal::User { .. } | Principal::Service { .. } => Ok(()),
+        }
+    }
+
     async fn ask(self: &Arc<Self>, wish: Wish, request: Vec<u8>, engine: &Arc<Engine>) -> Result<Vec<u8>> {
         let principal = self.principal(&wish, engine);
         let (this, mut processes) = (Arc::clone(self), Arc::clone(&self.processes).lock_owned().await);
@@ -149,7 +169,7 @@ impl Kdc {
                 processes.insert(wish.realm.clone(), Process::start(&wish.realm, address, &this.scratch)?);
             }
             let process = processes.get_mut(&wish.realm).context("the realm has no process")?;
-            principal.map_or(Ok(()), |principal| process.add(&principal))?;
+            principal.map_or(Ok(()), |principal| this.create(&principal, process))?;
             process.ask(&request)
         };
         tokio::task::spawn_blocking(ask).await?
