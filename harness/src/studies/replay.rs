@@ -130,10 +130,12 @@ async fn batch_operation(
 
     let feels_others = |rule: &Rule| rule.trigger.is_timed() || rule.trigger.watches_load();
     let needs_fleet = plan.rules.iter().any(feels_others) || plan.has_backends();
+    // In another suite, the same number would be another test.
+    let may_be_renamed = !request.command.is_empty() && before.test.is_none();
     for (extent, run, part) in stages {
         let attempt = async |recording| {
             let operations = run.collect(Recording { is_traced: true, ..recording }, interrupt).await?;
-            let by_number = || operations.iter().find(|it| it.op == before.op && !request.command.is_empty());
+            let by_number = || operations.iter().find(|it| it.op == before.op && may_be_renamed);
             anyhow::Ok(part.find(&operations).or_else(by_number).cloned())
         };
         let is_last = extent == Extent::Fleet;

@@ -98,6 +98,7 @@ fn a_run_shows_what_ran_and_it_and_its_comparison_fit_any_screen() {
         hosts = [{{ count = 4, serve = 'http' }}]
         client = {{ stack = 'hyper', options.pool = false }}
         load.operations = 300
+        gate.unit = 'operation'
         faults = [{{ name = '{long}', kind = 'reset', at = 'response', first = 1, hosts = 'host-1.*' }}]
         variants = {{ {long} = {{}}, fixed.client.options.retries = 1 }}"
     );

@@ -81,7 +81,9 @@ pub fn gist(error: &str, limit: usize) -> String {
         return around_cause(best, limit);
     }
     ranked.retain(|&nth| {
-        let is_kept = weight(&lines[nth]) > 0 && length(&lines[nth]) <= room;
+        // A line with no colon and no cause is more likely a piece of advice than a message.
+        let is_message = &lines[nth] == best || weight(&lines[nth]) > u8::from(!lines[nth].contains(": "));
+        let is_kept = is_message && length(&lines[nth]) <= room;
         room -= if is_kept { length(&lines[nth]) } else { 0 };
         is_kept
     });
@@ -202,7 +204,7 @@ mod tests {
             ),
             ("\tat only.a.Frame(Frame.java:1)", "at only.a.Frame(Frame.java:1)"),
         ] {
-            assert_eq!(gist(error, 100), expected);
+            assert_eq!(gist(error, 150), expected);
         }
     }
 
