@@ -1,9 +1,9 @@
 //! Whether groups of operations, such as hosts, differ in their failure rates.
 //!
 //! A chi-squared test needs groups whose sizes were fixed beforehand, but a client that drops a host at its first failure
-//! makes the failing hosts small. A likelihood ratio does not depend on when a group was stopped. This one sets a fixed
-//! mixture of beta-binomial models against the best single rate, so under any single rate its mean is at most 1, and by
-//! Markov's inequality it exceeds 1/α with a probability of at most α.
+//! makes the failing hosts small. A Bayes factor does not depend on when a group was stopped. This one sets a mixture of
+//! beta-binomial models against a single rate, with the log-odds of the rate uniform in both. Where there is a single
+//! rate its mean is 1, so by Markov's inequality it exceeds 1/α with a probability of at most α, averaged over rates.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ const SHAPES: [f64; 6] = [0.01, 0.05, 0.25, 1.0, 4.0, 16.0];
 /// The log-odds of the mean rate, in quarters.
 const MEANS: std::ops::Range<i32> = -64..16;
 
-/// The logarithm of the ratio.
+/// The logarithm of the Bayes factor.
 pub fn ln_evidence(groups: &[Cluster]) -> f64 {
     let mut alike = BTreeMap::new();
     let (mut failures, mut successes) = (0.0, 0.0);
@@ -29,9 +29,9 @@ pub fn ln_evidence(groups: &[Cluster]) -> f64 {
     if failures == 0.0 || successes == 0.0 {
         return f64::NEG_INFINITY;
     }
-    let even = -failures * f64::ln_1p(successes / failures) - successes * f64::ln_1p(failures / successes);
 
     let ln_beta = |a: f64, b: f64| ln_gamma(a) + ln_gamma(b) - ln_gamma(a + b);
+    let even = ln_beta(failures, successes) - (MEANS.len() as f64 / 4.0).ln();
     let uneven = |shape: f64, mean: i32| -> f64 {
         let odds = (f64::from(mean) / 4.0).exp();
         let (a, b) = (shape * odds.max(1.0), shape / odds.min(1.0));
@@ -76,7 +76,7 @@ mod tests {
     #[test]
     fn dropping_hosts_at_their_first_failure_is_no_difference() {
         for (plays, rate) in [(1, 0.05), (1, 0.3), (10, 0.01)] {
-            assert_eq!(findings(plays, |_| rate), 0, "{plays} plays at {rate}");
+            assert!(findings(plays, |_| rate) <= 1, "{plays} plays at {rate}");
         }
     }
 

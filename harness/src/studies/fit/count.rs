@@ -27,7 +27,7 @@ pub struct Counts {
     pub others: BTreeMap<Blame, u64>,
     /// Those of the failures that a reader may want to judge for themselves.
     pub messages: BTreeMap<(Blame, u64), Message>,
-    /// Only operations that follow a success on their host, so that a dead host does not mark the start of each run.
+    /// Without the operations that follow a failure on their host, or a dead host would mark the start of each run.
     pub periods: Periods,
     pub after_success: Cluster,
     pub after_failure: Cluster,
@@ -58,6 +58,8 @@ pub struct Host {
     is_local: bool,
     /// Whether its latest operation met a failed connection.
     has_just_failed: Option<bool>,
+    /// Its first operation, which joins the periods unless the host turns out to be dead.
+    first: (Step, Cluster),
 }
 
 pub struct Message {
@@ -144,7 +146,14 @@ impl Counter {
         Ok(self.is_log)
     }
 
-    pub fn finish(self) -> Counts {
+    pub fn finish(mut self) -> Counts {
+        for Host { counts, first: (step, first), .. } in &self.counts.hosts {
+            if first.operations > 0 && (counts.operations == 1 || counts.failures < counts.operations) {
+                let period = self.counts.periods.at(*step);
+                period.operations += first.operations;
+                period.failures += first.failures;
+            }
+        }
         self.counts
     }
 
@@ -357,7 +366,11 @@ impl Counts {
     fn in_each_group(&mut self, operation: &Operation, add: impl Fn(&mut Cluster)) {
         add(&mut self.hosts[operation.target].counts);
         match operation.follows_failure {
-            None => {}
+            None => {
+                let (step, first) = &mut self.hosts[operation.target].first;
+                *step = operation.step;
+                add(first);
+            }
             Some(true) => add(&mut self.after_failure),
             Some(false) => {
                 add(&mut self.after_success);

@@ -177,6 +177,8 @@ fn clustering_is_told_by_its_kind_and_widens_the_interval() {
         [[false; 3], [true, false, false], [false, true, false]]
     );
     assert_eq!(kinds(&streaks), [false, false, true]);
+    assert_eq!(fleet(20, |_, step| step == 0).clustering.time, Some(true));
+    assert_eq!(kinds(&fleet(20, |host, _| host < 5))[..2], [true, false]);
     assert_eq!([even.failures, one_host.failures, outages.failures], [20; 3]);
     assert!(one_host.rate.upper.min(outages.rate.upper) > 2.0 * even.rate.upper);
     assert!(outages.clustering.findings[1].contains("a.log:771 (t70), 10 of 10 tasks"));
