@@ -9,7 +9,7 @@ use super::periods::Bursts;
 use super::{Clustering, Connection};
 
 /// With fewer, only the starkest clustering would show.
-const FEW_FAILURES: u64 = 30;
+const FEW_FAILURES: u64 = 100;
 
 fn share(group: Cluster) -> String {
     let rate = percent(group.failures as f64 / group.operations.max(1) as f64);
