@@ -48,6 +48,8 @@ pub mod relay;
 #[doc(hidden)]
 pub mod rule;
 #[doc(hidden)]
+pub mod step;
+#[doc(hidden)]
 pub mod symptom;
 #[doc(hidden)]
 pub mod syn_filter;

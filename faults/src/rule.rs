@@ -38,11 +38,15 @@ pub struct Trigger {
     pub pattern: Option<Pattern>,
     /// For [`path_matches`].
     pub path: Option<String>,
+    /// A pattern for the request, as [`crate::step`] describes it.
+    pub step: Option<String>,
     pub window: Option<Window>,
     pub probability: f64,
     pub first: Option<u64>,
     /// Every Nth opportunity on a host.
     pub every: Option<u64>,
+    /// Among a host's opportunities of the whole run, counted from 1.
+    pub nth: Option<RangeInclusive<u64>>,
     pub burst: Option<Burst>,
     pub open_over: Option<u64>,
     pub rate_over: Option<Rate>,
@@ -66,10 +70,12 @@ impl Default for Trigger {
             action: None,
             pattern: None,
             path: None,
+            step: None,
             window: None,
             probability: 1.0,
             first: None,
             every: None,
+            nth: None,
             burst: None,
             open_over: None,
             rate_over: None,
@@ -87,6 +93,7 @@ impl Trigger {
         self.probability >= 1.0
             && self.first.is_none()
             && self.every.is_none()
+            && self.nth.is_none()
             && self.booting.is_none()
             && self.pinned.is_none()
             && !self.watches_load()
@@ -104,7 +111,11 @@ impl Trigger {
 
     /// Whether what it decides for one operation depends on the host's earlier ones.
     pub fn remembers(&self) -> bool {
-        self.every.is_some() || self.follows.is_some() || self.booting.is_some() || self.rate_over.is_some()
+        self.every.is_some()
+            || self.nth.is_some()
+            || self.follows.is_some()
+            || self.booting.is_some()
+            || self.rate_over.is_some()
     }
 
     /// Whether `hosts` is a list of patterns that matches any of `names`.

@@ -21,6 +21,7 @@ pub struct Job {
     pub outside: BTreeMap<usize, SocketAddr>,
     pub focus: Option<Focus>,
     pub is_traced: bool,
+    pub lists_steps: bool,
     pub boosts: Vec<Boost>,
     /// The pcapng file to append to.
     pub capture: Option<OsString>,

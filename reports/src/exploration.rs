@@ -62,7 +62,7 @@ impl Phase {
 /// One thing that the client does with no fault.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
-    /// Such as `web-1.fleet.test:80 response 1, POST /orders`. It is unique within its variant.
+    /// Such as `web-1.fleet.test:80 response 1, POST /orders`. It is unique within its variant and task.
     pub name: String,
     /// Set if several were explored.
     pub variant: Option<String>,

@@ -116,6 +116,7 @@ figures!(Count {
     Strays => "max_strays", "Look-ups and connections aimed outside the fleet.";
     FailedButApplied => "max_failed_but_applied", "Operations that were reported as failed, though the host acted.";
     Warnings => "max_warnings", "Successes that came with a warning.";
+    Survivals => "max_survivals", "Successes that a fault touched, for a fault that a client must notice.";
 });
 
 figures!(Traffic {
@@ -141,7 +142,11 @@ impl Count {
     /// Whether an operation adds at most one to it.
     pub fn counts_operations(self) -> bool {
         match self {
-            Self::Failures | Self::Unexplained | Self::FailedButApplied | Self::Warnings => true,
+            Self::Failures
+            | Self::Unexplained
+            | Self::FailedButApplied
+            | Self::Warnings
+            | Self::Survivals => true,
             Self::Duplicates | Self::Orphans | Self::Strays => false,
         }
     }
@@ -195,7 +200,7 @@ impl Limit {
                 Witness::Run
             }
             Self::Count { of, .. } => match of {
-                Count::Failures | Count::Unexplained => Witness::Run,
+                Count::Failures | Count::Unexplained | Count::Survivals => Witness::Run,
                 Count::Duplicates | Count::FailedButApplied => Witness::Ledger,
                 Count::Orphans => Witness::SimulatedHost,
                 Count::Strays => Witness::Network,

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::State;
-use super::{ActiveRule, Content, Host, Keying, Role, RuleId};
+use super::{ActiveRule, Content, Host, Identity, Keying, Role, RuleId};
 use crate::address::Via;
 use crate::draw::Key;
 use crate::kinds::{Fault, Point, Properties};
@@ -22,11 +22,12 @@ pub(crate) struct Opportunity<'a> {
     pub content: Option<&'a Content>,
     /// Where operations are not visible, draws that belong to a connection are keyed by its number.
     pub connection: Option<u64>,
+    pub identity: Identity<'a>,
 }
 
 impl Opportunity<'_> {
     pub fn at(point: Point, via: Option<Via>) -> Self {
-        Self { point, via, action: None, content: None, connection: None }
+        Self { point, via, action: None, content: None, connection: None, identity: Identity::default() }
     }
 }
 
@@ -49,6 +50,7 @@ impl Host {
         }
         self.follow_wildcard();
         let now = if self.engine.needs_clock { self.engine.now() } else { Duration::ZERO };
+        let mut probes = Vec::new();
         let mut state = self.entry().state.lock();
         for &id in candidates {
             let active = &self.engine.rules[id];
@@ -61,13 +63,23 @@ impl Host {
                             opportunity.action.is_some_and(|action| action.eq_ignore_ascii_case(wanted))
                         })
                         && (!trigger.reads_content() || opportunity.content.is_some_and(|content| content.meets(trigger)))
+                        && trigger.step.as_ref().is_none_or(|wanted| {
+                            opportunity.identity.step.is_some_and(|step| crate::step::matches(wanted, step))
+                        })
                         // A short window may have closed again before the relay comes to its opening.
                         && trigger.window.as_ref().is_none_or(|window| opportunity.point == Point::Now || window.contains(now)));
+            if is_opportunity && trigger.probability == 0.0 && self.engine.lists_steps() {
+                probes.push(id);
+            }
             if is_opportunity && self.selects_here(id, opportunity, &mut state, now) {
                 selected.push(id);
                 let nth = state.rule_states[id].in_operation - 1;
                 state.operations.note_draw(id, nth);
             }
+        }
+        drop(state);
+        if !probes.is_empty() {
+            self.report_step(opportunity, &probes, !selected.is_empty());
         }
         selected
     }
@@ -155,6 +167,7 @@ impl Host {
         self.is_over_load(id, opportunity.point, state, now)
             && is_drawn
             && trigger.pinned.as_ref().is_none_or(|pinned| pinned.contains(&pin))
+            && trigger.nth.as_ref().is_none_or(|nth| nth.contains(&(total + 1)))
             && trigger.first.is_none_or(|first| index < first)
             && trigger.every.is_none_or(|every| (total + 1).is_multiple_of(every))
             && self.is_following(active, state, now)

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::Identity;
 use crate::destination::Owner;
 
 #[derive(Debug)]
@@ -12,6 +13,21 @@ pub enum Event<'a> {
         host: &'a str,
         host_index: usize,
         op: Option<u64>,
+    },
+    /// An opportunity of these `rules`, which never fire. Only after [`super::Engine::list_steps`].
+    Step {
+        host: &'a str,
+        port: Option<u16>,
+        identity: Identity<'a>,
+        rules: Vec<&'a str>,
+        /// Another rule has selected it.
+        is_hit: bool,
+    },
+    /// Bytes from the host. Only after [`super::Engine::list_steps`].
+    Answer {
+        host: &'a str,
+        connection: u64,
+        bytes: u64,
     },
     StrayLookup {
         name: &'a str,

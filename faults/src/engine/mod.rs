@@ -12,6 +12,7 @@ mod operations;
 mod reload;
 mod rule_state;
 mod setbacks;
+mod steps;
 mod table;
 mod trace;
 mod wildcards;
@@ -35,6 +36,7 @@ pub(crate) use self::host::Connection;
 pub use self::host::Host;
 pub(crate) use self::operations::{Audience, Lingering, Origin};
 use self::rule_state::RateLog;
+pub use self::steps::Identity;
 pub use self::table::HostSpec;
 use self::table::HostTable;
 pub(crate) use self::trace::Hold;
@@ -67,6 +69,8 @@ pub struct Engine {
     has_agents: bool,
     reads_content: bool,
     limits_packets: bool,
+    has_steps: bool,
+    lists_steps: AtomicBool,
     /// Whether any rule looks at the clock, which is slow to read.
     needs_clock: bool,
     /// When the clock started, and what it showed then.
@@ -154,6 +158,8 @@ impl Engine {
             has_boots: active.iter().any(|active| active.rule.trigger.booting.is_some()),
             reads_content: active.iter().any(|active| active.rule.trigger.reads_content()),
             limits_packets: active.iter().any(|active| active.properties.largest_packet.is_some()),
+            has_steps: active.iter().any(|active| active.rule.trigger.step.is_some()),
+            lists_steps: AtomicBool::new(false),
             needs_clock: active
                 .iter()
                 .any(|active| active.rule.trigger.is_timed() || active.rule.trigger.rate_over.is_some()),

@@ -105,7 +105,7 @@ impl Relay {
     }
 
     fn draw_for_connection(&self, point: Point, applies: impl Fn(&Rule) -> bool) -> Vec<RuleId> {
-        let opportunity = Opportunity::at(point, Some(self.via));
+        let opportunity = self.opportunity(point);
         self.host.decide(Opportunity { connection: Some(self.turns.number), ..opportunity }, applies)
     }
 

@@ -11,7 +11,7 @@ use super::ending::Ending;
 use super::flow::Stall;
 use super::idle::IdleTimer;
 use super::{DOWN, Framing, Relay, UP};
-use crate::engine::{Event, Opportunity, RuleId};
+use crate::engine::{Event, Identity, Opportunity, RuleId};
 use crate::kinds::{Cut, Direction, Fault, Idle, Interruption, Point, Shape, Shaping};
 use crate::rule::Rule;
 use crate::sys::{diag, filter};
@@ -33,6 +33,9 @@ pub(super) struct Turns {
     loss: [f64; 2],
     /// The connection's number among its host's.
     pub number: u64,
+    /// The client's latest turn in words, if anything reads those, and how many it has had.
+    step: Option<Box<str>>,
+    count: u8,
     /// The shaping rules in force.
     pub shaped_by: Vec<(RuleId, Shaping)>,
 }
@@ -52,11 +55,35 @@ pub(super) fn cut_fault(fault: &Fault) -> Option<Cut> {
 }
 
 impl Relay {
+    pub(super) fn opportunity(&self, point: Point) -> Opportunity<'_> {
+        let identity = Identity { connection: Some(self.turns.number), step: self.turns.step.as_deref() };
+        Opportunity { identity, ..Opportunity::at(point, Some(self.via)) }
+    }
+
+    /// Describes the turn that these bytes begin, if they begin one.
+    pub(super) fn name_turn(&mut self, side: usize, bytes: &[u8]) {
+        if side == UP
+            && self.framing == Framing::Turns
+            && self.host.engine().names_steps()
+            && (!self.turns.client_spoke_last || self.turns.op != self.host.scope())
+        {
+            self.turns.count = self.turns.count.saturating_add(1);
+            self.turns.step = Some(crate::step::of_turn(bytes, self.turns.count).into());
+        }
+    }
+
+    pub(super) fn list_answer(&self, side: usize, length: usize) {
+        if side == DOWN && self.host.engine().lists_steps() {
+            let (host, connection) = (&self.host.spec().name, self.turns.number);
+            self.host.engine().report(Event::Answer { host, connection, bytes: length as u64 });
+        }
+    }
+
     fn decide(&self, point: Point) -> Vec<RuleId> {
         self.host.decide(
             Opportunity {
                 connection: (point == Point::Use).then_some(self.turns.number),
-                ..Opportunity::at(point, Some(self.via))
+                ..self.opportunity(point)
             },
             |_| true,
         )
@@ -133,8 +160,7 @@ impl Relay {
             self.decide(Point::Handshake).into_iter().for_each(|rule| self.arm(rule, UP));
         }
         let is_ours = |fault: &Fault| self.framing == Framing::Turns || !fault.properties().knows_action;
-        let selected =
-            self.host.decide(Opportunity::at(Point::Request, Some(self.via)), |rule| is_ours(&rule.fault));
+        let selected = self.host.decide(self.opportunity(Point::Request), |rule| is_ours(&rule.fault));
         selected.into_iter().for_each(|rule| self.arm(rule, UP));
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! How a simulated host talks to the relay of one connection.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -10,7 +11,7 @@ use super::draws::cut_fault;
 use super::mailbox::{Mailbox, Order};
 use super::receipt::{Delivery, Receipt};
 use crate::address::Via;
-use crate::engine::{Content, Host, Opportunity, RuleId, Step};
+use crate::engine::{Content, Host, Identity, Opportunity, RuleId, Step};
 use crate::kinds::{Cut, Fault, Interruption, Point, Protocol};
 
 /// A simulated host's handle on its connection.
@@ -21,6 +22,9 @@ pub struct Link {
     pub(super) mailbox: Arc<Mailbox>,
     /// Set if it comes from [`Link::for_request`] and any rule depends on content.
     pub(super) content: Option<Arc<Mutex<Content>>>,
+    /// Among the connections of its host.
+    pub(super) number: u64,
+    pub(super) step: Option<Arc<str>>,
 }
 
 /// A request that the host is working on. While it lives, the connection is not idle.
@@ -44,7 +48,22 @@ impl Link {
     pub fn for_request(&self) -> Self {
         let host = self.host.latest();
         let content = host.engine().reads_content().then(|| Arc::new(Mutex::new(host.new_content(self.via))));
-        Self { host, via: self.via, mailbox: Arc::clone(&self.mailbox), content }
+        Self {
+            host,
+            via: self.via,
+            mailbox: Arc::clone(&self.mailbox),
+            content,
+            number: self.number,
+            step: None,
+        }
+    }
+
+    /// The link for a request that its action describes too poorly. See [`crate::step`].
+    pub fn name_step(&self, describe: impl FnOnce() -> String) -> Cow<'_, Self> {
+        match self.host.engine().names_steps() {
+            true => Cow::Owned(Self { step: Some(describe().into()), ..self.clone() }),
+            false => Cow::Borrowed(self),
+        }
     }
 
     /// If not, showing it the request has no effect.
@@ -99,7 +118,8 @@ impl Link {
     pub async fn request(&self, action: Option<&str>, keep: impl FnOnce(&Receipt)) -> Option<Exchange> {
         self.mailbox.busy.fetch_add(1, Ordering::Relaxed);
         let host = self.host.latest();
-        let action = action.filter(|_| host.engine().has_actions()).map(str::to_owned);
+        let action =
+            action.filter(|_| host.engine().has_actions() || host.engine().names_steps()).map(str::to_owned);
         let receipt = self.mailbox.receipts.lock().issue();
         keep(&receipt);
         let exchange = Exchange { link: self.clone(), action, receipt };
@@ -143,8 +163,13 @@ impl Link {
         applies: impl Fn(&Fault) -> bool,
     ) -> Vec<RuleId> {
         let content = self.content.as_ref().map(|content| content.lock());
-        let opportunity =
-            Opportunity { action, content: content.as_deref(), ..Opportunity::at(point, Some(self.via)) };
+        let identity = Identity { connection: Some(self.number), step: self.step.as_deref().or(action) };
+        let opportunity = Opportunity {
+            action,
+            content: content.as_deref(),
+            identity,
+            ..Opportunity::at(point, Some(self.via))
+        };
         host.decide(opportunity, |rule| applies(&rule.fault))
     }
 

@@ -132,6 +132,8 @@ where
                 via,
                 mailbox: Arc::clone(&relay.mailbox),
                 content: None,
+                number,
+                step: None,
             })
             .await
             {
@@ -360,11 +362,13 @@ impl Relay {
         let Poll::Ready(Ok(length @ 1..)) = read else { return Ok(read) };
         self.detect(side, &buffer[..length]);
         self.saw_bytes(side, length);
+        self.name_turn(side, &buffer[..length]);
         self.on_bytes(side)?;
         self.overhear(side, &buffer[..length]);
         if side == DOWN {
             self.measure_downstream(length);
         }
+        self.list_answer(side, length);
         self.saw_shaping(side, length);
         let is_bulk = length == BUFFER_SIZE && self.may_splice(server);
         let from = if side == UP { &self.client } else { &*server };

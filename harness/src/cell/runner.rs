@@ -48,6 +48,10 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     let session = job.session.as_ref().map(session::Shell::adopt).transpose()?;
     let (recorder, capture) = (Arc::<Recorder>::default(), Arc::<OnceLock<Capture>>::default());
     let engine = new_engine(&job, &plan, Arc::clone(&recorder), Arc::clone(&capture));
+    if job.lists_steps {
+        engine.list_steps();
+        recorder.keep_output();
+    }
     let ledger = Arc::new(Ledger::new(&plan, Arc::clone(&recorder)));
     ledger.play.read_answers(&plan)?;
     let [fleet_lag, load_lag]: [Arc<LagMonitor>; 2] = Default::default();

@@ -171,6 +171,7 @@ impl Batch {
         }
         let _ = timeout(LAST_OUTPUT, futures_util::future::join_all(readers)).await;
         let [output, errors] = captures.map(|capture| capture.lock().text());
+        self.recorder.output(&[&errors, &output]);
         match &ended {
             Err(overdue) => {
                 for (tasks, origin) in

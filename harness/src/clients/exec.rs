@@ -15,11 +15,13 @@ use super::{Assignment, Setup};
 use crate::fleet::Hosts;
 use crate::os::output::Output;
 use crate::record::outcome::Outcome;
+use crate::record::recorder::Recorder;
 
 pub struct Exec {
     program: Program,
     hosts: Arc<Hosts>,
     interpreter: Interpreter,
+    recorder: Arc<Recorder>,
     expect_output: Option<Regex>,
     shows_output: bool,
 }
@@ -29,7 +31,14 @@ impl Exec {
         let (hosts, expect_output) =
             (Arc::clone(&setup.fleet.hosts), setup.plan.client.expect_output.clone());
         let shows_output = setup.plan.client.shows_output();
-        Self { program, hosts, interpreter: Interpreter::new(setup.plan), expect_output, shows_output }
+        Self {
+            program,
+            hosts,
+            interpreter: Interpreter::new(setup.plan),
+            recorder: Arc::clone(setup.recorder),
+            expect_output,
+            shows_output,
+        }
     }
 
     pub(super) async fn perform(&self, target: Assignment, deadline: Instant) -> Result<Outcome> {
@@ -66,6 +75,7 @@ impl Exec {
         });
 
         let [output, errors] = captures.map(|capture| capture.lock().text());
+        self.recorder.output(&[&errors, &output]);
         let outcome = self.interpreter.exit(status, &output, &errors);
         Ok(match &self.expect_output {
             Some(expected) if outcome.class.is_none() && !expected.is_match(&output) => Outcome::failed(

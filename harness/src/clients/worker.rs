@@ -154,6 +154,7 @@ impl Workers {
             while !worker.state.is_retired.get() {
                 worker.state.news.notified().await;
             }
+            self.recorder.output(&[&worker.state.errors.lock().text()]);
             Some(())
         };
         let _ = timeout(FINISH_TIMEOUT, futures_util::future::join_all(self.slots.iter().map(finish))).await;

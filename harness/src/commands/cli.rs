@@ -34,6 +34,8 @@ pub enum Command {
     Wrap(Box<wrap::Args>),
     /// Put a client through a standard battery of faults, and give it a report card
     Audit(Box<audit::Args>),
+    /// Give each step of a client each fault in turn, to find its bugs or the cause of an error message
+    Explore(Box<super::explore::Args>),
     /// Rebuild a saved run's reports from its history
     Report(report::Args),
     /// Say whether a candidate fails more often than its baseline

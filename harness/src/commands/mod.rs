@@ -10,6 +10,7 @@ mod doctor;
 mod examples;
 pub mod exec;
 pub mod explain;
+pub mod explore;
 pub mod fit;
 pub mod hunt;
 pub mod init;
@@ -49,6 +50,7 @@ pub async fn dispatch(command: Command) -> Result<Exit> {
         Command::Hunt(args) => hunt::main(args).await,
         Command::Sweep(args) => sweep::main(args).await,
         Command::Audit(args) => audit::main(*args).await,
+        Command::Explore(args) => explore::main(*args).await,
         Command::Serve(args) => serve::main(args).await,
         Command::List => list::main(),
         Command::Init(args) => init::main(&args),

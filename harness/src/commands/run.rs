@@ -54,7 +54,7 @@ pub struct Options {
     boost: bool,
 }
 
-fn shard(text: &str) -> Result<Shard, String> {
+pub(super) fn shard(text: &str) -> Result<Shard, String> {
     let shard = text
         .split_once('/')
         .and_then(|(index, of)| Some(Shard { index: index.parse().ok()?, of: of.parse().ok()? }));
@@ -85,8 +85,8 @@ pub async fn execute(scenario: Scenario, source: &Source, options: Options) -> R
     let recording = Recording {
         out: out.as_ref(),
         captures_packets: options.pcap,
-        is_traced: false,
         shows_progress: true,
+        ..Recording::default()
     };
     let result = run.execute(recording, &interrupt, |_| {}).await?;
     say(terminal::render(&result.report));

@@ -31,6 +31,8 @@ pub struct Recording<'a> {
     /// Whether every operation keeps its timeline and its draws.
     pub is_traced: bool,
     pub shows_progress: bool,
+    /// Whether the observer hears of the client's output, and of each opportunity of a rule that never fires.
+    pub lists_steps: bool,
 }
 
 pub struct RunResult {
@@ -61,6 +63,7 @@ struct Sink<'a> {
     /// Above the folders for the output of real servers.
     logs: Option<PathBuf>,
     is_traced: bool,
+    lists_steps: bool,
     observe: &'a mut dyn FnMut(&Event<'_>),
 }
 
@@ -115,6 +118,7 @@ impl Run {
             capture,
             logs: out.map(|out| std::path::absolute(out.0.join("servers"))).transpose()?,
             is_traced: recording.is_traced,
+            lists_steps: recording.lists_steps,
             observe: &mut observe,
         };
         for (index, variant) in self.scenario.variants.iter().enumerate() {
@@ -213,6 +217,7 @@ impl Run {
             outside: outside.addresses.clone(),
             focus: self.focus.clone(),
             is_traced: sink.is_traced,
+            lists_steps: sink.lists_steps,
             boosts: self.boosts.get(&variant.name).cloned().unwrap_or_default(),
             capture: sink.capture.clone().map(Into::into),
             logs: sink.logs(variant, seed).map(Into::into),

@@ -35,6 +35,11 @@ pub fn memory(name: &str) -> u64 {
     figure("/proc/self/status", name) << 10
 }
 
+/// What the machine can give without swapping, in bytes.
+pub fn spare_memory() -> u64 {
+    figure("/proc/meminfo", "MemAvailable") << 10
+}
+
 /// How many processes the kernel has ended for lack of memory, anywhere on the machine.
 pub fn oom_kills() -> u64 {
     figure("/proc/vmstat", "oom_kill")

@@ -1,7 +1,7 @@
 //! What the simulated hosts have executed, and what is still open on them. It catches the retry that succeeds by
 //! doing the work twice.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -42,6 +42,8 @@ struct State {
     unapplied: BTreeMap<u64, u64>,
     /// Operations that have not ended, each with a back end that has worked for it.
     delegated: BTreeSet<(u64, usize)>,
+    /// Digests of the requests that came with an idempotency key: the latest, and those before them.
+    keyed: [HashSet<u64>; 2],
 }
 
 impl State {
@@ -220,7 +222,28 @@ impl Ledger {
         }
     }
 
-    /// The same for a command, which may hold `op=N`.
+    /// Whether the host has had this request with this idempotency `key` before, and so only repeats its answer.
+    pub fn replays(&self, exchange: &Exchange, key: u64, identity: u64, number: Option<u64>) -> bool {
+        let (host, mut state) = (exchange.host().index(), self.state.lock());
+        let request = digest((host, key, identity));
+        let [latest, earlier] = &mut state.keyed;
+        if latest.len() == MOST_REMEMBERED {
+            *earlier = std::mem::take(latest);
+        }
+        if latest.insert(request) && !earlier.contains(&request) {
+            return false;
+        }
+        // Whether a later request is a duplicate depends on this answer now, and not on the one that was lost.
+        if let Some(op) = number.or(exchange.receipt().op) {
+            for work in [identity, NUMBERED] {
+                let execution = state.book(host).executions.entry((op, work));
+                execution.and_modify(|execution| execution.latest.receipt = exchange.receipt().clone());
+            }
+        }
+        true
+    }
+
+    /// As [`Self::execute`], for a command, which may hold `op=N`.
     pub fn execute_command(&self, exchange: &Exchange, command: &str) {
         let number = number_in(command);
         self.execute(exchange, digest(command), number, None, || match number {

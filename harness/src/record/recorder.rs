@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use flakeline_faults::engine;
-use flakeline_reports::history::{Event, StrayKind, millis};
+use flakeline_reports::history::{Event, Sighting, StrayKind, millis};
 use parking_lot::Mutex;
 
 use super::dialled::Dials;
@@ -24,6 +24,7 @@ struct State {
     is_open: bool,
     has_ended: bool,
     is_troubled: bool,
+    keeps_output: bool,
     overflowed_at: Option<Instant>,
     /// Set if the client has the user's real passwords.
     secrets: Option<Secrets>,
@@ -62,6 +63,17 @@ impl Recorder {
         secrets.iter().for_each(|secret| known.add(secret));
     }
 
+    pub fn keep_output(&self) {
+        self.0.lock().keeps_output = true;
+    }
+
+    /// Passes on what a process of the client has printed, after [`Self::keep_output`].
+    pub fn output(&self, texts: &[&str]) {
+        if self.0.lock().keeps_output {
+            self.record(&Event::Output { text: texts.join("\n").into() });
+        }
+    }
+
     pub fn is_troubled(&self) -> bool {
         self.0.lock().is_troubled
     }
@@ -93,6 +105,19 @@ impl Recorder {
         match event {
             engine::Event::Fired { rule, host, op, .. } => {
                 self.record(&Event::Fault { rule: rule.into(), host: host.into(), op, at_ms })
+            }
+            engine::Event::Step { host, port, identity, rules, is_hit } => {
+                self.record(&Event::Step(Sighting {
+                    host: host.to_owned(),
+                    port,
+                    connection: identity.connection,
+                    step: identity.step.map(str::to_owned),
+                    rules: rules.into_iter().map(str::to_owned).collect(),
+                    hit: is_hit,
+                }))
+            }
+            engine::Event::Answer { host, connection, bytes } => {
+                self.record(&Event::Answer { host: host.into(), connection, bytes })
             }
             engine::Event::StrayLookup { name } => {
                 self.record(&Event::Stray { kind: StrayKind::Lookup, target: name.into(), at_ms })

@@ -3,9 +3,12 @@
 pub mod audit;
 pub mod boost;
 pub mod compare;
+pub mod explore;
 pub mod fit;
+mod grade;
 pub mod hunt;
 pub mod narrow;
+mod observe;
 pub mod params;
 mod pins;
 mod placements;
@@ -15,3 +18,4 @@ pub mod shrink;
 pub mod sweep;
 #[cfg(test)]
 mod testing;
+mod waits;

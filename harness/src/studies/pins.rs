@@ -57,6 +57,7 @@ fn pin(rule: &Rule, firings: &[(u64, Firing)]) -> Vec<Rule> {
             probability: 1.0,
             first: None,
             every: None,
+            nth: None,
             burst: None,
             open_over: None,
             rate_over: None,

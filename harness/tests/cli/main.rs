@@ -12,6 +12,7 @@ mod clients;
 mod connecting;
 mod content;
 mod dns;
+mod explore;
 mod fit;
 mod http;
 mod http2;
@@ -59,6 +60,7 @@ fn main() {
         content::tests(),
         dns::tests(),
         fit::tests(),
+        explore::tests(),
         http::tests(),
         http2::tests(),
         input::tests(),

@@ -82,6 +82,18 @@ pub enum Event<'a> {
     },
     /// At the end of a segment whose hosts are what its client dialled.
     Dialled(Dialled),
+    /// Only `explore` asks for this and the next two, and it saves none of them.
+    Step(Sighting),
+    /// Bytes from a host, on one of its connections.
+    Answer {
+        host: Cow<'a, str>,
+        connection: u64,
+        bytes: u64,
+    },
+    /// What a process of the client has printed.
+    Output {
+        text: Cow<'a, str>,
+    },
     /// Each rule's opportunities since the segment began.
     Tally {
         opportunities: BTreeMap<String, u64>,
@@ -351,6 +363,20 @@ pub struct TimelineEntry {
     /// Steps are missing here, because there were too many.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left_out: bool,
+}
+
+/// An opportunity of some rules that never fire.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub host: String,
+    pub port: Option<u16>,
+    /// Its number among the host's.
+    pub connection: Option<u64>,
+    /// The request in a few words.
+    pub step: Option<String>,
+    pub rules: Vec<String>,
+    /// Another rule has selected it.
+    pub hit: bool,
 }
 
 /// A task failed with no fault, perhaps for want of a `script` entry.

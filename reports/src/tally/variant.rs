@@ -71,6 +71,8 @@ pub struct Counts {
     pub classes: Counter,
     pub unexplained: u64,
     pub failed_but_applied: u64,
+    /// Successes that a fault touched.
+    pub survivals: u64,
     pub bypassed_successes: u64,
     pub executions: u64,
     pub weighted: Weighted,
@@ -139,6 +141,7 @@ impl VariantTally {
             Event::Abandoned { host, bypassed: true, .. } => self.counts.abandoned_hosts.add(host),
             Event::Abandoned { .. } | Event::Requests { .. } => {}
             Event::Dialled(_) => {}
+            Event::Step(_) | Event::Answer { .. } | Event::Output { .. } => {}
             Event::Tally { opportunities } => {
                 for (rule, count) in opportunities {
                     self.fault(rule)
@@ -192,6 +195,7 @@ impl VariantTally {
         counts.operations += 1;
         operation.weight.inspect(|&weight| counts.weighted.add(weight, !operation.ok));
         counts.executions += u64::from(operation.executed);
+        counts.survivals += u64::from(operation.ok && !operation.causes.is_empty());
         counts.connections += u64::from(operation.connections);
         counts.lookups += u64::from(operation.lookups);
         // Most tests of a suite need no host.
@@ -289,6 +293,7 @@ impl VariantTally {
             Count::Orphans => counts.orphans.total,
             Count::Strays => counts.stray_lookups.total + counts.stray_connections.total,
             Count::FailedButApplied => counts.failed_but_applied,
+            Count::Survivals => counts.survivals,
             Count::Warnings => counts.warnings.total,
         }
     }

@@ -146,7 +146,7 @@ impl Capabilities {
             Needs::Resolver | Needs::SecondAddress => {
                 Some("only the built-in client asks the fleet's DNS server there")
             }
-            Needs::Refusal if trigger.first.is_some() || trigger.watches_load() => {
+            Needs::Refusal if trigger.first.is_some() || trigger.nth.is_some() || trigger.watches_load() => {
                 Some("a refusal closes the host's listener there, so single attempts cannot be told apart")
             }
             Needs::Refusal if !trigger.is_certain() && plan.keying() == Keying::Host => Some(

@@ -1,7 +1,7 @@
 //! `[[faults]]`: when each rule fires.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use flakeline_faults::address::{Family, MAX_ADDRESSES};
@@ -52,6 +52,10 @@ pub(super) fn declare(trigger: &mut Trigger, fault: &Fault, groups: &[Group], ke
     keys.key("path", about, routes::path(), Slot::Optional(&mut trigger.path));
     let about = "Only the first N opportunities of each operation.";
     keys.key("first", about, form::count(1..=u64::MAX), Slot::Optional(&mut trigger.first));
+    let about = "Only requests that `flakeline explore` describes so, with * within a word.";
+    keys.key("step", about, form::text(), Slot::Optional(&mut trigger.step));
+    let about = "Only a host's Nth opportunity of the whole run, or with N.. all from that one on.";
+    keys.key("nth", about, nth(), Slot::Optional(&mut trigger.nth));
     declare_schedule(trigger, keys);
     keys.key("burst", "Only while a host is in its bad state.", burst(), Slot::Optional(&mut trigger.burst));
     let about = "Only while more connections than this are open.";
@@ -216,6 +220,23 @@ fn read_hosts(node: &Node, noun: &str, groups: &[Group], others: &[Group]) -> Re
     read::items(node).iter().map(glob).collect::<Result<_>>().map(Hosts::Globs)
 }
 
+fn nth() -> Form<'static, RangeInclusive<u64>> {
+    let read = |node: &Node| {
+        let Some(text) = node.scalar().filter(|text| text.contains("..")) else {
+            return read::count(1..=u64::MAX)(node).map(|nth| nth..=nth);
+        };
+        let first = text.trim().strip_suffix("..").and_then(|first| first.trim().parse().ok());
+        first.filter(|&first| first > 0).map(|first| first..=u64::MAX).ok_or_else(|| {
+            let problem = node.origin.problem(format!("`{text}` is not a count from 1"));
+            problem.help("write nth = 3, or nth = \"3..\" for the third and all later ones")
+        })
+    };
+    Form::new(Shape::Text, read, |nth: &RangeInclusive<u64>| match nth.start() == nth.end() {
+        true => Json::from(*nth.start()),
+        false => format!("{}..", nth.start()).into(),
+    })
+}
+
 fn pin() -> Form<'static, (u64, u64)> {
     let pair = form::list(form::count(0..=u64::MAX)).checked(|numbers, node| match numbers.len() {
         2 => Ok(()),
@@ -290,7 +311,7 @@ fn check_fault(table: &Table<'_>, fault: &Fault, trigger: &Trigger) -> Result<()
     }
     if !properties.knows_action {
         let why = "needs a fault that comes after the host has read the request";
-        table.forbid(&["action", "match", "path"], why).map_err(|problem| {
+        table.forbid(&["action", "match", "path", "step"], why).map_err(|problem| {
             problem.help("that is a protocol fault, a fault with at = \"response\", or a cut with at = \"request\" and no `after_bytes`")
         })?;
     }

@@ -106,6 +106,7 @@ impl Suite {
         }
         let _ = timeout(LAST_OUTPUT, futures_util::future::join_all(readers)).await;
         let [output, errors] = captures.map(|capture| capture.lock().text());
+        self.recorder.output(&[&errors, &output]);
         Ok(Ending { status, output, errors })
     }
 

@@ -86,6 +86,7 @@ fn intent<'a>(head: &'a RequestHead, body: &DefaultHasher) -> Intent<'a> {
         path: &head.path,
         query: head.query.as_deref(),
         body_digest: body.finish(),
+        key: head.key,
     }
 }
 

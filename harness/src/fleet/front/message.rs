@@ -3,6 +3,8 @@
 use httparse::{EMPTY_HEADER, Header, ParserConfig, Status};
 use hyper::Method;
 
+use crate::fleet::http::intent::idempotency_key;
+
 const LONGEST_HEAD: usize = 1 << 20;
 /// Of a chunk's size with its extensions, or of a trailer.
 const LONGEST_LINE: usize = 64 << 10;
@@ -20,6 +22,8 @@ pub(super) struct RequestHead {
     pub method: Method,
     pub path: String,
     pub query: Option<String>,
+    /// A digest of its idempotency key.
+    pub key: Option<u64>,
     pub expects_continue: bool,
     /// The client wants no more of the connection after the response.
     pub is_last: bool,
@@ -97,6 +101,7 @@ pub(super) fn request(bytes: &[u8]) -> Parsed<RequestHead> {
             method: request.method?.parse().ok()?,
             path: path.to_owned(),
             query: query.map(str::to_owned),
+            key: idempotency_key(headers.iter().map(|header| (header.name, header.value))),
             expects_continue: has(headers, "expect", "100-continue"),
             is_last: request.version == Some(0) || has(headers, "connection", "close"),
             body: declared_body(headers, Body::Bytes(0)).filter(|&body| body != Body::UntilClose)?,

@@ -45,6 +45,16 @@ pub struct Intent<'a> {
     pub path: &'a str,
     pub query: Option<&'a str>,
     pub body_digest: u64,
+    /// From [`idempotency_key`].
+    pub key: Option<u64>,
+}
+
+/// A digest of the key by which a server knows a request that it has carried out already.
+pub fn idempotency_key<'a>(mut headers: impl Iterator<Item = (&'a str, &'a [u8])>) -> Option<u64> {
+    let is_key = |name: &str| {
+        ["idempotency-key", "x-idempotency-key"].iter().any(|key| name.eq_ignore_ascii_case(key))
+    };
+    headers.find(|(name, value)| is_key(name) && !value.is_empty()).map(|(_, value)| digest(value))
 }
 
 impl Intent<'_> {
@@ -66,7 +76,8 @@ impl Intent<'_> {
         route: Option<&str>,
     ) -> Option<Exchange> {
         let method = self.method.as_str();
-        let exchange = ledger.request(link, method, self.identity(), self.op()).await;
+        let link = link.name_step(|| format!("{method} {}", self.path));
+        let exchange = ledger.request(&link, method, self.identity(), self.op()).await;
         ledger.requests.count(
             endpoint,
             method,
@@ -78,6 +89,9 @@ impl Intent<'_> {
 
     pub fn execute(&self, ledger: &Ledger, exchange: &Exchange) {
         let (Self { method, path, body_digest, .. }, op) = (self, self.op());
+        if self.key.is_some_and(|key| ledger.replays(exchange, key, self.identity(), op)) {
+            return;
+        }
         // With no number, only the same request with the same body counts as the same work.
         if op.is_some() || !method.is_idempotent() {
             ledger.execute(exchange, self.identity(), op, Some(method.as_str()), || match op {

@@ -23,7 +23,7 @@ use hyper::{Method, Response, StatusCode, Version};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
 use self::content::Content;
-use self::intent::Intent;
+use self::intent::{Intent, idempotency_key};
 use self::routes::{Routes, Source};
 use self::wire::Wire;
 use super::service::Simulated;
@@ -159,7 +159,9 @@ impl Connection {
             false => routes.answer(request),
         };
         let query = marker.as_deref().or(request.uri.query());
-        let intent = Intent { method, path, query, body_digest: body.digest };
+        let key =
+            idempotency_key(request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())));
+        let intent = Intent { method, path, query, body_digest: body.digest, key };
         let route = if let Source::Route(path) = source { Some(path) } else { None };
         let Some(exchange) = intent.announce(ledger, link, endpoint, route).await else {
             return Handling::Cut;

@@ -105,6 +105,9 @@ impl Execution {
     async fn announce(&self, command: &str) -> Option<Exchange> {
         let link = self.link.for_request();
         link.read(command.as_bytes());
+        // A command's first words tell its kind. The rest, and a module's arguments, are its data.
+        let opening = command.split_whitespace().take_while(|word| !word.starts_with('{')).take(4);
+        let link = link.name_step(|| ["exec"].into_iter().chain(opening).collect::<Vec<_>>().join(" "));
         self.host.ledger.request(&link, "exec", digest(command), number_in(command)).await
     }
 

@@ -14,11 +14,13 @@ use flakeline_scenarios::plan::client::Kind;
 use flakeline_scenarios::plan::hosts::Server;
 use flakeline_scenarios::plan::load::Pacing;
 
-use super::grade::{CUE, FAULT, REQUESTS, Test};
 use super::remedy::Symptom;
 use super::turns::Aim;
-use super::waits::{RESOLVER, Waits, pause_for};
+use crate::studies::grade::{FAULT, REQUESTS, Test};
+use crate::studies::waits::{RESOLVER, Waits, pause_for};
 
+/// The operation with which a lasting change comes.
+const CUE: usize = 1;
 const OUTAGE: Duration = Duration::from_secs(2);
 /// As behind a VPN.
 const PATH_MTU: u16 = 1400;

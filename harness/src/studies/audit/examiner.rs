@@ -4,26 +4,25 @@ use anyhow::Result;
 use flakeline_faults::kinds::{Interruption, Stage};
 use flakeline_faults::rule::Rule;
 use flakeline_reports::card::{Grade, Row};
-use flakeline_reports::class::Class;
-use flakeline_reports::gate::{Count, Limit};
 use flakeline_reports::history::Event;
 use flakeline_reports::report::VariantReport;
-use flakeline_scenarios::document::{Scenario, Variant};
+use flakeline_scenarios::document::Variant;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::gate::Criteria;
 use flakeline_scenarios::plan::hosts::HTTP;
 use futures_util::future::try_join_all;
 
 use super::battery::{self, Case, Habits, Trial};
-use super::grade::{self, Evidence, FAULT, Finding, Norm, Test};
 use super::remedy::remedy;
 use super::turns::{self, Aim, MOST_GOODBYES, Turn};
-use super::waits::{Timers, Waits};
 use crate::controller::out::OutDir;
 use crate::controller::{Interrupt, Recording, Run};
 use crate::exit::bad_input;
 use crate::network::capabilities;
+use crate::studies::grade::{self, Evidence, FAULT, Finding, Norm, Test};
+use crate::studies::observe::until;
 use crate::studies::saved;
+use crate::studies::waits::{Timers, Waits};
 
 /// A conversation's turns can vary with timing, so they are counted, and aimed at, up to this often.
 const ATTEMPTS: usize = 3;
@@ -38,25 +37,13 @@ pub async fn observe(
     interrupt: &Interrupt,
     is_enough: impl Fn(&Evidence) -> bool,
 ) -> Result<(Evidence, VariantReport)> {
-    let scenario = Scenario { variants: vec![variant.clone()], ..run.scenario.clone() };
-    let run = Run::new(&run.testbed, scenario, run.seeds);
-    let (mut evidence, stop) = (Evidence::default(), Interrupt::default());
+    let mut evidence = Evidence::default();
     let watch = |event: &Event<'_>| {
         evidence.add(event);
-        if is_enough(&evidence) {
-            stop.raise();
-        }
+        is_enough(&evidence)
     };
-    let pass_on = async {
-        interrupt.comes().await;
-        stop.raise();
-        std::future::pending().await
-    };
-    let outcome = tokio::select! {
-        biased;
-        never = pass_on => never,
-        outcome = run.execute(Recording { is_traced: true, ..Recording::default() }, &stop, watch) => outcome?,
-    };
+    let outcome =
+        until(run, variant, Recording { is_traced: true, ..Recording::default() }, interrupt, watch).await?;
     Ok((evidence, outcome.untroubled()?.report.variants.remove(0)))
 }
 
@@ -118,6 +105,7 @@ impl Examiner<'_> {
             requests: self.knows_requests().then(|| self.control.requests() as f64 / operations.len() as f64),
             repeats_itself: !self.control.duplicates.is_empty(),
             is_adapter: self.base().plan.client.stack().is_some(),
+            has_effect: false,
         }
     }
 
@@ -200,7 +188,7 @@ impl Examiner<'_> {
         if let Some(obstacle) = capabilities(self.run.testbed.mode).obstacle(&variant.plan) {
             return untried(&obstacle.message.replace(&format!("`{FAULT}` "), "of this row "));
         }
-        let is_enough = |evidence: &Evidence| matches!(trial.test, Test::Return { within_ms } if evidence.is_settled(within_ms));
+        let is_enough = |evidence: &Evidence| matches!(trial.test, Test::Return { within_ms } if evidence.is_settled(trial.op, within_ms));
         for _ in 0..ATTEMPTS {
             let (evidence, _) = observe(self.run, &variant, self.interrupt, is_enough).await?;
             if self.interrupt.has_come() {
@@ -274,16 +262,9 @@ fn describe(turns: &[Turn]) -> String {
 fn repeat(plan: &mut Plan, trial: &Trial, grade: Grade, evidence: &Evidence) {
     let (operations, is_lasting) =
         (evidence.operations.len() as u64, matches!(trial.test, Test::Return { .. }));
-    plan.gate = Criteria::of(match grade {
-        Grade::RunsTwice => Some(Limit::Count { max: 0, of: Count::Duplicates }),
-        Grade::Hangs => Some(Limit::ClassCount { max: 0, class: Class::Hung }),
-        Grade::Crashes => Some(Limit::ClassCount { max: 0, class: Class::Crashed }),
-        Grade::AcceptsWrongResponse => None,
-        _ => Some(Limit::Count {
-            max: if is_lasting { operations.saturating_sub(2) } else { 0 },
-            of: Count::Failures,
-        }),
-    });
+    let limit = grade::limit(grade, if is_lasting { operations.saturating_sub(2) } else { 0 });
+    // A row's cut comes once, so a client that asks again survives it rightly.
+    plan.gate = Criteria::of((grade != Grade::AcceptsWrongResponse).then_some(limit));
     if is_lasting {
         plan.load.total = Some(operations.max(trial.op as u64 + 1));
     }

@@ -2,10 +2,8 @@
 
 mod battery;
 mod examiner;
-mod grade;
 mod remedy;
 mod turns;
-mod waits;
 
 use std::path::Path;
 use std::time::Duration;
@@ -21,10 +19,10 @@ use futures_util::future::join_all;
 
 use self::battery::CASES;
 use self::examiner::{Aims, Examiner, observe};
-use self::waits::{RESOLVER, Timers, Waits, words};
 use crate::controller::out::OutDir;
 use crate::controller::{Interrupt, Run, Seeds, Testbed};
 use crate::exit::{Located, bad_input, log};
+use crate::studies::waits::{RESOLVER, Timers, Waits, words};
 
 pub struct Request<'a> {
     /// One host, the client, and no fault.

@@ -2,8 +2,8 @@
 
 use flakeline_reports::card::Grade;
 
-use super::grade::Finding;
-use super::waits::{RESOLVER, Timers, Waits, words};
+use crate::studies::grade::Finding;
+use crate::studies::waits::{RESOLVER, Timers, Waits, words};
 
 const READ_ON: &str = "One read may give part of a message. Go on reading until it is whole.";
 

@@ -1,5 +1,5 @@
-//! How long the audit waits. A wait that is shorter than one of the client's own timers would show a defect that is
-//! not there, so each comes from a flag or from the stack's options where it can, and the card states it.
+//! How long `audit` and `explore` wait. A wait that is shorter than one of the client's own timers would show a defect that is
+//! not there, so each comes from a flag or from the stack's options where it can, and the result states it.
 
 use std::time::Duration;
 

@@ -1,9 +1,10 @@
-//! From what happened in a trial to its grade. It starts nothing and reads no clock.
+//! From what happened in a trial to its grade, for `audit` and `explore`. It starts nothing and reads no clock.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use flakeline_reports::card::Grade;
 use flakeline_reports::class::Class;
+use flakeline_reports::gate::{Count, Limit};
 use flakeline_reports::history::{Event, Operation};
 use flakeline_reports::text::one_line;
 
@@ -11,8 +12,8 @@ use flakeline_reports::text::one_line;
 pub const FAULT: &str = "fault";
 /// A rule that never fires, whose opportunities count the client's requests.
 pub const REQUESTS: &str = "requests";
-/// The operation with which a lasting change comes.
-pub const CUE: usize = 1;
+
+const ROUNDING: f64 = 1e-6;
 
 /// The part of a small run's history that grades rest on.
 #[derive(Clone, Debug, Default)]
@@ -50,18 +51,18 @@ impl Evidence {
     }
 
     /// Whether more operations could not change the grade of a lasting change, from which the client must have
-    /// recovered `within_ms` after it came.
-    pub fn is_settled(&self, within_ms: f64) -> bool {
+    /// recovered `within_ms` after it came with the operation at `cue`.
+    pub fn is_settled(&self, cue: usize, within_ms: f64) -> bool {
         let has_recovered =
-            matches!(self.operations.get(CUE..), Some([.., before, last]) if before.ok && last.ok);
+            matches!(self.operations.get(cue..), Some([.., before, last]) if before.ok && last.ok);
         has_recovered
-            || self.is_overdue(within_ms)
+            || self.is_overdue(cue, within_ms)
             || self.of_class(&Class::Hung).is_some()
             || self.lost_worker.is_some()
     }
 
-    fn is_overdue(&self, within_ms: f64) -> bool {
-        matches!(self.operations.get(CUE..), Some([cue, .., last]) if last.start_ms - cue.start_ms >= within_ms)
+    fn is_overdue(&self, cue: usize, within_ms: f64) -> bool {
+        matches!(self.operations.get(cue..), Some([cue, .., last]) if last.start_ms - cue.start_ms >= within_ms)
     }
 }
 
@@ -89,6 +90,8 @@ pub struct Norm {
     /// It is a bundled adapter, which reports `wrong_response` when its library hands it a wrong body. From any other
     /// client, that class shows that it checked.
     pub is_adapter: bool,
+    /// The host has acted on the request that meets the fault, and that request changes something.
+    pub has_effect: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,8 +112,20 @@ impl Finding {
     }
 }
 
-fn is_safe_to_repeat(method: &Option<String>) -> bool {
-    matches!(method.as_deref(), Some("GET" | "HEAD" | "PUT" | "DELETE"))
+pub fn is_safe_to_repeat(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "PUT" | "DELETE")
+}
+
+/// The limit that a trial's scenario breaks for as long as the client earns `grade`. It may have `failures` all the same.
+pub fn limit(grade: Grade, failures: u64) -> Limit {
+    match grade {
+        Grade::RunsTwice => Limit::Count { max: 0, of: Count::Duplicates },
+        Grade::Hangs => Limit::ClassCount { max: 0, class: Class::Hung },
+        Grade::Crashes => Limit::ClassCount { max: 0, class: Class::Crashed },
+        Grade::AcceptsWrongResponse => Limit::Count { max: 0, of: Count::Survivals },
+        Grade::FailsButApplied => Limit::Count { max: 0, of: Count::FailedButApplied },
+        _ => Limit::Count { max: failures, of: Count::Failures },
+    }
 }
 
 /// `op` is the position of the first operation that is meant to meet the rule [`FAULT`].
@@ -150,18 +165,19 @@ pub fn grade(test: Test, op: usize, norm: &Norm, evidence: &Evidence) -> Finding
     let Test::Return { within_ms } = test else {
         let operation = hung.or(met.iter().find(|operation| !operation.ok)).unwrap_or(first);
         let asked_again = match norm.requests {
-            Some(each) => evidence.requests() as f64 > each * operations.len() as f64,
+            Some(each) => evidence.requests() as f64 > each * operations.len() as f64 + ROUNDING,
             None => operation.connections > norm.connections,
         };
         let is_fooled = (operation.ok && !asked_again)
             || (norm.is_adapter && operation.class == Some(Class::WrongResponse));
+        let is_harmless = |method: &Option<String>| method.as_deref().is_some_and(is_safe_to_repeat);
         let grade = match operation.ok {
-            _ if !norm.repeats_itself && !evidence.duplicates.iter().all(is_safe_to_repeat) => {
-                Grade::RunsTwice
-            }
+            _ if !norm.repeats_itself && !evidence.duplicates.iter().all(is_harmless) => Grade::RunsTwice,
             _ if hung.is_some() => Grade::Hangs,
             _ if test == Test::Notice && is_fooled => Grade::AcceptsWrongResponse,
             true => Grade::Recovers,
+            // With no second attempt, reporting the failure is all that a client can do.
+            false if norm.has_effect && asked_again && operation.executed > 0 => Grade::FailsButApplied,
             false => Grade::FailsFast,
         };
         return found(grade, operation);
@@ -174,7 +190,7 @@ pub fn grade(test: Test, op: usize, norm: &Norm, evidence: &Evidence) -> Finding
             time_ms: Some(well.start_ms + well.duration_ms - first.start_ms),
             ..found(Grade::Recovers, well)
         },
-        _ if evidence.is_overdue(within_ms) => {
+        _ if evidence.is_overdue(op, within_ms) => {
             Finding { time_ms: Some(last.start_ms - first.start_ms), ..found(Grade::NeverRecovers, last) }
         }
         _ => untried("the trial ended before the client's time to recover was over"),
@@ -300,6 +316,16 @@ mod tests {
     }
 
     #[test]
+    fn an_applied_failure_is_a_defect_only_after_another_attempt() {
+        let norm = Norm { has_effect: true, ..Norm::default() };
+        for (history, expected) in [("reset", FailsFast), ("other+", FailsButApplied)] {
+            let mut evidence = evidence(history);
+            evidence.operations[0].executed = 1;
+            assert_eq!(grade(Test::Survive, 0, &norm, &evidence).grade, expected, "{history}");
+        }
+    }
+
+    #[test]
     fn a_lasting_change_is_watched_until_the_grade_is_known() {
         for (history, is_settled) in [
             ("ok ok", false),
@@ -309,9 +335,9 @@ mod tests {
             ("ok reset refused refused refused", true),
             ("ok hung", true),
         ] {
-            assert_eq!(evidence(history).is_settled(3000.0), is_settled, "{history}");
+            assert_eq!(evidence(history).is_settled(1, 3000.0), is_settled, "{history}");
         }
-        let recovered = grade(RETURN, CUE, &Norm::default(), &evidence("ok reset refused ok ok"));
+        let recovered = grade(RETURN, 1, &Norm::default(), &evidence("ok reset refused ok ok"));
         assert_eq!(recovered.time_ms, Some(2010.0));
     }
 
