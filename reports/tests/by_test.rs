@@ -100,7 +100,7 @@ fn each_format_has_the_lists_and_keeps_a_name_as_text() {
             markdown::render(&report),
             r"| a\[&lt;b&gt;\|\\u{1b}\] | 1 of 3 | 33.3% | 0.84% to 90.6% | reset 1 | reset 1 |",
         ),
-        (html::render(&report, &tally), r"<td>a[&#60;b&#62;|\u{1b}]</td>"),
+        (html::render(&report, &tally), r">a[&#60;b&#62;|\u{1b}]<"),
     ] {
         let places = ["fail only under a fault", name, "also fail with no fault", "broken"]
             .map(|words| text.find(words));

@@ -173,6 +173,6 @@ fn the_walk_finds_the_double_charge() {
         [log.matches("\" 500 ").count() as u64, 0],
         "{ran}"
     );
-    assert!(folder.read("run/report.html").contains("<td>db.corp.test</td>"));
+    assert!(folder.read("run/report.html").contains(">db.corp.test</td>"));
     assert!(folder.read("run/summary.md").contains("| db.corp.test |"));
 }

@@ -95,6 +95,13 @@ impl Client {
         self.is_heard || self.stack().is_some_and(|stack| stack.flag("show_output") == Some(true))
     }
 
+    pub fn hide_output(&mut self) {
+        self.is_heard = false;
+        if let Kind::Stack(stack) = &mut self.kind {
+            stack.options.remove("show_output");
+        }
+    }
+
     pub fn is_built_in(&self) -> bool {
         matches!(&self.kind, Kind::Stack(stack) if stack.info.launch.style() == stacks::Style::BuiltIn)
     }

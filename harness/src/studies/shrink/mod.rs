@@ -80,8 +80,11 @@ struct Shrinker<'a> {
 pub async fn shrink(pick: Pick<'_>, op: u64, budget: Option<Duration>, out: &Path) -> Result<Shrunk> {
     check_new(out)?;
     let saved = &SavedOperation::find_failed(pick, op)?;
-    let whole = &rerun(&saved.header, &[saved.variant], None).await?;
-    let original = &whole.scenario.variants[0];
+    let mut whole = rerun(&saved.header, &[saved.variant], None).await?;
+    let original = &whole.scenario.variants[0].clone();
+    // The file keeps the setting, but nobody wants the output of each trial.
+    whole.scenario.variants[0].plan.client.hide_output();
+    let whole = &whole;
     let is_batch = original.plan.client.is_batch();
     if original.plan.keying() == Keying::Host && (!is_batch || original.plan.agent_count() > 0) {
         return Err(bad_input(
