@@ -9,6 +9,7 @@ crate::tests! {
     probing_cures_uploads_and_not_downloads: [SANDBOX, PYTHON] Sleeps,
     only_the_drawn_connections_lose_packets_and_from_their_first: [SANDBOX, PYTHON] Sleeps,
     a_stream_goes_on_when_the_window_closes_and_keepalives_are_no_firing: [SANDBOX, PYTHON] Sleeps,
+    a_wrapped_commands_own_server_is_behind_the_same_path: [SANDBOX, PYTHON] Sleeps,
 }
 
 /// `echo(n)` says whether that many bytes come back. Only a failure needs the time-out, so a success gets a long one.
@@ -72,4 +73,22 @@ fn a_stream_goes_on_when_the_window_closes_and_keepalives_are_no_firing() {
     let script = "sock = keep_alive(connect(), 9)\ntime.sleep(1.3)\nsee(lambda: ping(sock))";
     let (seen, ran) = Folder::new().probe("serve = 'echo'", &faults(&["kind = 'mtu', size = 1400"]), script);
     assert_eq!((seen, ran.count("faults/0/fired")), (json!(["ping"]), 0));
+}
+
+fn a_wrapped_commands_own_server_is_behind_the_same_path() {
+    let script = "
+import socket
+server = socket.create_server(('127.0.0.1', 7000))
+for mss, patience in (0, 0.5), (1360, 60):
+    client = socket.socket()
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, mss)
+    client.connect(server.getsockname())
+    client.sendall(bytes(9000))
+    peer = server.accept()[0]
+    peer.settimeout(patience)
+    try: print('got', len(peer.makefile('rb').read(9000)))
+    except OSError as error: print(error)";
+    let folder = Folder::new();
+    folder.write("it.py", script);
+    folder.call("flakeline wrap --fault mtu,size=1400 -- python3 it.py").exits(0).says("timed out got 9000");
 }
