@@ -108,7 +108,7 @@ impl Link {
     /// Announces that the host's first `length` bytes, which it has yet to write, are a banner.
     pub fn begin_banner(&self, length: u64) {
         let host = self.host.latest();
-        for rule in host.decide(Opportunity::at(Point::Banner, Some(self.via)), |_| true) {
+        for rule in self.decide(&host, Point::Banner, None, |_| true) {
             self.mailbox.post(Order::CutBanner { rule, generation: host.generation(), length });
         }
     }

@@ -11,6 +11,7 @@ crate::tests! {
     a_rule_that_cannot_match_is_refused_or_reported: [SANDBOX, PYTHON],
     a_failure_chosen_by_content_replays_and_shrinks: [CURL],
     a_slice_splits_only_the_reply_that_it_is_told_to: [SANDBOX, PYTHON],
+    explore_finds_a_late_version_and_a_client_that_reads_once: [SANDBOX, PYTHON, PARAMIKO] Long,
 }
 
 fn causes(ran: &Ran) -> Vec<(u64, String)> {
@@ -149,5 +150,30 @@ fn a_slice_splits_only_the_reply_that_it_is_told_to() {
     ] {
         let rule = format!("kind = 'slice', size = 1, delay = '20ms', {keys}");
         assert_eq!(crate::support::symptoms(&[&rule], script), json!(expected), "{keys}");
+    }
+}
+
+fn explore_finds_a_late_version_and_a_client_that_reads_once() {
+    let once = "import socket, sys\ns = socket.create_connection((sys.argv[1], 7))\ns.sendall(bytes(99))\nassert len(s.recv(99)) == 99, 'a short read'";
+    for (hosts, client, fault, words) in [
+        (
+            "serve = 'echo'",
+            format!("exec = {}", json!(["python3", "-c", once, "{host}"])),
+            "split",
+            "a short read",
+        ),
+        (
+            "serve = 'ssh', banner = 'Keep out.'",
+            "stack = 'paramiko'".to_owned(),
+            "late_version",
+            "protocol banner",
+        ),
+    ] {
+        let folder = Folder::new();
+        folder.write("it.toml", format!("hosts = [{{ {hosts} }}]\nclient.{client}"));
+        folder
+            .call(&format!("flakeline explore it.toml --fault {fault} --match '{words}'"))
+            .exits(1)
+            .says(fault);
     }
 }

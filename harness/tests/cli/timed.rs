@@ -8,6 +8,7 @@ crate::tests! {
     a_connection_ends_at_its_age_however_busy_it_is: [SANDBOX, PYTHON] Sleeps,
     a_listener_is_cut_when_the_window_opens_and_the_rule_is_blamed: [SANDBOX, PYTHON] Sleeps,
     a_pooled_connection_that_aged_between_operations_is_blamed: [SANDBOX] Sleeps,
+    a_cut_at_now_replays_and_shrinks_to_the_operation_that_it_met: [SANDBOX] Long,
     a_window_with_no_opportunity_is_told_why: [SANDBOX, PYTHON] Sleeps,
 }
 
@@ -51,6 +52,23 @@ fn a_pooled_connection_that_aged_between_operations_is_blamed() {
     );
     let ran = Folder::new().run(&scenario, "").exits(0);
     assert_eq!(ran.failures(), [(1, json!("reset"), json!(["lifetime"]))], "{ran}");
+}
+
+fn a_cut_at_now_replays_and_shrinks_to_the_operation_that_it_met() {
+    let folder = Folder::new();
+    let rules = faults(&["kind = 'reset', at = 'now', between = '1500ms..'"]);
+    let scenario = format!(
+        "{rules}hosts = [{{ serve = 'http', takes = '1s' }}]\nclient.stack = 'hyper'\nload.operations = 3"
+    );
+    let failures = folder.run(&scenario, "--out run").exits(0).failures();
+    let op = failures[0].0;
+    assert_eq!(failures, [(op, json!("reset"), json!(["reset"]))]);
+    folder.call(&format!("flakeline replay run --op {op}")).says("Connection reset");
+    folder
+        .call(&format!("flakeline shrink run --op {op} --out bug.toml --budget 10m"))
+        .exits(0)
+        .says("1 operation and 1 fault firing");
+    assert_eq!(folder.call("flakeline run bug.toml --out again").exits(1).count("classes/reset"), 1);
 }
 
 fn a_window_with_no_opportunity_is_told_why() {

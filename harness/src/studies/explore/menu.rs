@@ -66,6 +66,7 @@ const FAULTS: &[Line] = &[
     line("reset", Connect, Rare, "kind = 'reset', at = 'handshake'", "{} is reset at the client's first bytes", RESET),
     line("close", Connect, Rare, "kind = 'close', at = 'accept'", "{} is accepted and closed at once", CLOSED),
     line("stall", Connect, Rare, "kind = 'stall', at = 'accept'", "{} is accepted and then stays silent", SILENT),
+    line("late_version", Connect, Rare, "kind = 'stall', at = 'banner', for = '3s'", "{} gets its SSH version 3 s after the banner", "banner"),
     line("expired", Connect, Rare, "kind = 'certificate'", "{} meets an expired certificate", "expired|certificate"),
     line("wrong_name", Connect, Rare, "kind = 'certificate', problem = 'wrong_name'", "{} meets a certificate for another name", "mismatch|certificate"),
     line("unknown_ca", Connect, Rare, "kind = 'certificate', problem = 'unknown_authority'", "{} meets a certificate of an unknown authority", "issuer|certificate"),
@@ -81,6 +82,7 @@ const FAULTS: &[Line] = &[
     line("close", Response, Rare, "kind = 'close', at = 'response'", "the connection is closed after the host has acted on {}", CLOSED),
     line("stall", Response, Typical, "kind = 'stall', at = 'response'", "the host acts on {} and its answer never comes", SILENT),
     line("stream_reset", Response, Rare, "kind = 'stream_reset', at = 'response'", "the stream of {} is reset in the middle of the answer", "stream"),
+    line("split", Response, Rare, "kind = 'slice', at = 'response', size = 1", "the answer to {} comes in small pieces", SHORT),
     line("short_body", Response, ShortBody, "kind = 'short_body'", "the body of the answer to {} is cut short", SHORT),
     line("short_answer", Response, ShortTurn, "kind = 'close', at = 'response'", "the answer to {} is cut short", SHORT),
 ];
@@ -154,8 +156,9 @@ mod tests {
 
     #[test]
     fn each_line_is_a_valid_rule_with_a_name_of_its_own() {
-        let hosts = ["https", "winrm"]
+        let mut hosts = ["https", "winrm", "ssh"]
             .map(|serve| serde_json::json!({ "name": format!("{serve}.test"), "serve": serve }));
+        hosts[2]["banner"] = "Keep out.".into();
         let scenario = serde_json::json!({ "hosts": hosts, "client": { "exec": ["true"] } });
         let plan = flakeline_scenarios::document::read_plan(&scenario).unwrap();
         let menu = Menu::new(&plan, &capabilities(Mode::Sandbox));

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use flakeline_faults::kinds::{Cut, Fault, Interruption, Stage};
+use flakeline_faults::kinds::{Cut, Fault, Interruption, Shape, Shaping, Stage};
 use flakeline_faults::rule::{Hosts, Rule, Trigger};
 use flakeline_reports::card::Grade;
 use flakeline_reports::class::Class;
@@ -30,6 +30,8 @@ use crate::studies::waits::RESOLVER;
 const ATTEMPTS: usize = 3;
 /// The class of warning that a saved scenario gives the text of `--match`.
 const MATCH: &str = "match";
+/// Of one answer, so that slicing takes no client to its time-out.
+const MOST_SLICES: u64 = 100;
 const WITHHELD: &str = "withheld";
 
 /// One fault at one step.
@@ -107,6 +109,9 @@ impl Trial {
             let mut fault = item.fault.clone();
             if let (Role::ShortTurn, Fault::Cut(cut)) = (item.line.role, &mut fault) {
                 cut.after_bytes = cut_at(shot.step.call.answered.unwrap_or(0));
+            }
+            if let Fault::Shaping(Shaping { shape: Shape::Slice { size, .. }, .. }) = &mut fault {
+                *size = shot.step.call.answered.unwrap_or(0).div_ceil(MOST_SLICES).max(1) as usize;
             }
             Rule { name: format!("{prefix}{}", item.line.name), fault, trigger }
         };

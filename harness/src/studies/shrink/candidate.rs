@@ -8,6 +8,7 @@ use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::gate::Criteria;
 use flakeline_scenarios::plan::load::{Load, Pacing};
 
+use super::openings::Openings;
 use super::{Case, Size};
 use crate::studies::pins::{Firing, pinned};
 
@@ -17,11 +18,29 @@ pub(super) struct Candidate {
     pub rounds: Vec<Vec<Firing>>,
     /// Before the last operation. It becomes the gap between all.
     pub pause_ms: f64,
+    openings: Openings,
 }
 
 impl Candidate {
     pub fn of(operations: &[Operation<'_>], pause_ms: f64) -> Self {
-        Self { rounds: operations.iter().map(Firing::all_in).collect(), pause_ms }
+        Self {
+            rounds: operations.iter().map(Firing::all_in).collect(),
+            pause_ms,
+            openings: Openings::default(),
+        }
+    }
+
+    /// With the cuts at `now` that the last of its `operations` met. One that came between two operations is no draw.
+    pub fn timed(mut self, operations: &[Operation<'_>], plan: &Plan) -> Self {
+        self.openings = Openings::of(operations, &plan.rules);
+        for rule in self.openings.rules() {
+            if let Some(last) =
+                self.rounds.last_mut().filter(|last| last.iter().all(|firing| firing.rule != *rule))
+            {
+                last.push(Firing { rule: rule.clone(), host: None, opportunity: 0 });
+            }
+        }
+        self
     }
 
     /// Each firing's round, and its place there.
@@ -42,7 +61,7 @@ impl Candidate {
                 .chain(self.rounds.last())
                 .cloned()
                 .collect(),
-            ..*self
+            ..self.clone()
         }
     }
 
@@ -50,14 +69,14 @@ impl Candidate {
         let round = |(round, draws): (usize, &Vec<Firing>)| {
             kept.iter().filter(|firing| firing.0 == round).map(|firing| draws[firing.1].clone()).collect()
         };
-        Self { rounds: self.rounds.iter().enumerate().map(round).collect(), ..*self }
+        Self { rounds: self.rounds.iter().enumerate().map(round).collect(), ..self.clone() }
     }
 
     /// The last operation alone, which then opens the connection that it had inherited.
     pub fn reconnecting(&self, plan: &Plan) -> Self {
         let last =
             self.rounds.last().map(|draws| draws.iter().map(|firing| firing.reconnecting(plan)).collect());
-        Self { rounds: last.into_iter().collect(), ..*self }
+        Self { rounds: last.into_iter().collect(), ..self.clone() }
     }
 }
 
@@ -70,6 +89,7 @@ impl Case for Candidate {
         }
         let firing = |(round, place): (usize, usize)| (round as u64, self.rounds[round][place].clone());
         plan.rules = pinned(&plan.rules, &self.firings().into_iter().map(firing).collect::<Vec<_>>());
+        self.openings.move_windows(&mut plan.rules, self.rounds.len().saturating_sub(1), self.pause_ms);
 
         let pacing = match plan.load.pacing.clone() {
             pacing if plan.load.align.is_some() => pacing,

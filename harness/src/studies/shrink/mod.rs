@@ -3,6 +3,7 @@
 mod batch;
 mod candidate;
 mod minimize;
+mod openings;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -180,7 +181,8 @@ impl Shrinker<'_> {
             let mut operations = focused.collect(traced, self.interrupt).await?;
             operations.retain(|operation| operation.op <= self.saved.operation().op);
             let pause_ms = focused.focus.and_then(|focus| focus.pauses_ms.last().copied());
-            let candidate = Candidate::of(&operations, pause_ms.unwrap_or(0.0));
+            let candidate =
+                Candidate::of(&operations, pause_ms.unwrap_or(0.0)).timed(&operations, &self.original.plan);
             if operations.last().is_some_and(|last| self.saved.is_repeated_by(last))
                 && let Some(tries) = calibrate(async || self.trial(&candidate).await).await?
             {
