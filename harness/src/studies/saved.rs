@@ -52,12 +52,14 @@ pub fn plan_of(saved: &VariantHeader) -> Result<Plan> {
 pub async fn rerun(header: &Header, variants: &[usize], command: Option<Command>) -> Result<Run> {
     let each = variants.iter().map(|&position| {
         let saved = &header.variants[position];
-        let variant = Variant {
+        let mut variant = Variant {
             name: saved.name.clone(),
             about: String::new(),
             expect: saved.expect,
             plan: plan_of(saved)?,
         };
+        // A study makes many trials, and their output would bury its result.
+        variant.plan.client.is_heard = false;
         let Some(command) = command.clone() else { return Ok(variant) };
         let swap = |plan: &mut Plan| {
             let has_inventory = plan.inventories().next().is_some();

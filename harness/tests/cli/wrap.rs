@@ -14,7 +14,7 @@ crate::tests! {
     a_post_that_is_sent_again_is_a_duplicate: [SANDBOX, PYTHON],
     pytest_is_reported_by_test: [SANDBOX, PYTEST],
     a_connection_that_dies_idle_is_the_cause_in_a_later_test: [SANDBOX, PYTEST],
-    an_upgraded_connection_goes_on_by_turns_and_its_failure_shrinks: [SANDBOX, PYTHON],
+    an_upgraded_connection_goes_on_by_turns_and_its_failure_replays: [SANDBOX, PYTHON],
     only_allowed_destinations_are_dialled_or_looked_up: [SANDBOX, PYTHON, IP],
     a_command_runs_as_written_and_cannot_pass_without_tcp: [SANDBOX, PYTHON],
     mistakes_are_refused_with_a_remedy: [],
@@ -147,7 +147,7 @@ def test_uses(): kept.recv(1)
     assert_eq!(ran.first()["endpoints"].as_array().unwrap().len(), 1);
 }
 
-fn an_upgraded_connection_goes_on_by_turns_and_its_failure_shrinks() {
+fn an_upgraded_connection_goes_on_by_turns_and_its_failure_replays() {
     let script = r#"
 listener = socket.create_server(("127.0.0.1", 2001))
 client = socket.create_connection(("127.0.0.1", 2001))
@@ -161,8 +161,7 @@ for asked, answer in [(b"GET / HTTP/1.1\r\n\r\n", b"HTTP/1.1 101 Switching\r\n\r
     assert_eq!((ran.count("failures"), ran.count("faults/0/opportunities")), (1, 3));
     (folder.call("flakeline explain out --op 0").says("the client connects to localhost:2001"))
         .says("localhost:2001: FAULT `reset` fires");
-    folder.call("flakeline shrink out --op 0 --out small.toml").exits(0);
-    folder.call("flakeline run small.toml").exits(1).says("reset 1");
+    folder.call("flakeline replay out --op 0").says("It failed the same way");
 }
 
 /// The whole test has a network, a name server and an `/etc/hosts` of its own.
