@@ -49,12 +49,12 @@ def descendants(pid: int) -> list[int]:
     return [pid, *(found for child in children for found in descendants(child))]
 
 
-def flakeline(command: str, *words: str, every: float = 0.2) -> Run:
+def flakeline(command: str, *words: str, every: float = 0.2, mode: str = "sandbox") -> Run:
     """Looks at the processes' memory `every` so many seconds."""
     shutil.rmtree("out", ignore_errors=True)
     peaks: dict[int, int] = {}
     start = time.monotonic()
-    line = ["flakeline", command, "--mode", "sandbox", "--seed", "1", "--out", "out", *words]
+    line = ["flakeline", command, "--mode", mode, "--seed", "1", "--out", "out", *words]
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
         while time.monotonic() - start < 3600:
             try:
@@ -115,9 +115,9 @@ def curl_rates(settings: Settings) -> None:
         rig.output(["xargs", "-n1", f"-P{CURLS_AT_ONCE}", *curl], f"http://127.0.0.1:{NGINX_PORT}/\n" * count)
         return count / (time.monotonic() - start)
 
-    def ours(url: str) -> float:
+    def ours(url: str, mode: str = "sandbox") -> float:
         load = ["--hosts", "200", "--operations", str(count), "--concurrency", str(CURLS_AT_ONCE)]
-        return flakeline("exec", *load, "--", *curl, url).rate
+        return flakeline("exec", *load, "--", *curl, url, mode=mode).rate
 
     measures = {
         "`xargs -P`": partial(xargs),
@@ -125,6 +125,11 @@ def curl_rates(settings: Settings) -> None:
         "The same, looking up `{host}`": partial(ours, "http://{host}/"),
     }
     beside("`xargs -P`", rig.interleave(settings.rounds, measures))
+    measures = {
+        "the sandbox": partial(ours, "http://{host}/"),
+        "The same in intercept mode": partial(ours, "http://{host}/", "intercept"),
+    }
+    beside("the sandbox", rig.interleave(settings.rounds, measures))
 
 
 def beside(peer: str, figures: dict[str, list[float]]) -> None:

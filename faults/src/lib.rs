@@ -50,6 +50,8 @@ pub mod rule;
 #[doc(hidden)]
 pub mod step;
 #[doc(hidden)]
+pub mod switchboard;
+#[doc(hidden)]
 pub mod symptom;
 #[doc(hidden)]
 pub mod syn_filter;

@@ -36,12 +36,14 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::commands::cli::{Cli, Command};
+use crate::controller::mode::StartAgain;
 use crate::exit::Exit;
 use crate::os::machine;
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(commands::serve::with_long_flags(std::env::args_os().collect()));
+    let parse = || Cli::parse_from(commands::serve::with_long_flags(std::env::args_os().collect()));
+    let cli = parse();
     if let Some(filter) = std::env::var("FLAKELINE_LOG").ok().and_then(|text| text.parse::<Targets>().ok()) {
         let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
         tracing_subscriber::registry().with(log).with(filter).init();
@@ -55,9 +57,14 @@ pub fn main() -> ExitCode {
     let result = match cli.command {
         // A cell forks, so it must not start a runtime first.
         Command::Cell => cell::main(),
-        command => machine::runtime()
-            .map_err(Into::into)
-            .and_then(|runtime| runtime.block_on(commands::dispatch(command))),
+        command => machine::runtime().map_err(Into::into).and_then(|runtime| {
+            match runtime.block_on(commands::dispatch(command)) {
+                Err(error) if error.is::<StartAgain>() => {
+                    runtime.block_on(commands::dispatch(parse().command))
+                }
+                result => result,
+            }
+        }),
     };
     result.unwrap_or_else(|error| exit::report(&error)).into()
 }

@@ -6,7 +6,7 @@ mod real;
 mod resolver;
 mod transport;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -90,6 +90,12 @@ impl Server {
         };
         if query.name == CANARY {
             let address = (query.family() == Some(Family::Ipv4)).then_some(CANARY_ADDRESS.into());
+            return at_once(query.reply(Reply::Answer, address.as_slice(), Duration::ZERO));
+        }
+        // RFC 6761, section 6.3. In intercept mode no hosts file answers first.
+        if query.name == "localhost" {
+            let own = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+            let address = own.into_iter().find(|&ip| Some(Family::of(ip)) == query.family());
             return at_once(query.reply(Reply::Answer, address.as_slice(), Duration::ZERO));
         }
         let real = self.real_addresses(&query.name);

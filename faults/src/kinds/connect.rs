@@ -29,9 +29,9 @@ impl Kind for Connect {
     fn properties(&self) -> Properties {
         let (kind, needs, symptom, pause) = match *self {
             Self::Refuse => ("refuse", Needs::Refusal, Some(Symptom::Refused), None),
-            Self::Blackhole => ("blackhole", Needs::Packets, Some(Symptom::Silence), None),
-            Self::Unreachable => ("unreachable", Needs::Packets, Some(Symptom::Unreachable), None),
-            Self::Slow { delay } => ("slow_connect", Needs::Packets, None, Some(delay)),
+            Self::Blackhole => ("blackhole", Needs::Silence, Some(Symptom::Silence), None),
+            Self::Unreachable => ("unreachable", Needs::Silence, Some(Symptom::Unreachable), None),
+            Self::Slow { delay } => ("slow_connect", Needs::Silence, None, Some(delay)),
         };
         Properties {
             kind,

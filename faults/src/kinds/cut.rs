@@ -91,7 +91,7 @@ impl Kind for Cut {
             Interruption::Close => ("close", Needs::Nothing, Some(Symptom::Closed), None),
             Interruption::Stall(None) => ("stall", Needs::Nothing, Some(Symptom::Silence), None),
             Interruption::Stall(pause) => ("stall", Needs::Nothing, None, pause),
-            Interruption::Vanish => ("vanish", Needs::Packets, Some(Symptom::Silence), None),
+            Interruption::Vanish => ("vanish", Needs::Silence, Some(Symptom::Silence), None),
         };
         let knows_action = match self.at {
             Stage::Accept | Stage::Handshake | Stage::Banner | Stage::Now => false,

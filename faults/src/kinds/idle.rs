@@ -38,8 +38,8 @@ impl Expiry {
         match self {
             Self::Close | Self::Race => (Needs::Nothing, Symptom::Closed),
             Self::Reset => (Needs::Nothing, Symptom::Reset),
-            Self::Forget => (Needs::Packets, Symptom::Forgotten),
-            Self::Vanish => (Needs::Packets, Symptom::Silence),
+            Self::Forget => (Needs::Silence, Symptom::Forgotten),
+            Self::Vanish => (Needs::Silence, Symptom::Silence),
         }
     }
 

@@ -49,8 +49,10 @@ pub struct Properties {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Needs {
     Nothing,
-    /// Forging or dropping packets.
+    /// Dropping some of a connection's packets.
     Packets,
+    /// Leaving a connection or an attempt unanswered, or answering an attempt late or with an ICMP error.
+    Silence,
     /// Refusing connection attempts. Where those cannot be seen, the host's listener is closed instead.
     Refusal,
     /// A client that asks the fleet's DNS server.

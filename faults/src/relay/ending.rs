@@ -5,13 +5,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::peer::Peer;
 use crate::engine::{Event, Host, RuleId};
-use crate::sys::{diag, filter, tcp};
+use crate::sys::{diag, tcp};
 
 const FIRST_LOOK: Duration = Duration::from_millis(2);
 const SLOWEST_LOOK: Duration = Duration::from_secs(1);
@@ -99,7 +98,7 @@ async fn go_silent(client: TcpStream, answers_with_reset: bool) -> io::Result<()
         drop(client);
         outlast(theirs, ours).await
     } else {
-        SockRef::from(&client).attach_filter(&filter::DROP_ALL)?;
+        tcp::set_deaf(&client, true)?;
         outlast(theirs, ours).await?;
         client.set_zero_linger()
     }

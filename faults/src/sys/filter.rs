@@ -31,8 +31,6 @@ const fn if_equal(k: u32, yes: u8, no: u8) -> SockFilter {
     SockFilter::new((BPF_JMP | BPF_JEQ) as u16, yes, no, k)
 }
 
-pub const DROP_ALL: [SockFilter; 1] = [DROP];
-
 /// For a packet socket, which sees each loopback packet both leave and arrive.
 pub const ARRIVALS: [SockFilter; 6] = [
     LOAD_DEVICE,

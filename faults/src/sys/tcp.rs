@@ -5,6 +5,9 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
+use libc::c_int;
+use socket2::{Domain, SockRef};
+
 const TCP_CLOSE: u8 = 7;
 const TCPI_OPT_TIMESTAMPS: u8 = 1;
 const TCP_REPAIR_ON: libc::c_int = 1;
@@ -62,23 +65,44 @@ pub fn info(socket: &impl AsFd) -> io::Result<Info> {
     Info::parse(&raw).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
-/// Makes closing the socket send nothing at all. Needs `CAP_NET_ADMIN` in its network namespace.
+/// Makes closing the socket go unheard.
 pub fn close_silently(socket: &impl AsFd) -> io::Result<()> {
-    set_repair(socket, TCP_REPAIR_ON)
+    match set_repair(socket, TCP_REPAIR_ON) {
+        // That needs `CAP_NET_ADMIN`. In intercept mode, a client's socket ignores a packet with this time to live.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            SockRef::from(socket).set_ttl_v4(1)?;
+            SockRef::from(socket).set_linger(Some(Duration::ZERO))
+        }
+        result => result,
+    }
 }
 
 /// The MSS in the peer's SYN. The socket tells it only in repair mode, and otherwise gives its own current one, which
-/// MTU probing lowers. Needs `CAP_NET_ADMIN` too.
+/// MTU probing lowers. Needs `CAP_NET_ADMIN`.
 pub fn announced_mss(socket: &impl AsFd) -> io::Result<u32> {
     set_repair(socket, TCP_REPAIR_ON)?;
-    let mss = socket2::SockRef::from(socket).tcp_mss();
+    let mss = SockRef::from(socket).tcp_mss();
     set_repair(socket, TCP_REPAIR_OFF_NO_WP).and(mss)
 }
 
-fn set_repair(socket: &impl AsFd, mode: libc::c_int) -> io::Result<()> {
-    let (fd, length) = (socket.as_fd().as_raw_fd(), size_of_val(&mode) as libc::socklen_t);
-    // SAFETY: the kernel reads `length` bytes from `mode`, which outlives the call.
-    let status =
-        unsafe { libc::setsockopt(fd, libc::SOL_TCP, libc::TCP_REPAIR, (&raw const mode).cast(), length) };
+fn set_repair(socket: &impl AsFd, mode: c_int) -> io::Result<()> {
+    set_option(socket, libc::SOL_TCP, libc::TCP_REPAIR, mode)
+}
+
+/// Makes the socket drop every packet that arrives, or hear them again.
+///
+/// It demands a time to live that no sender gives. A socket filter would need `CAP_NET_ADMIN` on recent kernels.
+pub fn set_deaf(socket: &impl AsFd, is_deaf: bool) -> io::Result<()> {
+    let least = if is_deaf { 255 } else { 0 };
+    if SockRef::from(socket).domain()? == Domain::IPV6 {
+        set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_MINHOPCOUNT, least)?;
+    }
+    set_option(socket, libc::IPPROTO_IP, libc::IP_MINTTL, least)
+}
+
+fn set_option(socket: &impl AsFd, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    let (fd, length) = (socket.as_fd().as_raw_fd(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the kernel reads `length` bytes from `value`, which outlives the call.
+    let status = unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), length) };
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::clients::Launcher;
 use crate::fleet::Fleet;
+use crate::network::intercept::bypass::OFFLINE;
 use crate::os::log_file::LogFile;
 use crate::os::output::Output;
 use crate::os::readiness::{PROBE_EVERY, last_words, wait_until_ready};
@@ -107,6 +108,7 @@ async fn start(
     values.extend(others.iter().map(|(port, at)| (&*format!("port_{port}").leak(), at.port().to_string())));
     values.extend(without_penalties(process, address, launcher).await?.map(|path| ("sshd_config", path)));
     let mut command = launcher.command(&process.command.words, &process.env, &values);
+    command.envs(launcher.servers_only_listen.then_some((OFFLINE, "*")));
     let mut child = command.stdin(Stdio::null()).spawn().with_context(|| format!("cannot start {what}"))?;
     let group = child.id().and_then(|id| Pid::from_raw(id as i32));
     let output = Arc::new(Mutex::new(Output::saved_in(log)));

@@ -35,6 +35,8 @@ const DIVERTING: [&str; 9] = [
 
 pub struct Launcher {
     pub scratch: Scratch,
+    /// They have no back end to dial and no real host to be kept from, so intercept mode need not follow them.
+    pub servers_only_listen: bool,
     /// The placeholders that are the same throughout the run.
     values: Vec<(&'static str, String)>,
     env: Vec<(String, String)>,
@@ -95,6 +97,7 @@ impl Launcher {
             |name: &String| plan.dialled().is_none() && DIVERTING.contains(&name.to_lowercase().as_str());
         let mut this = Self {
             scratch: scratch.clone(),
+            servers_only_listen: !plan.has_backends() && plan.inventories().next().is_none(),
             values: Vec::new(),
             // Classes come from English messages.
             env: vec![("LANGUAGE".to_owned(), "en".to_owned())],
@@ -129,6 +132,7 @@ impl Launcher {
             plan,
             scratch: &scratch,
             can_mount: mode.private_system,
+            can_cover: mode.preloads,
             fill: &|text| this.fill(text, &[]),
             recorder,
         };

@@ -149,7 +149,7 @@ pub async fn main(args: Args) -> Result<Exit> {
     };
     let (terminal, html) = study::card(&card);
     say(terminal);
-    if !crate::network::capabilities(card.mode).packets {
+    if !crate::network::capabilities(card.mode).silences {
         log(
             "The rows that portable mode cannot try need the sandbox; `flakeline doctor` says how to allow it.",
         );

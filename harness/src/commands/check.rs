@@ -26,10 +26,11 @@ pub fn main(args: &Args) -> Result<Exit> {
         let plan = &variant.plan;
         let operations =
             plan.operations().map_or("a batch".to_owned(), |operations| counted(operations, "operation"));
-        let modes = if network::capabilities(Mode::Portable).obstacle(plan).is_some() {
-            "needs the sandbox"
-        } else {
-            "runs in either mode"
+        let fits = |mode| network::capabilities(mode).obstacle(plan).is_none();
+        let modes = match (fits(Mode::Intercept), fits(Mode::Portable)) {
+            (_, true) => "runs in any mode",
+            (true, false) => "needs the sandbox or intercept mode",
+            (false, false) => "needs the sandbox",
         };
         let agents = plan.agent_count() as u64;
         let (mut hosts, faults) = (

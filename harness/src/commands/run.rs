@@ -37,7 +37,7 @@ pub struct Options {
     /// Write the history and the reports to this folder, which must be new or empty
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// The sandbox has every fault; portable mode works where namespaces are forbidden
+    /// The sandbox has every fault; the others need no namespaces. `doctor` compares them
     #[arg(long, value_enum, default_value_t)]
     mode: ModeChoice,
     /// Run with this many seeds, counting up from --seed; for faults that hit the whole fleet at once

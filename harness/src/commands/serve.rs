@@ -7,7 +7,7 @@ use anyhow::Result;
 use flakeline_reports::text::{one_line, printable, some_of};
 
 use super::open::Selection;
-use super::values::assignment;
+use super::values::{ModeChoice, assignment};
 use crate::controller::Interrupt;
 use crate::controller::session::{self, Ended, Request};
 use crate::exit::{Exit, bad_input, log, say};
@@ -25,7 +25,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = AFTER)]
 pub struct Args {
-    /// Run CMD inside a sandbox with this scenario's hosts and faults, and exit with its status
+    /// Run CMD among this scenario's hosts and faults, and exit with its status
     #[arg(requires = "command")]
     scenario: Option<PathBuf>,
     /// Where the API listens
@@ -54,6 +54,9 @@ pub struct Args {
     /// Take the hosts and faults of this variant [default: the first]
     #[arg(long, value_name = "NAME", requires = "scenario")]
     variant: Option<String>,
+    /// How CMD reaches the hosts; portable mode cannot give it their names
+    #[arg(long, value_enum, default_value_t, requires = "scenario")]
+    mode: ModeChoice,
     #[arg(last = true, value_name = "CMD", requires = "scenario")]
     command: Vec<String>,
 }
@@ -137,7 +140,14 @@ async fn inside_sandbox(args: &Args, scenario: PathBuf, config: Option<String>, 
         operations: None,
     };
     let metrics = [args.proxy_metrics, args.runtime_metrics];
-    let request = Request { command: args.command.clone(), seed, port: args.port, config, metrics };
+    let request = Request {
+        command: args.command.clone(),
+        seed,
+        mode: args.mode.forced(),
+        port: args.port,
+        config,
+        metrics,
+    };
     let (status, strays) = match session::run(selection.open()?, request).await? {
         Ended::Ran { status, strays } => (status, some_of(strays.iter(), 5)),
         Ended::BadConfig(why) => return Err(args.bad_config(&why)),

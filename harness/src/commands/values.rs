@@ -10,6 +10,7 @@ pub enum ModeChoice {
     #[default]
     Auto,
     Sandbox,
+    Intercept,
     Portable,
 }
 
@@ -18,6 +19,7 @@ impl ModeChoice {
         match self {
             Self::Auto => None,
             Self::Sandbox => Some(Mode::Sandbox),
+            Self::Intercept => Some(Mode::Intercept),
             Self::Portable => Some(Mode::Portable),
         }
     }

@@ -32,6 +32,7 @@ impl Cell {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let mut command = helper("__cell");
+        crate::network::new(job.mode).equip(&mut command)?;
         if job.session.is_some() {
             // The user's command must be able to read the terminal.
             command.process_group(rustix::process::getpgrp().as_raw_nonzero().get());

@@ -12,7 +12,8 @@ use flakeline_scenarios::document::Variant;
 use super::cell::Cell;
 use super::header;
 use super::interrupt::Interrupt;
-use super::out::{History, OutDir};
+use super::mode::StartAgain;
+use super::out::{History, OutDir, SERVERS};
 use super::outside::Outside;
 use super::progress::Progress;
 use super::run::Run;
@@ -116,7 +117,7 @@ impl Run {
             tally: Tally::new(header),
             history,
             capture,
-            logs: out.map(|out| std::path::absolute(out.0.join("servers"))).transpose()?,
+            logs: out.map(|out| std::path::absolute(out.0.join(SERVERS))).transpose()?,
             is_traced: recording.is_traced,
             lists_steps: recording.lists_steps,
             observe: &mut observe,
@@ -134,6 +135,11 @@ impl Run {
             }
         }
         let mut report = judge(&sink.tally);
+        if let Some(again) = self.testbed.can_fall_back.then(|| StartAgain::after(&report.troubles)).flatten()
+        {
+            out.map(OutDir::take_back).transpose()?;
+            return Err(again.into());
+        }
         if let Some(Err(error)) = out.map(|out| out.write_reports(&report, &sink.tally)) {
             sink.trouble(&format!("{error:#}"));
             report = judge(&sink.tally);

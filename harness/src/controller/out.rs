@@ -12,6 +12,9 @@ use flakeline_reports::tally::Tally;
 
 use crate::exit::bad_input;
 
+/// The folder for the output of real servers.
+pub(super) const SERVERS: &str = "servers";
+
 pub struct OutDir(pub PathBuf);
 
 impl OutDir {
@@ -41,6 +44,14 @@ impl OutDir {
         Event::Run(Box::new(header.clone())).write_to(&mut history.unwritten);
         history.flush()?;
         Ok(history)
+    }
+
+    /// Removes what a run has written before its reports, so that it can start again.
+    pub(super) fn take_back(&self) -> Result<()> {
+        let servers = self.0.join(SERVERS);
+        let removed = fs::remove_file(self.0.join(history::FILE))
+            .and_then(|()| if servers.exists() { fs::remove_dir_all(servers) } else { Ok(()) });
+        removed.with_context(|| format!("cannot empty {}", self.0.display()))
     }
 
     pub fn write(&self, name: &str, text: &str) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Runs the user's command on the user's terminal, inside a sandbox with a scenario's hosts and faults.
+//! Runs the user's command on the user's terminal, among a scenario's hosts and faults.
 
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -20,6 +20,7 @@ use crate::job::{BAD_CONFIG, Session};
 pub struct Request {
     pub command: Vec<String>,
     pub seed: u64,
+    pub mode: Option<Mode>,
     /// Of the Toxiproxy API inside the sandbox.
     pub port: u16,
     /// The text of `--config`.
@@ -39,7 +40,12 @@ pub async fn run(
     (source, document, overrides): (Source, Document, Overrides),
     request: Request,
 ) -> Result<Ended> {
-    let Request { mut command, seed, port, config, metrics } = request;
+    let Request { mut command, seed, mode, port, config, metrics } = request;
+    if mode.is_some_and(|mode| !crate::network::capabilities(mode).own_addresses) {
+        return Err(bad_input(
+            "in portable mode names do not resolve, so the command could not find the hosts; use another --mode",
+        ));
+    }
     let mut tree = Inline(document.root.clone());
     if tree.0.get("client").is_none() {
         tree.set("client.exec", vec!["unused"], "").within(&source)?;
@@ -60,7 +66,7 @@ pub async fn run(
         (plan.load, plan.gate) = Default::default();
     };
     scenario.variants = vec![Variant { expect: None, ..scenario.variants[0].edited(alone).within(&source)? }];
-    let testbed = Testbed::prepare(&scenario, &source, Some(Mode::Sandbox)).await?;
+    let testbed = Testbed::prepare_among(&[Mode::Sandbox, Mode::Intercept], &scenario, &source, mode).await?;
 
     // Unlike the originals' numbers, which the cell uses for itself, these copies are inherited as they are.
     let copies = [std::io::stdin().as_fd(), std::io::stdout().as_fd()].map(rustix::io::dup);

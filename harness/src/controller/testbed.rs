@@ -17,6 +17,8 @@ pub struct Testbed {
     pub directory: PathBuf,
     pub mode: Mode,
     pub mode_reason: String,
+    /// Portable mode may take over if a client goes round the chosen one.
+    pub(super) can_fall_back: bool,
     /// The user's real passwords may cross the wire unencrypted.
     pub bares_passwords: bool,
 }
@@ -24,12 +26,24 @@ pub struct Testbed {
 impl Testbed {
     /// Refuses whatever can be known to be wrong before anything starts. With no `mode`, it takes the best that works.
     pub async fn prepare(scenario: &Scenario, source: &Source, mode: Option<Mode>) -> Result<Self> {
+        Self::prepare_among(&Mode::ALL, scenario, source, mode).await
+    }
+
+    /// The same, where only some modes will do.
+    pub async fn prepare_among(
+        modes: &[Mode],
+        scenario: &Scenario,
+        source: &Source,
+        mode: Option<Mode>,
+    ) -> Result<Self> {
         preflight::check(scenario, source)?;
-        let (mode, mode_reason) = mode::choose(mode, scenario, source).await?;
+        let directory = preflight::directory(scenario, source)?;
+        let mode::Choice { mode, reason: mode_reason, can_fall_back } =
+            mode::choose(mode, modes, scenario, source, &directory).await?;
         preflight::check_descriptors(scenario, mode)?;
         let mut groups = scenario.variants.iter().flat_map(|variant| &variant.plan.groups);
         let bares_passwords = groups.any(|group| group.inventory.is_some() && group.server.is_winrm());
-        Ok(Self { directory: preflight::directory(scenario, source)?, mode, mode_reason, bares_passwords })
+        Ok(Self { directory, mode, mode_reason, can_fall_back, bares_passwords })
     }
 
     pub fn check_capture(&self, captures_packets: bool) -> Result<()> {

@@ -102,7 +102,7 @@ impl Fleet {
             servers.push(address);
         }
         let kdc = Kdc::reserve(plan, &**network, engine, ledger, scratch)?;
-        let real =
+        let real: Vec<_> =
             servers.iter().flatten().chain(kdc.iter().flat_map(|kdc| &kdc.addresses)).copied().collect();
         let directory = Arc::clone(&hosts);
         let serve = move |host: Host, via, stream| {
@@ -119,10 +119,11 @@ impl Fleet {
             let serve = Box::new(move |destination, client| dialled::serve(&ledger, destination, client));
             Destinations::new(settings, &plan.rules, Arc::clone(engine), Arc::clone(network), serve)
         });
+        let api = job.session.as_ref().map(|session| (std::net::Ipv4Addr::LOCALHOST, session.port).into());
         let listening = Listening {
             engine: Arc::clone(engine),
             serve: Arc::new(serve),
-            servers: real,
+            servers: real.into_iter().chain(api).collect(),
             rules_may_change: job.session.is_some(),
             dialled,
         };

@@ -1,17 +1,20 @@
 //! The modes: how a client's look-ups and connections get to the fleet. Each is one module behind [`Network`].
 
 pub mod dialled;
+pub mod intercept;
+mod lookups;
 mod portable;
 pub mod sandbox;
+mod unconfined;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use flakeline_faults::address::Via;
-use flakeline_faults::dns::{self, Layout};
+use flakeline_faults::dns::{self, CANARY, CANARY_ADDRESS, Layout};
 use flakeline_faults::engine::{Engine, Host};
 use flakeline_reports::history::Mode;
 use flakeline_scenarios::plan::Plan;
@@ -20,12 +23,18 @@ use futures_util::future::BoxFuture;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 
 use self::dialled::Destinations;
+use self::intercept::Intercept;
 use self::portable::Portable;
 use self::sandbox::Sandbox;
 
 /// One cell's network. Its steps are called in this order, each in the process that its comment names.
 pub trait Network: Send + Sync {
     fn capabilities(&self) -> &'static Capabilities;
+
+    /// In the controller, with the command that starts the cell.
+    fn equip(&self, _cell: &mut tokio::process::Command) -> Result<()> {
+        Ok(())
+    }
 
     /// In the supervisor, before it starts the init process.
     fn prepare(&mut self) -> Result<()> {
@@ -94,6 +103,7 @@ pub struct Listening {
 pub fn new(mode: Mode) -> Box<dyn Network> {
     match mode {
         Mode::Sandbox => Box::<Sandbox>::default(),
+        Mode::Intercept => Box::<Intercept>::default(),
         Mode::Portable => Box::<Portable>::default(),
     }
 }
@@ -109,6 +119,16 @@ pub fn socket_for(server: SocketAddr) -> io::Result<TcpSocket> {
 /// Empty if the look-up fails.
 fn addresses_of(name: &str) -> Vec<IpAddr> {
     (name, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
+}
+
+/// Asks the C library, as a client would, for a name that only the fleet's DNS server knows.
+fn check_canary(whose: &str) -> Result<()> {
+    let found = (format!("{CANARY}."), 0)
+        .to_socket_addrs()
+        .map(|found| found.map(|address| address.ip()).collect::<Vec<_>>());
+    let is_ours = found.as_ref().is_ok_and(|found| found.contains(&CANARY_ADDRESS.into()));
+    ensure!(is_ours, "look-ups bypass {whose} DNS server: the canary {CANARY} gave {found:?}");
+    Ok(())
 }
 
 fn serve_dns(

@@ -14,6 +14,15 @@ impl Scratch {
         self.0.join(name)
     }
 
+    /// Where to put the file that clients open in place of `target` in intercept mode.
+    pub fn cover(&self, target: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = self.path("covers").join(target.as_ref().strip_prefix("/")?);
+        path.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
     /// Writes a file that only this user can read. One that begins with `#!` can be run.
     pub fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
         let path = self.path(name);

@@ -82,7 +82,7 @@ fn a_used_folder_is_never_overwritten() {
 fn the_starter_file_checks_and_runs() {
     let folder = Folder::new();
     folder.call("flakeline init").exits(0).says("flakeline run scenario.toml");
-    folder.call("flakeline check scenario.toml").exits(0).says("is valid").says("runs in either mode");
+    folder.call("flakeline check scenario.toml").exits(0).says("is valid").says("runs in any mode");
     folder.call("flakeline run scenario.toml --seed 1 --variant today").exits(0).says("fail, as expected");
 }
 

@@ -11,12 +11,14 @@ mod certificates;
 mod clients;
 mod connecting;
 mod content;
+mod default_container;
 mod dns;
 mod explore;
 mod fit;
 mod http;
 mod http2;
 mod input;
+mod intercept;
 mod inventory;
 mod lifetime;
 mod linux;
@@ -58,12 +60,14 @@ fn main() {
         clients::tests(),
         connecting::tests(),
         content::tests(),
+        default_container::tests(),
         dns::tests(),
         fit::tests(),
         explore::tests(),
         http::tests(),
         http2::tests(),
         input::tests(),
+        intercept::tests(),
         inventory::tests(),
         lifetime::tests(),
         linux::tests(),

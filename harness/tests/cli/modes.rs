@@ -1,27 +1,27 @@
-//! The two modes, with namespaces really denied.
+//! The choice of a mode, with namespaces really denied.
 
 use serde_json::json;
 
 use crate::support::{Folder, Ran, client};
 
 crate::tests! {
-    quickstart_shows_its_four_faults_without_namespaces: [SANDBOX],
-    doctor_tries_the_set_up_and_gives_the_remedy: [SANDBOX],
-    a_fault_that_the_mode_lacks_is_refused_by_name: [SANDBOX],
-    portable_refusals_and_resets_are_true: [SANDBOX, PYTHON],
+    quickstart_shows_its_four_faults_without_namespaces: [SANDBOX, IP],
+    doctor_tries_the_set_up_and_gives_the_remedy: [SANDBOX, IP],
+    a_fault_that_the_mode_lacks_is_refused_by_name: [SANDBOX, IP],
+    portable_refusals_and_resets_are_true: [SANDBOX, IP, PYTHON],
     sandboxes_side_by_side_share_files_but_no_process_ids: [SANDBOX],
 }
 
-/// Runs inside a user namespace of its own, in which no namespace of this kind can be made.
+/// Runs in a network of its own, where no namespace of this kind can be made.
 fn denied(folder: &Folder, kind: &str, line: &str) -> Ran {
-    folder.call(&format!("unshare --map-root-user sh -c 'echo 0 > /proc/sys/user/max_{kind}_namespaces && exec \"$@\"' - {line}"))
+    folder.call(&format!("unshare --map-root-user --net sh -c 'ip link set lo up && echo 0 > /proc/sys/user/max_{kind}_namespaces && exec \"$@\"' - {line}"))
 }
 
 /// `shipping` runs it in the sandbox.
 fn quickstart_shows_its_four_faults_without_namespaces() {
     let folder = Folder::new();
-    let ran = denied(&folder, "user", "flakeline run quickstart --seed 1 --out portable");
-    let ran = ran.exits(0).says("Using portable mode");
+    let ran = denied(&folder, "user", "flakeline run quickstart --seed 1 --out out");
+    let ran = ran.exits(0).says("Using intercept mode");
     assert!(ran.report["mode_reason"].as_str().unwrap().contains("cannot create a user namespace"));
     let verdicts = [
         &ran.report["mode"],
@@ -29,17 +29,25 @@ fn quickstart_shows_its_four_faults_without_namespaces() {
         &ran.report["variants"][1]["verdict"],
         &ran.first()["hosts"],
     ];
-    assert_eq!(json!(verdicts), json!(["portable", "fail", "pass", 200]));
+    assert_eq!(json!(verdicts), json!(["intercept", "fail", "pass", 200]));
     assert!((0..4).all(|rule| ran.count(&format!("faults/{rule}/failed")) > 0), "{ran}");
     assert_eq!(ran.count("unexplained"), 0, "{ran}");
 }
 
 fn doctor_tries_the_set_up_and_gives_the_remedy() {
     let folder = Folder::new();
-    folder.call("flakeline doctor").exits(0).says("Every fault is available");
+    let ran = folder.call("flakeline doctor").exits(0).says("Every fault is available");
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/modes.md")).unwrap();
+    let table = |text: &str| -> Vec<String> {
+        let rows = text.lines().skip_while(|line| !line.starts_with('|'));
+        rows.take_while(|line| line.starts_with('|')).map(str::to_owned).collect()
+    };
+    assert!(table(&manual).len() > 2);
+    assert_eq!(table(&manual), table(&ran.stdout), "copy doctor's table into docs/modes.md");
     denied(&folder, "user", "flakeline doctor")
         .exits(1)
         .says("cannot create a user namespace")
+        .says("ok intercept mode")
         .says("sudo sysctl -w user.max_user_namespaces=");
     // As on Ubuntu 24.04, the first step works and a later one does not.
     denied(&folder, "net", "flakeline doctor")
@@ -63,8 +71,11 @@ fn a_fault_that_the_mode_lacks_is_refused_by_name() {
             (format!("--fault {fault} --out out -- touch 'ran-{{port}}'"), fault.split(',').next().unwrap());
         let refusal = format!("portable mode cannot produce the fault `{name}`");
         folder.call(&format!("flakeline exec --mode portable {line}")).exits(2).says(&refusal);
-        denied(&folder, "user", &format!("flakeline exec {line}")).exits(4).says(&refusal).says("sysctl");
     }
+    let (line, refusal) =
+        ("--fault loss,share=1% --out out -- true", "intercept mode cannot produce the fault `loss`");
+    denied(&folder, "user", &format!("flakeline exec --mode intercept {line}")).exits(2).says(refusal);
+    denied(&folder, "user", &format!("flakeline exec {line}")).exits(4).says(refusal).says("sysctl");
     denied(&folder, "user", "flakeline exec --mode sandbox -- true")
         .exits(4)
         .says("the sandbox is unavailable");
@@ -87,10 +98,13 @@ fn portable_refusals_and_resets_are_true() {
     let flags =
         "--hosts 20 --operations 1000 --concurrency 4 --seed 1 --fault refuse:5% --fault reset:5% --worker";
     let line = |name: &str| {
-        format!("flakeline exec {flags} --out {name} -- python3 '{}' {name}.log", client("fetch_worker.py"))
+        format!(
+            "flakeline exec --mode {name} {flags} --out {name} -- python3 '{}' {name}.log",
+            client("fetch_worker.py")
+        )
     };
     let (portable, sandboxed) =
-        (denied(&folder, "user", &line("portable")).exits(0), folder.call(&line("sandboxed")).exits(0));
+        (denied(&folder, "user", &line("portable")).exits(0), folder.call(&line("sandbox")).exits(0));
     let logged =
         |errno: &str| folder.read("portable.log").lines().filter(|line| line.ends_with(errno)).count() as u64;
     assert_eq!(portable.first()["classes"], json!({"refused": logged(" 111"), "reset": logged(" 104")}));

@@ -163,13 +163,18 @@ pub struct Header {
 pub enum Mode {
     #[default]
     Sandbox,
+    Intercept,
     Portable,
 }
 
 impl Mode {
+    /// From the most able.
+    pub const ALL: [Self; 3] = [Self::Sandbox, Self::Intercept, Self::Portable];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Sandbox => "sandbox",
+            Self::Intercept => "intercept",
             Self::Portable => "portable",
         }
     }

@@ -17,14 +17,18 @@ pub struct Capabilities {
     pub name: &'static str,
     /// It can forge, drop and capture packets.
     pub packets: bool,
+    /// It can leave a connection or an attempt unanswered.
+    pub silences: bool,
     /// Each host has its own name, addresses and port. Otherwise each takes a listener of its own on 127.0.0.1.
     pub own_addresses: bool,
     /// It sees each look-up and connection attempt of any client.
     pub sees_attempts: bool,
-    /// The resolver's and the kernel's settings, the system's files and the network devices can differ from the machine's.
+    /// The network devices, the kernel's settings and the mounts are the run's own.
     pub private_system: bool,
     /// It sees a connection to any address and port, and can hold it up while it finds out what is there.
     pub any_destination: bool,
+    /// It works through a library in each client, which a static program does not load.
+    pub preloads: bool,
 }
 
 impl Capabilities {
@@ -32,11 +36,32 @@ impl Capabilities {
     pub const PLAIN_PORTS: Self = Self {
         name: "portable mode",
         packets: false,
+        silences: false,
         own_addresses: false,
         sees_attempts: false,
         private_system: false,
         any_destination: false,
+        preloads: false,
     };
+
+    /// The mode's column in the table of `doctor` and the manual, each cell with the heading of its row.
+    pub fn summary(&self) -> Vec<(&'static str, &'static str)> {
+        let or = |is_able, otherwise| if is_able { "yes" } else { otherwise };
+        vec![
+            ("Runs without namespaces", or(!self.private_system, "no")),
+            ("Real names, addresses and ports", or(self.own_addresses, "no")),
+            ("Inventories and back ends", or(self.own_addresses, "no")),
+            ("Wrapping a command", or(self.any_destination, "no")),
+            ("Refusals of single attempts", or(self.sees_attempts, "built-in client")),
+            ("DNS faults and strays", or(self.sees_attempts, "built-in client")),
+            ("Black holes and silent drops", or(self.silences, "no")),
+            ("Packet loss, MTU and captures", or(self.packets, "no")),
+            ("Resolver settings", or(self.sees_attempts, "no")),
+            ("Kernel settings and agents", or(self.private_system, "no")),
+            ("Static, Go and musl clients", or(!self.preloads, "no")),
+            ("Confines all traffic", or(self.private_system, "no")),
+        ]
+    }
 
     /// The built-in client tells the harness of each look-up and connection attempt itself.
     pub fn sees_attempts_of(&self, plan: &Plan) -> bool {
@@ -90,6 +115,13 @@ impl Capabilities {
                     .problem(format!("{mode} cannot change the machine's resolver or kernel settings")),
             )
         };
+        let kernel = || {
+            Some(
+                plan.network
+                    .kernel_origin()?
+                    .problem(format!("{mode} cannot change the machine's kernel settings")),
+            )
+        };
         let backends = || {
             let group = plan.groups.iter().find(|group| !group.is_target)?;
             Some(group.origin.problem(format!(
@@ -117,7 +149,8 @@ impl Capabilities {
         };
         let shared_address = |problem: Option<Diagnostic>| problem.filter(|_| !self.own_addresses);
         (rules.or_else(blind_gate).or_else(|| shared_address(addresses().or_else(|| self.own_names(plan)))))
-            .or_else(|| network().filter(|_| !self.private_system))
+            .or_else(|| network().filter(|_| !self.sees_attempts))
+            .or_else(|| kernel().filter(|_| !self.private_system))
             .or_else(|| shared_address(backends().or_else(port)))
     }
 
@@ -139,6 +172,7 @@ impl Capabilities {
         let (trigger, needs) = (&rule.trigger, rule.fault.properties().needs);
         match needs {
             Needs::Packets if !self.packets => Some("it works on packets"),
+            Needs::Silence if !self.silences => Some("it works on packets"),
             _ if !self.own_addresses && (needs == Needs::SecondAddress || trigger.address.is_some()) => {
                 Some("a host has only one address there")
             }
@@ -152,7 +186,7 @@ impl Capabilities {
             Needs::Refusal if !trigger.is_certain() && plan.keying() == Keying::Host => Some(
                 "a refusal closes the host's listener there for one operation, and this client's operations cannot be told apart",
             ),
-            Needs::Packets | Needs::Refusal | Needs::Host(_) | Needs::Nothing => None,
+            Needs::Packets | Needs::Silence | Needs::Refusal | Needs::Host(_) | Needs::Nothing => None,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use flakeline_faults::address::RESOLVER;
 use serde_json::Map;
 
 use crate::keys::form::{self, Form, Shape};
@@ -59,6 +60,23 @@ impl Network {
     /// Of the first of the two tables, if either is present.
     pub fn origin(&self) -> Option<&Origin> {
         (self.resolver.is_some() || self.kernel.is_some()).then_some(&self.origin)
+    }
+
+    /// Of the first setting in `[kernel]`.
+    pub fn kernel_origin(&self) -> Option<&Origin> {
+        self.sysctls().first().map(|sysctl| &sysctl.origin)
+    }
+
+    /// The text that a client's resolver reads.
+    pub fn resolv_conf(&self) -> String {
+        let line = |key: &str, words: &[String]| {
+            if words.is_empty() { String::new() } else { format!("{key} {}\n", words.join(" ")) }
+        };
+        format!(
+            "nameserver {RESOLVER}\n{}{}",
+            line("search", self.search()),
+            line("options", &self.options())
+        )
     }
 
     pub fn search(&self) -> &[String] {

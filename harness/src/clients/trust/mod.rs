@@ -1,5 +1,5 @@
 //! Makes clients trust the run's CA, beside what they trust already. Nothing on the machine changes: clients get
-//! extended copies, through their environment and, in the sandbox, mounted over the system's files.
+//! extended copies, through their environment and, where the mode can, in place of the system's files.
 
 mod java;
 mod keystore;
@@ -53,6 +53,8 @@ pub(super) struct Site<'a> {
     pub scratch: &'a Scratch,
     /// Copies can be mounted over the system's files.
     pub can_mount: bool,
+    /// Copies can be opened in their place.
+    pub can_cover: bool,
     /// Fills in the run's placeholders.
     pub fill: &'a dyn Fn(&str) -> String,
     pub recorder: &'a Recorder,
@@ -81,7 +83,8 @@ impl Trust {
         let named =
             existing(envs.iter().flat_map(|env| VARIABLES.iter().filter_map(|name| variable(env, name))));
         // Loading the system's CAs takes a client longer than a request, and among simulated hosts none has any use.
-        let is_closed = site.can_mount && site.plan.groups.iter().all(|group| group.server.is_simulated());
+        let is_closed = (site.can_mount || site.can_cover)
+            && site.plan.groups.iter().all(|group| group.server.is_simulated());
         let theirs = named.union(&system).filter(|path| !(is_closed && system.contains(*path)));
         let bundle: String = theirs.map(|path| certificates(path)).collect();
         let bundle =
@@ -97,6 +100,9 @@ impl Trust {
                 path,
                 &site.scratch.write(&format!("trust/system-{number}.pem"), &(certificates(path) + &ours))?,
             )?;
+        }
+        for path in SYSTEM_BUNDLES.map(Path::new).into_iter().filter(|path| site.can_cover && path.exists()) {
+            fs::write(site.scratch.cover(path)?, certificates(path) + &ours)?;
         }
         let mut fixed: Vec<_> = VARIABLES.map(|name| (name.to_owned(), bundle.clone())).into();
         fixed.push(("SYSTEM_WGETRC".to_owned(), wgetrc));

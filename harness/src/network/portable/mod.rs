@@ -3,7 +3,7 @@
 mod resolve;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -12,21 +12,18 @@ use flakeline_faults::address::Via;
 use flakeline_faults::dns::Layout;
 use flakeline_faults::engine::{Answer, Door, Host};
 use flakeline_faults::kinds::{Needs, Point, Properties};
-use flakeline_faults::listen::{self, Port};
+use flakeline_faults::listen::Port;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::capabilities::Capabilities;
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
-use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 
+use super::unconfined::{self, ServerPorts};
 use super::{Listening, Network, serve_dns};
-use crate::os::process::kill_descendants;
 
 #[derive(Default)]
 pub(super) struct Portable {
     ports: OnceLock<Ports>,
-    /// The real servers' ports, held until the fleet has its own, so that the kernel gives none of them out twice.
-    reserved: Mutex<Vec<TcpListener>>,
+    server_ports: ServerPorts,
 }
 
 struct Ports {
@@ -42,12 +39,11 @@ impl Network for Portable {
     }
 
     fn enter(&mut self, _: &Plan, _: &Path) -> Result<()> {
-        set_child_subreaper(Some(getpid())).context("cannot adopt the clients' orphans")
+        unconfined::adopt_orphans()
     }
 
     fn leave(&self) {
-        kill_descendants(getpid());
-        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+        unconfined::end_descendants();
     }
 
     fn listen(&self, plan: &Plan, Listening { engine, serve, .. }: Listening) -> Result<Vec<&'static str>> {
@@ -67,15 +63,10 @@ impl Network for Portable {
                 port.serve(Arc::clone(&engine), move |stream| serve(host.clone(), Via::FIRST_IPV4, stream)),
             );
         }
-        // The port that the kernel picks for TCP may be taken for UDP.
-        let pair = || {
-            let tcp = listen::bind((Ipv4Addr::LOCALHOST, 0).into())?;
-            io::Result::Ok((UdpSocket::bind(tcp.local_addr()?)?, tcp))
-        };
-        let (udp, tcp) = (0..20).find_map(|_| pair().ok()).context("cannot get a loopback port for DNS")?;
+        let (tcp, udp) = unconfined::dns_sockets(Ipv4Addr::LOCALHOST)?;
         let ports = Ports { hosts, dns: tcp.local_addr()?, shut: Port::reserve()? };
         self.ports.get_or_init(|| ports);
-        self.reserved.lock().clear();
+        self.server_ports.release();
         serve_dns(plan, &engine, Layout::Localhost, tcp, vec![udp], None)?;
 
         let draws_refusals = plan.rules.iter().any(|rule| {
@@ -92,7 +83,7 @@ impl Network for Portable {
     }
 
     fn server_address(&self, _: &Plan, _: usize) -> io::Result<SocketAddr> {
-        self.reserved.lock().push_mut(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?).local_addr()
+        self.server_ports.reserve()
     }
 
     /// Asks the fleet's DNS server and the engine, and gets a true refusal from a port where nothing listens.

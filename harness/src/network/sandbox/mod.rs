@@ -6,7 +6,6 @@ pub mod capture;
 mod detour;
 pub mod kernel;
 mod listeners;
-mod lookups;
 mod loopback;
 pub mod machines;
 mod mounts;
@@ -14,15 +13,14 @@ mod pids;
 mod remedy;
 mod user;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use flakeline_faults::address::Via;
-use flakeline_faults::dns::{CANARY, CANARY_ADDRESS};
 use flakeline_faults::engine::Host;
 use flakeline_faults::syn_filter::{has_listener, listening_ports};
 use flakeline_scenarios::plan::Plan;
@@ -34,12 +32,12 @@ use tokio::net::TcpSocket;
 
 use self::broker::Broker;
 use self::detour::Detour;
-use self::lookups::Lookups;
 use self::pids::Pids;
 pub use self::pids::can_separate_pids;
 pub use self::remedy::remedy;
 pub use self::user::user_name;
-use super::{Listening, Network};
+use super::lookups::Lookups;
+use super::{Listening, Network, check_canary};
 use crate::os::sys;
 
 /// In the scratch folder. In the sandbox it is also the system-wide configuration, so a plain `ssh` finds it.
@@ -71,10 +69,12 @@ impl Network for Sandbox {
         &Capabilities {
             name: "the sandbox",
             packets: true,
+            silences: true,
             own_addresses: true,
             sees_attempts: true,
             private_system: true,
             any_destination: true,
+            preloads: false,
         }
     }
 
@@ -139,14 +139,8 @@ impl Network for Sandbox {
         opened.map(|()| Vec::new())
     }
 
-    /// Asks the C library, as a client would, for a name that only the fleet's DNS server knows.
     fn verify(&self) -> Result<()> {
-        let found = (format!("{CANARY}."), 0)
-            .to_socket_addrs()
-            .map(|found| found.map(|address| address.ip()).collect::<Vec<_>>());
-        let is_ours = found.as_ref().is_ok_and(|found| found.contains(&IpAddr::V4(CANARY_ADDRESS)));
-        ensure!(is_ours, "look-ups bypass the sandbox's DNS server: the canary {CANARY} gave {found:?}");
-        Ok(())
+        check_canary("the sandbox's")
     }
 
     fn address(&self, host: &Host, via: Via) -> SocketAddr {

@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use flakeline_faults::address::RESOLVER;
 use flakeline_scenarios::plan::Plan;
 use rustix::fs::CWD;
 use rustix::mount::{
@@ -24,21 +23,12 @@ pub(super) fn set_up(plan: &Plan, scratch: &Path) -> Result<()> {
     mount("proc", "/proc", "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)
         .context("cannot mount a fresh /proc")?;
 
-    let line = |key: &str, words: &[String]| {
-        if words.is_empty() { String::new() } else { format!("{key} {}\n", words.join(" ")) }
-    };
-    let network = &plan.network;
-    let resolv = format!(
-        "nameserver {RESOLVER}\n{}{}",
-        line("search", network.search()),
-        line("options", &network.options())
-    );
     let nsswitch = fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default();
     let nsswitch = nsswitch
         .lines()
         .filter(|line| !line.trim_start().starts_with("hosts:"))
         .chain(["hosts: files dns\n"]);
-    replace("/etc/resolv.conf", &resolv, scratch)?;
+    replace("/etc/resolv.conf", &plan.network.resolv_conf(), scratch)?;
     replace("/etc/hosts", &(hosts(plan) + &machines::host_lines(plan)), scratch)?;
     replace("/etc/nsswitch.conf", &nsswitch.collect::<Vec<_>>().join("\n"), scratch)?;
     replace("/etc/passwd", &user::passwd(), scratch)?;

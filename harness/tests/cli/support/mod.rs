@@ -30,13 +30,22 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 pub struct Folder {
     root: tempfile::TempDir,
     commands: AtomicU32,
+    /// Comes before each line that runs the binary.
+    wrapper: &'static str,
 }
 
 impl Folder {
     pub fn new() -> Self {
         // The space and the accent put every test through an awkward path.
         let root = tempfile::Builder::new().prefix("flakeline tést ").tempdir().unwrap();
-        Self { root, commands: AtomicU32::new(0) }
+        Self { root, commands: AtomicU32::new(0), wrapper: "" }
+    }
+
+    /// Here the binary runs in an empty network of its own, with no capability, and can make no namespace.
+    pub fn unprivileged() -> Self {
+        let wrapper = "unshare --map-root-user --net sh -c 'ip link set lo up && echo 0 > /proc/sys/user/max_user_namespaces \
+                       && exec setpriv --bounding-set=-all \"$@\"' - ";
+        Self { wrapper, ..Self::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -53,7 +62,8 @@ impl Folder {
 
     /// `line` is split as a shell would. `flakeline` stands for the binary.
     pub fn command(&self, line: &str) -> Command {
-        let words: Vec<_> = shlex::split(line)
+        let wrapper = if line.split(' ').any(|word| word == "flakeline") { self.wrapper } else { "" };
+        let words: Vec<_> = shlex::split(&format!("{wrapper}{line}"))
             .unwrap()
             .into_iter()
             .map(|word| if word == "flakeline" { BINARY.to_owned() } else { word })

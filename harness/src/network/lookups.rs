@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use parking_lot::Mutex;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
-use crate::network::addresses_of;
+use super::addresses_of;
 use crate::os::sys;
 
 const LONGEST_MESSAGE: usize = 16 << 10;
@@ -28,7 +28,7 @@ fn send(line: &OwnedFd, text: &str) -> io::Result<()> {
 }
 
 impl Lookups {
-    /// For the init process, before it leaves the machine's network. The new process ends with it.
+    /// For the init process, before its own look-ups are diverted. The new process ends with it.
     pub fn start() -> io::Result<Self> {
         let (desk, line) =
             net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
