@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import logs
+import coverage
 import proxies
 import runs
 from rig import Settings, nginx
@@ -21,6 +22,7 @@ GROUPS: dict[str, Callable[[Settings], None]] = {
     "fleet": runs.large_fleet,
     "long": runs.long_runs,
     "fit": logs.reading,
+    "coverage": coverage.coverage,
 }
 
 

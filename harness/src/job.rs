@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
-use flakeline_reports::history::{Boost, Mode, Shard};
+use flakeline_reports::history::{Boost, Mode, Shard, Weighing};
 use flakeline_scenarios::plan::Plan;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,7 @@ pub struct Job {
     pub is_traced: bool,
     pub lists_steps: bool,
     pub boosts: Vec<Boost>,
+    pub weighing: Weighing,
     /// The pcapng file to append to.
     pub capture: Option<OsString>,
     /// The folder for the output of real servers.

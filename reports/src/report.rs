@@ -53,6 +53,8 @@ pub struct VariantReport {
     pub rate: Rate,
     /// The share of hosts with any failure: the rate per deployment, where operations are its steps.
     pub host_rate: HostRate,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boost: Option<crate::judge::boost::BoostReport>,
     pub capacity: Capacity,
     pub classes: BTreeMap<String, u64>,
     /// Successes that came with a warning, by its class.

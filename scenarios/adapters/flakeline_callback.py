@@ -257,7 +257,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             self._results.tell(**line, ok=True, output=words(returned))
         else:
             error = "\n".join([*(flight.warnings if flight else []), words(returned)])
-            self._results.tell(**line, ok=False, error=error, rescued=is_handled)
+            goes_on = task.ignore_unreachable is True if status == "unreachable" else is_ignored or is_handled
+            self._results.tell(**line, ok=False, error=error, rescued=is_handled, fatal=not goes_on)
 
     def _end_task(self, result: Any, status: str, is_ignored: bool = False) -> None:
         flight = self._flights.pop(parts(result)[0].name, None)

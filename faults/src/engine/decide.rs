@@ -158,6 +158,9 @@ impl Host {
         let (op, round) = state.scope.unwrap_or((u64::MAX, total));
         let place = opportunity.connection.filter(|_| state.scope.is_none()).unwrap_or(index);
         let is_drawn = self.key(active).at(op).at(place).unit() < trigger.probability;
+        if trigger.first.is_none_or(|first| index < first) {
+            self.note_luck(id, is_drawn);
+        }
         if active.is_plain {
             return is_drawn;
         }

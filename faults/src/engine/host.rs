@@ -148,11 +148,6 @@ impl Host {
             || self.entry().state.lock().operations.is_busy()
     }
 
-    /// How many opportunities `rule` has had in the current operation.
-    pub fn opportunities_in_operation(&self, rule: RuleId) -> u64 {
-        self.entry().state.lock().rule_states[rule].in_operation
-    }
-
     /// Gives the connection's number among the host's.
     pub(crate) fn opened(&self, via: Via, connection: Arc<dyn Connection>) -> u64 {
         let mut state = self.entry().state.lock();

@@ -8,6 +8,7 @@ mod decide;
 mod dialled;
 mod event;
 mod host;
+mod luck;
 mod operations;
 mod reload;
 mod rule_state;
@@ -34,6 +35,8 @@ pub(crate) use self::decide::Opportunity;
 pub use self::event::Event;
 pub(crate) use self::host::Connection;
 pub use self::host::Host;
+use self::luck::Boosting;
+pub use self::luck::Luck;
 pub(crate) use self::operations::{Audience, Lingering, Origin};
 use self::rule_state::RateLog;
 pub use self::steps::Identity;
@@ -79,6 +82,7 @@ pub struct Engine {
     has_operations: AtomicBool,
     backends: Backends,
     has_backends: AtomicBool,
+    boosting: OnceLock<Boosting>,
     hits: AtomicU64,
     /// Requests that a rule is holding up on their way to a simulated host.
     held_requests: Arc<()>,
@@ -151,6 +155,7 @@ impl Engine {
         }
         Self {
             backends: Backends::default(),
+            boosting: OnceLock::new(),
             has_backends: AtomicBool::new(hosts.iter().any(|host| host.is_backend || host.is_shared)),
             has_agents: hosts.iter().any(|host| host.role == Role::Agent),
             hosts: HostTable::new(hosts, &active),

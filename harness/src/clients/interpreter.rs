@@ -95,6 +95,6 @@ impl Interpreter {
             _ if line.error.is_none() => Outcome { reading: self.read(""), ..self.failure(error) },
             _ => self.failure(error),
         };
-        Outcome { executed: line.executed.unwrap_or(0), ..outcome }
+        Outcome { executed: line.executed.unwrap_or(0), drops_host: line.fatal, ..outcome }
     }
 }

@@ -29,6 +29,8 @@ pub struct Line {
     pub skipped: bool,
     /// The client has dealt with this failure.
     pub rescued: bool,
+    /// It gives the host no further task after this failure.
+    pub fatal: bool,
     pub executed: Option<u32>,
     pub ready: bool,
     pub versions: BTreeMap<String, String>,

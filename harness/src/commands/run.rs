@@ -50,8 +50,16 @@ pub struct Options {
     #[arg(long, requires = "out")]
     pcap: bool,
     /// Estimate a very rare rate by injecting more faults and weighting the operations back
-    #[arg(long, conflicts_with = "shard")]
-    boost: bool,
+    #[arg(long, value_enum, value_name = "UNIT", num_args = 0..=1, require_equals = true, default_missing_value = "auto", conflicts_with = "shard")]
+    boost: Option<BoostUnit>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum BoostUnit {
+    /// Pilot runs choose how many earlier operations each weight covers
+    Auto,
+    /// Each weight covers all earlier operations on its host; slower, and right however long a fault matters
+    Host,
 }
 
 pub(super) fn shard(text: &str) -> Result<Shard, String> {
@@ -70,7 +78,7 @@ pub async fn main(args: Args) -> Result<Exit> {
 
 pub async fn execute(scenario: Scenario, source: &Source, options: Options) -> Result<Exit> {
     let out = options.out.as_deref().map(OutDir::check).transpose()?;
-    if options.boost {
+    if options.boost.is_some() {
         boost::check(&scenario).within(source)?;
     }
     options.shard.map_or(Ok(()), |shard| preflight::check_shard(&scenario, shard)).within(source)?;
@@ -79,9 +87,12 @@ pub async fn execute(scenario: Scenario, source: &Source, options: Options) -> R
     let first = options.seed.unwrap_or_else(machine::random_number);
     let run = Run::new(&testbed, scenario, Seeds { first, count: options.repeat, shard: options.shard });
     let interrupt = Interrupt::listen()?;
-    let run = if options.boost { boost::boosted(run, &interrupt).await? } else { run };
+    let run = match options.boost {
+        Some(unit) => boost::boosted(run, unit == BoostUnit::Host, &interrupt).await?,
+        None => run,
+    };
     // A boosted rate needs no large budget.
-    preflight::warn(&run.scenario, source, (!options.boost).then_some(options.repeat));
+    preflight::warn(&run.scenario, source, options.boost.is_none().then_some(options.repeat));
     let recording = Recording {
         out: out.as_ref(),
         captures_packets: options.pcap,

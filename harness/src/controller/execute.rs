@@ -124,8 +124,10 @@ impl Run {
         };
         for (index, variant) in self.scenario.variants.iter().enumerate() {
             let progress = Progress::new(recording.shows_progress, variant, self.seeds);
-            for seed in self.seeds.iter() {
-                if interrupt.has_come() || sink.is_troubled() || sink.tally.variants[index].is_decided() {
+            for nth in 0.. {
+                let (seed, so_far) = (self.seeds.first.wrapping_add(nth), &sink.tally.variants[index]);
+                let is_due = nth < self.seeds.count || so_far.weights.wants_more(nth);
+                if !is_due || interrupt.has_come() || sink.is_troubled() || so_far.is_decided() {
                     break;
                 }
                 if let Err(error) = self.segment(index, seed, &mut sink, &progress, interrupt).await {
@@ -213,6 +215,7 @@ impl Run {
     }
 
     fn job(&self, variant: &Variant, seed: u64, outside: &Outside, sink: &Sink<'_>) -> Job {
+        let (boosts, weighing) = self.boosts_of(&variant.name);
         Job {
             scenario: variant.plan.to_json(),
             variant: variant.name.clone(),
@@ -224,7 +227,8 @@ impl Run {
             focus: self.focus.clone(),
             is_traced: sink.is_traced,
             lists_steps: sink.lists_steps,
-            boosts: self.boosts.get(&variant.name).cloned().unwrap_or_default(),
+            boosts,
+            weighing,
             capture: sink.capture.clone().map(Into::into),
             logs: sink.logs(variant, seed).map(Into::into),
             session: self.session.clone(),

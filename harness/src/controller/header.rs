@@ -42,11 +42,13 @@ fn describe_variant(variant: &Variant, run: &Run) -> VariantHeader {
         let is_pattern = |key: &str| ["classes", "warnings", "expect_output"].contains(&key);
         client.filter(|(key, _)| !is_pattern(key)).for_each(|(_, value)| secrets::hide_in_settings(value));
     }
+    let (boosts, weighing) = run.boosts_of(&variant.name);
     VariantHeader {
         name: variant.name.clone(),
         expect: variant.expect,
         hosts: if run.focus.is_some() { 1 } else { plan.targets().len() as u64 },
-        boosts: run.boosts.get(&variant.name).cloned().unwrap_or_default(),
+        boosts,
+        weighing,
         operations: plan
             .operations()
             .map(|all| run.focus.as_ref().map_or(all, |focus| focus.ops.len() as u64)),

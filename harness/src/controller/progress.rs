@@ -40,6 +40,11 @@ impl Progress {
     }
 
     pub fn show(&self, tally: &VariantTally) {
+        // A boosted variant may take more seeds than were planned.
+        self.0
+            .length()
+            .filter(|&length| length < tally.counts.operations)
+            .inspect(|&length| self.0.inc_length(length));
         self.0.set_position(tally.counts.operations);
         self.0.set_message(counted(tally.counts.classes.total, "failure"));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flakeline_reports::history::{Boost, Shard};
+use flakeline_reports::history::{Boost, Shard, Weighing};
 use flakeline_scenarios::document::Scenario;
 
 use super::testbed::Testbed;
@@ -23,10 +23,6 @@ impl Seeds {
         Self { first: seed, count: 1, shard: None }
     }
 
-    pub fn iter(self) -> impl Iterator<Item = u64> {
-        (0..self.count).map(move |nth| self.first.wrapping_add(nth))
-    }
-
     pub fn contains(self, seed: u64) -> bool {
         seed.wrapping_sub(self.first) < self.count
     }
@@ -40,11 +36,15 @@ pub struct Run {
     pub focus: Option<Focus>,
     /// Set to run the user's command in place of the load.
     pub session: Option<Session>,
-    /// The rules whose probabilities were raised, by variant.
-    pub boosts: BTreeMap<String, Vec<Boost>>,
+    /// The rules whose probabilities were raised and how that is weighed back, by variant.
+    pub boosts: BTreeMap<String, (Vec<Boost>, Weighing)>,
 }
 
 impl Run {
+    pub(super) fn boosts_of(&self, variant: &str) -> (Vec<Boost>, Weighing) {
+        self.boosts.get(variant).cloned().unwrap_or_default()
+    }
+
     /// The scenario's whole load, as it is written.
     pub fn new(testbed: &Testbed, scenario: Scenario, seeds: Seeds) -> Self {
         Self {

@@ -17,3 +17,4 @@ mod timeline;
 
 #[cfg(test)]
 mod properties;
+mod weights;

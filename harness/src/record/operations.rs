@@ -12,7 +12,6 @@ use flakeline_faults::address::Via;
 use flakeline_faults::engine::{Cause, Engine, RuleId, Trace};
 use flakeline_reports::class::Class;
 use flakeline_reports::history::{Event, Operation, Unanswered, millis};
-use flakeline_reports::stats::importance::log_weight;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Kind;
 
@@ -24,6 +23,7 @@ use super::play::tasks::{Hint, Task};
 use super::recorder::Recorder;
 use super::shortage::Shortages;
 use super::timeline;
+use super::weights::Weigher;
 use crate::job::Job;
 use crate::os::lag::LagMonitor;
 
@@ -43,6 +43,7 @@ pub struct OperationLog {
     /// Of the harness's threads.
     lags: [Arc<LagMonitor>; 2],
     shortages: Shortages,
+    weigher: Option<RefCell<Weigher>>,
     /// The latest hits that failures were put down to, each with the outline of that failure's message.
     taken: RefCell<BTreeMap<u64, u64>>,
     /// By host, the causes of the latest failure that the client rescued.
@@ -70,6 +71,7 @@ impl OperationLog {
             place,
             lags,
             shortages: Shortages::new(plan, &job.scenario),
+            weigher: Weigher::new(job, engine).map(RefCell::new),
             taken: RefCell::default(),
             rescued: RefCell::default(),
             lost_agents: RefCell::default(),
@@ -77,6 +79,7 @@ impl OperationLog {
     }
 
     pub fn begin(&self, host: usize, op: u64, round: u64) {
+        self.weigher.iter().for_each(|weigher| weigher.borrow_mut().begin(host, op));
         self.engine.host(host).begin(op, round);
     }
 
@@ -185,6 +188,7 @@ impl OperationLog {
             connections: traces.iter().fold(0, |sum, trace| trace.connections.saturating_add(sum)),
             lookups: traces.iter().fold(0, |sum, trace| trace.lookups.saturating_add(sum)),
             executed: outcome.executed,
+            drops_host: outcome.drops_host,
             reused: traces.iter().any(|trace| trace.reused),
             ..Operation::default()
         };
@@ -202,9 +206,10 @@ impl OperationLog {
                 operation.draws =
                     trace.draws.iter().map(|&(rule, nth)| (name(Cause::Rule(rule)), nth)).collect();
             }
-            if !self.job.boosts.is_empty() {
-                operation.weight = Some(self.log_weight(first, trace).exp());
-            }
+        }
+        if let Some(luck) = self.weigher.as_ref().map(|weigher| weigher.borrow_mut().end(open)) {
+            (operation.weight, operation.boosted_faults) =
+                (Some(luck.log_ratio.exp()), Some((luck.expected, luck.drawn)));
         }
         for (&(host, _), trace) in open.iter().zip(traces).filter(|_| keeps_draws && open.len() > 1) {
             let place = |&(rule, nth)| (name(Cause::Rule(rule)), engine.host(host).spec().name.clone(), nth);
@@ -300,23 +305,6 @@ impl OperationLog {
     fn fell_behind(&self, span: Duration) -> bool {
         self.recorder.lost_packets_within(span)
             || self.lags.iter().any(|lag| lag.stalled_within(span) > span / 2)
-    }
-
-    /// Of the host's latest operation, in a boosted run.
-    fn log_weight(&self, host: usize, trace: &Trace) -> f64 {
-        let (rules, host) = (&self.plan.rules, self.engine.host(host));
-        let each = self.job.boosts.iter().filter_map(|boost| {
-            let rule = rules.iter().position(|rule| rule.name == boost.rule)?;
-            let mut opportunities =
-                host.opportunities_in_operation(rule).min(rules[rule].trigger.first.unwrap_or(u64::MAX));
-            let mut selected = trace.draws.iter().filter(|draw| draw.0 == rule).count();
-            for draws in trace.backend_draws.iter().filter(|draws| draws.rule == rule) {
-                opportunities += draws.opportunities;
-                selected += draws.selected.len();
-            }
-            Some(log_weight(opportunities, selected as u64, boost.real, boost.boosted))
-        });
-        each.sum()
     }
 
     pub fn record_abandoned(&self) {

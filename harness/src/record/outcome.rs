@@ -16,6 +16,8 @@ pub struct Outcome {
     pub task: Option<String>,
     /// How often the client knows that a real server ran it.
     pub executed: u32,
+    /// The failure takes the host out of the batch.
+    pub drops_host: bool,
 }
 
 impl Outcome {

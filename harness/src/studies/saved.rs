@@ -91,8 +91,11 @@ pub async fn rerun(header: &Header, variants: &[usize], command: Option<Command>
         ..source()
     };
     let mode = (header.mode == Mode::Portable).then_some(Mode::Portable);
-    let boosts =
-        header.variants.iter().map(|variant| (variant.name.clone(), variant.boosts.clone())).collect();
+    let boosts = header
+        .variants
+        .iter()
+        .map(|variant| (variant.name.clone(), (variant.boosts.clone(), variant.weighing)))
+        .collect();
     let seeds = Seeds { first: header.seed, count: header.repeat, shard: header.shard };
     Ok(Run { boosts, ..Run::new(&Testbed::prepare(&scenario, &source, mode).await?, scenario, seeds) })
 }

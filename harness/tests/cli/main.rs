@@ -5,6 +5,7 @@ mod support;
 mod agents;
 mod ansible;
 mod audit;
+mod boost;
 mod catalogue;
 mod causes;
 mod certificates;
@@ -53,6 +54,7 @@ fn main() {
         agents::tests(),
         ansible::tests(),
         audit::tests(),
+        boost::tests(),
         catalogue::tests(),
         catalogue::from_the_field(),
         causes::tests(),

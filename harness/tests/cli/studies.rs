@@ -12,7 +12,6 @@ crate::tests! {
     hunt_says_what_it_could_have_missed: [],
     boost_brackets_one_in_a_million: [],
     boost_agrees_with_a_plain_run: [] Long,
-    boost_refuses_shared_state: [],
     sweep_brackets_the_limit_of_hosts_that_shed_load: [BROWSER],
     sweep_leaves_out_points_that_saturate_the_machine: [CURL] Alone,
     a_bad_param_is_refused_and_ctrl_c_keeps_what_was_found: [],
@@ -104,7 +103,7 @@ fn boost_brackets_one_in_a_million() {
 }
 
 fn boost_agrees_with_a_plain_run() {
-    let ran = Folder::new().run(&twice_unlucky(0.1, 8000), "--boost").exits(0);
+    let ran = Folder::new().run(&twice_unlucky(0.1, 4000), "--boost").exits(0);
     let [boosted, plain] = [0, 1].map(|variant| &ran.report["variants"][variant]["rate"]);
     assert!(
         (number(&plain["lower"])..number(&plain["upper"])).contains(&number(&boosted["estimate"]))
@@ -113,14 +112,8 @@ fn boost_agrees_with_a_plain_run() {
     );
     let [more, fewer] = [0, 1].map(|variant| number(&ran.report["variants"][variant]["failures"]));
     assert!(more > 4.0 * fewer, "{ran}");
-    Folder::new().run(&twice_unlucky(0.001, 100), "--boost").exits(3).says("The weights give no interval");
-}
-
-fn boost_refuses_shared_state() {
-    Folder::new()
-        .run(&built_in(&["kind = 'reset', probability = 0.001"], "", ""), "--boost")
-        .exits(2)
-        .says("keeps its pool");
+    let few = Folder::new().run(&twice_unlucky(0.001, 100), "--boost").exits(0).says("effective sample size");
+    assert!(few.count("boost/seeds") > 2, "{few}");
 }
 
 fn sweep_brackets_the_limit_of_hosts_that_shed_load() {

@@ -199,6 +199,8 @@ pub struct VariantHeader {
     pub faults: Vec<FaultHeader>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub boosts: Vec<Boost>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub weighing: Weighing,
     /// The scenario with this variant and the params applied: itself a valid scenario.
     pub scenario: serde_json::Value,
 }
@@ -304,6 +306,12 @@ pub struct Operation<'a> {
     /// In a boosted variant, how much likelier its luck is at the real probabilities.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weight: Option<f64>,
+    /// Of the boosted faults that its weight covers, how many come up on average, and how many did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boosted_faults: Option<(f64, u64)>,
+    /// Its failure took the host out of the batch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drops_host: bool,
     /// In a replay or a batch, each rule that was selected and at which of its opportunities.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub draws: Vec<(String, u64)>,
@@ -344,6 +352,8 @@ impl Operation<'_> {
             bypassed: self.bypassed,
             reused: self.reused,
             weight: self.weight,
+            boosted_faults: self.boosted_faults,
+            drops_host: self.drops_host,
             draws: self.draws,
             backend_draws: self.backend_draws,
             story: self.story,
@@ -400,6 +410,26 @@ pub struct Boost {
     pub rule: String,
     pub real: f64,
     pub boosted: f64,
+}
+
+/// Which draws the weights of a boosted variant cover, and how long it and its unboosted check go on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Weighing {
+    /// A weight covers the draws from the start of this many operations before its own to its own end.
+    pub memory: u32,
+    /// Those operations and draws are the whole fleet's, and not only its host's.
+    pub is_fleet_wide: bool,
+    /// The variant takes further seeds until its weights give an interval.
+    pub seeks_interval: bool,
+    /// For a long batch that repeats one task: how many operations are enough to stand for it.
+    pub sample: Option<u64>,
+}
+
+impl Weighing {
+    /// The `memory` that covers every earlier operation.
+    pub const ALL: u32 = u32::MAX;
+    pub const MOST_SEEDS: u64 = 100;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use crate::history::{Shard, WHOLE_FLEET};
 use crate::report::Rate;
 use crate::stats::rate::looks_clustered;
 use crate::tally::{RunTally, Tally, VariantTally};
-use crate::text::{count, counted, duration, percent, significant, some_of};
+use crate::text::{count, counted, duration, percent, some_of};
 
 const FEW_AFFECTED: u64 = 5;
 const FEW_RUNS: u64 = 30;
@@ -183,7 +183,7 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
             fault.name
         ));
     }
-    doubts.extend(boost_doubt(variant, tally));
+    doubts.extend(super::boost::doubt(variant, tally));
     if let Some(limit) = variant
         .header
         .gate
@@ -199,31 +199,6 @@ pub(super) fn doubts(variant: &VariantTally, tally: &Tally) -> Vec<String> {
         ));
     }
     doubts
-}
-
-fn boost_doubt(variant: &VariantTally, tally: &Tally) -> Option<String> {
-    let found = (!variant.header.boosts.is_empty()).then(|| variant.counts.weighted.estimate())?;
-    let Some(interval) = found.interval else {
-        let (effective, weight) =
-            (significant(found.effective_failures, 2), significant(found.mean_weight, 3));
-        return Some(format!(
-            "The weights give no interval: they amount to {effective} failures of the 50 needed, and average {weight} where 1 is right. Run more operations."
-        ));
-    };
-    let plain = tally
-        .variants
-        .iter()
-        .find(|other| other.header.name == format!("{} (unboosted)", variant.header.name))?;
-    let plain = super::rate::estimate(plain, None, 0.001);
-    if plain.upper < interval.lower {
-        return Some(
-            "The unboosted run fails less often than the estimate allows, so some boosted faults were not weighed. \
-             Each operation must keep to its own host and the back ends."
-                .to_owned(),
-        );
-    }
-    (plain.lower > interval.upper)
-        .then(|| "The unboosted run fails more often than the estimate allows, so the fault model misses something.".to_owned())
 }
 
 pub(super) fn notes(variant: &VariantTally, tally: &Tally, rate: &Rate, stopped_early: bool) -> Vec<String> {
@@ -263,17 +238,8 @@ pub(super) fn notes(variant: &VariantTally, tally: &Tally, rate: &Rate, stopped_
     for found in super::leniences(&variant.header.gate, operations, variant.header.timeout_ms) {
         notes.push(format!("The limit {}: {}.", found.problem, found.remedy));
     }
-    if !variant.header.boosts.is_empty() {
-        let boosts = variant.header.boosts.iter().map(|boost| {
-            format!("`{}` from {} to {}", boost.rule, percent(boost.real), percent(boost.boosted))
-        });
-        notes.push(format!(
-            "The rate is conditional on the fault model: independent faults at these probabilities, and no other cause of failure. \
-             All other figures are those of the boosted run ({}).",
-            some_of(boosts, 10)
-        ));
-    }
-    if stopped_early {
+    notes.extend(super::boost::notes(variant));
+    if stopped_early && !variant.weights.has_sample {
         notes.push(
             "The run stopped as soon as the gate had decided, so the interval is only descriptive."
                 .to_owned(),

@@ -1,5 +1,6 @@
 //! From counts to verdicts.
 
+pub(crate) mod boost;
 mod by_test;
 pub mod capacity;
 mod checks;
@@ -119,6 +120,7 @@ fn judge_variant(variant: &VariantTally, tally: &Tally, question: Question) -> V
         operations: counts.operations,
         failures: counts.classes.total,
         host_rate: host_rate(variant),
+        boost: boost::report(variant),
         capacity: capacity::answer(variant, question),
         classes: counts.classes.counts.clone(),
         warnings: counts.warnings.counts.clone(),

@@ -12,7 +12,7 @@ pub const WEIGHTED: &str = "importance-sampling";
 /// With too few clusters of the gate's unit it falls back to the next smaller one, and its `unit` says so.
 pub fn estimate(variant: &VariantTally, class: Option<&str>, tail: f64) -> Rate {
     if !variant.header.boosts.is_empty() && class.is_none() {
-        let found = variant.counts.weighted.estimate();
+        let found = variant.weights.estimate();
         let (lower, upper) = found.interval.map_or((0.0, 1.0), |interval| (interval.lower, interval.upper));
         return Rate {
             estimate: found.rate,

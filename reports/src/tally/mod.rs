@@ -7,6 +7,7 @@ mod messages;
 mod order;
 mod timeline;
 mod variant;
+mod weights;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,6 +18,7 @@ pub use self::latency::Latencies;
 pub use self::messages::Message;
 pub use self::timeline::{Bucket, Timeline};
 pub use self::variant::{FaultTally, HostTally, RunTally, VariantTally};
+pub use self::weights::{Flaw, Weights};
 use crate::history::{Error, Event, Header, Reader};
 
 /// How many different texts of one kind are kept. The rest are only counted.

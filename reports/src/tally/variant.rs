@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::messages::Messages;
 use super::order::InOrder;
+use super::weights::Weights;
 use super::{Counter, Endpoints, Latencies, Message, OpSet, TestTallies, Timeline};
 use crate::class::Class;
 use crate::gate::{Count, Limit, Unit, Verdict};
 use crate::history::{End, Event, Operation, Shard, Start, StrayKind, Usage, VariantHeader};
-use crate::stats::importance::Weighted;
 use crate::stats::rate::Cluster;
 use crate::stats::sequential::Sequential;
 
@@ -60,6 +60,7 @@ pub struct VariantTally {
     pub timeline: Timeline,
     pub tests: TestTallies,
     pub endpoints: Endpoints,
+    pub weights: Weights,
     messages: Messages,
     in_order: InOrder,
     run: usize,
@@ -75,7 +76,6 @@ pub struct Counts {
     pub survivals: u64,
     pub bypassed_successes: u64,
     pub executions: u64,
-    pub weighted: Weighted,
     /// Hosts that had seen no traffic when their operation was cut short.
     pub abandoned_hosts: Counter,
     /// Operations that were left out because they ran out of time while the harness fell behind.
@@ -103,6 +103,7 @@ impl VariantTally {
         Self {
             faults: header.faults.iter().map(|_| FaultTally::default()).collect(),
             in_order: InOrder::new(&header, seeds),
+            weights: Weights::new(&header),
             header,
             runs: Vec::new(),
             counts: Counts::default(),
@@ -193,7 +194,6 @@ impl VariantTally {
         let failed = u64::from(!operation.ok);
         let counts = &mut self.counts;
         counts.operations += 1;
-        operation.weight.inspect(|&weight| counts.weighted.add(weight, !operation.ok));
         counts.executions += u64::from(operation.executed);
         counts.survivals += u64::from(operation.ok && !operation.causes.is_empty());
         counts.connections += u64::from(operation.connections);
@@ -211,6 +211,7 @@ impl VariantTally {
                 cluster.failures += failed;
             }
         }
+        self.weights.add(operation, counts.tasks.len() == 1);
         self.latencies.add(operation.ok, operation.duration_ms);
         let bucket = self.timeline.at(operation.start_ms);
         bucket.operations += 1;
@@ -273,6 +274,7 @@ impl VariantTally {
         let run = &mut self.runs[self.run];
         run.segments.last_mut().into_iter().for_each(|(_, finished)| *finished = end.finished);
         self.counts.elapsed_ms += end.elapsed_ms;
+        self.weights.end_seed();
         let usage = &mut self.counts.usage;
         usage.harness_cpu_ms += end.usage.harness_cpu_ms;
         usage.harness_peak_bytes = usage.harness_peak_bytes.max(end.usage.harness_peak_bytes);
@@ -334,8 +336,11 @@ impl VariantTally {
         self.in_order.tests.iter().find(|(other, _)| other.as_deref() == class).map(|(_, test)| test)
     }
 
-    /// Whether `stop_early` is set and no further operation can change the verdict.
+    /// Whether `stop_early` is set and no further operation can change the verdict, or `--boost` has its sample.
     pub fn is_decided(&self) -> bool {
+        if self.weights.has_sample {
+            return true;
+        }
         let gate = &self.header.gate;
         let final_verdict = |limit: &Limit| match limit {
             Limit::Rate { class, .. } => self.sequential(class.as_ref().map(Class::name))?.verdict,

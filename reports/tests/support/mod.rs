@@ -24,6 +24,7 @@ pub fn header(hosts: u64, operations: u64, gate: Gate) -> Header {
         gate,
         faults,
         boosts: vec![],
+        weighing: Default::default(),
         scenario: ().into(),
     };
     Header {

@@ -1,0 +1,54 @@
+"""How often the interval of `--boost` covers a rate that is known exactly, for each shape of client."""
+
+import json
+import shutil
+import statistics
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import rig
+from rig import Settings
+
+RUNS = 100
+P = 1e-4
+CLIENT = str(Path(__file__).resolve().parents[2] / "harness/tests/clients/keeps_state.py")
+HYPER = "client.stack = 'hyper'\nload.operations = 1000\n"
+
+
+def worker(habit: str) -> str:
+    return f"load.operations = 1000\nclient.workers = 1\nclient.worker = {json.dumps(['python3', CLIENT, habit])}\n"
+
+
+# Each shape with its hosts, its keys and its true rate, but for terms that are 10,000 times smaller.
+SHAPES = [
+    ("A new connection each, one retry", 4, HYPER + "client.options = { pool = false, retries = 1 }", P * P),
+    ("A pool, one retry", 4, HYPER + "client.options.retries = 1", P * P),
+    ("A pool with `per_host = 4`", 4, HYPER + "load.per_host = 4", P),
+    ("A pool at a fixed `rate`", 4, HYPER + "load.rate = '5000/s'", P),
+    ("A worker whose next operation fails too", 4, worker("sulks"), P * (2 - 1 / 250)),
+    ("A worker that never recovers", 50, worker("dies"), P * 10.5),
+    ("A batch that drops a failed host", 50, f"client.batch = {json.dumps(['python3', CLIENT, 'drops', '50'])}", P),
+]
+
+
+def boosted(seed: int) -> Any:
+    """The boosted variant's report, unless the run was refused."""
+    shutil.rmtree("out", ignore_errors=True)
+    line = ["flakeline", "run", "boost.toml", "--boost", "--seed", str(seed), "--out", "out"]
+    if subprocess.run(line, capture_output=True, timeout=600, check=False).returncode not in (0, 3):
+        return None
+    return json.loads(Path("out/report.json").read_text())["variants"][0]
+
+
+def coverage(_: Settings) -> None:
+    rig.heading("Client", "Weights cover", f"Covered, of {RUNS}", "Mean estimate / truth")
+    for name, hosts, keys, truth in SHAPES:
+        faults = f"faults = [{{ kind = 'reset', probability = {P} }}]"
+        Path("boost.toml").write_text(f"{faults}\nhosts = [{{ count = {hosts}, serve = 'http' }}]\n{keys}")
+        # A run may take up to a hundred seeds, and no two runs may share one. A run with no interval counts as a miss.
+        reports = [report for run in range(RUNS) if (report := boosted(1000 * run + 1))]
+        covered = sum(0 < report["rate"]["lower"] <= truth <= report["rate"]["upper"] for report in reports)
+        mean = statistics.mean(report["rate"]["estimate"] for report in reports) / truth
+        units = sorted({report["boost"]["unit"] for report in reports})
+        rig.row(name, ", ".join(units), str(covered), f"{mean:.2f}")
