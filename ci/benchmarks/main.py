@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import logs
 import coverage
+import logs
 import proxies
 import runs
 from rig import Settings, nginx

@@ -29,6 +29,7 @@ pub const ENTRIES: &[(&str, &str)] = entries![
     "ipv6-blackhole",
     "tls-handshake-reset",
     "one-stale-certificate",
+    "split-connect",
     "goaway-race",
     "h2-stream-reset",
     "h2-retired",

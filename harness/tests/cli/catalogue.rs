@@ -34,6 +34,7 @@ pub fn from_the_field() -> Vec<Test> {
         ("ipv6-blackhole", &[SANDBOX, IPV6, HTTP_LIBRARIES, CURL], "killed after"),
         ("tls-handshake-reset", &[CURL], "curl: (35)"),
         ("one-stale-certificate", &[SANDBOX, CURL], "SSL certificate problem"),
+        ("split-connect", &[SANDBOX, CURL, needs::PAHO, needs::PYTHON], "killed after"),
         ("goaway-race", &[], "http2 error"),
         ("h2-stream-reset", &[needs::GO], "INTERNAL_ERROR"),
         ("h2-retired", &[needs::JAVA], "GOAWAY received"),

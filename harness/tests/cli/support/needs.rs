@@ -47,6 +47,7 @@ pub const GO_WINRM: Need =
 pub const JAVA: Need = &["javac", "-version"];
 pub const APACHE: Need = &["test", "-e", "/usr/share/java/httpclient5.jar"];
 pub const GRPC: Need = &["python3", "-c", "import grpc"];
+pub const PAHO: Need = &["sh", "-c", "command -v paho_cs_pub"];
 pub const MUSL: Need = &["musl-gcc", "--version"];
 pub const C_ARES: Need = &["sh", "-c", "echo '#include <ares.h>' | cc -E -"];
 pub const RUBY: Need = &["ruby", "--version"];
