@@ -2,10 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-const HOSTS_PER_BLOCK: usize = 250;
-pub const MAX_HOSTS: usize = 256 * HOSTS_PER_BLOCK;
+/// Hosts whose addresses differ only in the last byte, and in the last two.
+const HOSTS_PER_ROW: usize = 250;
+const HOSTS_PER_BLOCK: usize = 256 * HOSTS_PER_ROW;
+pub const MAX_HOSTS: usize = FIRST_BLOCKS.len() * HOSTS_PER_BLOCK;
 pub const MAX_ADDRESSES: usize = 8;
-const MOVED: u8 = 100;
+/// For each 64,000 hosts, the second byte of their first address, and of their first once the record has moved.
+const FIRST_BLOCKS: [[u8; 2]; 4] = [[1, 101], [17, 25], [33, 41], [49, 57]];
 /// Added to the block of a host whose answers rotate. A resolver puts first the address that shares the longest prefix
 /// with its own (RFC 6724, rule 9), which would undo the rotation. In these blocks all share the same prefix.
 const ROTATING: u8 = 127;
@@ -47,10 +50,11 @@ impl Via {
     pub const FIRST_IPV4: Self = Self { family: Family::Ipv4, slot: 0, moved: false, service: 0 };
 
     pub fn of_host(self, host: usize, rotates: bool) -> IpAddr {
-        let block = 1 + self.slot + if self.moved { MOVED } else { 0 } + if rotates { ROTATING } else { 0 };
+        let first = FIRST_BLOCKS[host / HOSTS_PER_BLOCK][usize::from(self.moved)];
+        let (block, host) = (first + self.slot + if rotates { ROTATING } else { 0 }, host % HOSTS_PER_BLOCK);
         match self.family {
             Family::Ipv4 => {
-                [127, block, (host / HOSTS_PER_BLOCK) as u8, (host % HOSTS_PER_BLOCK) as u8 + 1].into()
+                [127, block, (host / HOSTS_PER_ROW) as u8, (host % HOSTS_PER_ROW) as u8 + 1].into()
             }
             Family::Ipv6 => [PREFIX[0], PREFIX[1], 0, 0, 0, 0, block.into(), host as u16 + 1].into(),
         }
@@ -61,8 +65,8 @@ impl Via {
 pub(crate) fn decode(address: IpAddr) -> Option<(usize, Via)> {
     let (family, block, host) = match address.to_canonical() {
         IpAddr::V4(v4) => match v4.octets() {
-            [127, block, high, low] if (1..=HOSTS_PER_BLOCK).contains(&low.into()) => {
-                (Family::Ipv4, block, usize::from(high) * HOSTS_PER_BLOCK + usize::from(low) - 1)
+            [127, block, high, low] if (1..=HOSTS_PER_ROW).contains(&low.into()) => {
+                (Family::Ipv4, block, usize::from(high) * HOSTS_PER_ROW + usize::from(low) - 1)
             }
             _ => return None,
         },
@@ -74,11 +78,11 @@ pub(crate) fn decode(address: IpAddr) -> Option<(usize, Via)> {
         },
     };
     let block = if block > ROTATING { block - ROTATING } else { block };
-    let moved = block > MOVED;
-    let slot = block
-        .checked_sub(1 + if moved { MOVED } else { 0 })
-        .filter(|&slot| usize::from(slot) < MAX_ADDRESSES)?;
-    Some((host, Via { family, slot, moved, service: 0 }))
+    let (nth, slot) = FIRST_BLOCKS.as_flattened().iter().enumerate().find_map(|(nth, &first)| {
+        Some((nth, block.checked_sub(first).filter(|&slot| usize::from(slot) < MAX_ADDRESSES)?))
+    })?;
+    (host < HOSTS_PER_BLOCK)
+        .then_some((nth / 2 * HOSTS_PER_BLOCK + host, Via { family, slot, moved: nth % 2 == 1, service: 0 }))
 }
 
 /// The address of the `nth` agent, if the scenario gives it none. RFC 2544 keeps 198.18.0.0/15 for tests.
@@ -109,8 +113,9 @@ pub fn why_unfit(address: IpAddr) -> Option<&'static str> {
             Some("a link-local address needs a network interface")
         }
         _ if address == CLIENT_IPV6
-            || decode(address)
-                .is_some_and(|(host, via)| via.of_host(host, false) == address.to_canonical()) =>
+            || decode(address).is_some_and(|(host, via)| {
+                host < HOSTS_PER_BLOCK && via.of_host(host, false) == address.to_canonical()
+            }) =>
         {
             Some("Flakeline gives out that address itself")
         }
@@ -124,7 +129,7 @@ mod tests {
 
     #[test]
     fn every_address_decodes_to_its_host() {
-        for host in [0, 1, 249, 250, 9_999, MAX_HOSTS - 1] {
+        for host in [0, 1, 249, 250, 9_999, 63_999, 64_000, 130_000, MAX_HOSTS - 1] {
             for family in [Family::Ipv4, Family::Ipv6] {
                 for (slot, moved) in [(0, false), (7, false), (0, true), (7, true)] {
                     let via = Via { family, slot, moved, service: 0 };

@@ -138,8 +138,8 @@ fn past_each_limit_comes_a_refusal_that_names_it() {
     let large = format!("files.a = '{}'\n", "x".repeat(3 << 20));
     let folder = Folder::new();
     for (text, said) in [
-        (GOOD.replace("serve", "count = 64001\nserve"), "choose from 1 to 64000"),
-        (many(999, "[[hosts]]\nname = 'h#-{n}'\ncount = 60000\nserve = 'echo'\n"), "at most 64000 hosts"),
+        (GOOD.replace("serve", "count = 256001\nserve"), "choose from 1 to 256000"),
+        (many(999, "[[hosts]]\nname = 'h#-{n}'\ncount = 60000\nserve = 'echo'\n"), "at most 256000 hosts"),
         (GOOD.to_owned() + &many(50_000, "[[faults]]\nkind = 'reset'\nname = 'f#'\n"), "at most 256 faults"),
         (GOOD.to_owned() + &many(101, "[variants.v#]\n"), "at most 100 variants"),
         (many(200_000, "params.p# = 1\n") + GOOD, "at most 10000 keys"),

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::failure::Symptom;
 use super::{Connection, Design, Fit, Rate};
 
-const MOST_HOSTS: u64 = 64_000;
+const MOST_HOSTS: u64 = flakeline_faults::address::MAX_HOSTS as u64;
 /// The default size aims at so many failures, in a few minutes at most.
 const FAILURES_WANTED: u64 = 20;
 const TASKS_WANTED: (u64, u64) = (100, 2000);
