@@ -1,5 +1,6 @@
 //! Whether a host takes a connection: the rules that act on connecting, and outages.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use crate::address::Via;
 use crate::kinds::{Connect, Fault, Needs, Point};
 use crate::symptom::Symptom;
 
-/// How often the rules that follow the clock are applied to open connections and to doors.
+/// How closely open connections and doors follow the rules that depend on the clock.
 const TICK: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +41,9 @@ pub(super) struct Outage {
     rule: RuleId,
     until: Option<Duration>,
 }
+
+/// When each host that has a connection or a door is next due for [`Host::enforce`], with its index.
+pub(super) type Agenda = BTreeSet<(Duration, usize)>;
 
 impl Host {
     /// Decides one connection attempt.
@@ -206,6 +210,8 @@ impl Host {
 
     /// Brings the door and the open connections in line with the rules that are in force now.
     pub(super) fn enforce(&self) {
+        // First, so that no edge can pass between what is applied and what is planned.
+        self.plan_ahead();
         let mut state = self.entry().state.lock();
         let (mut refusing, mut resetting) = (None, Vec::new());
         let mut door_error = None;
@@ -240,6 +246,39 @@ impl Host {
             self.engine.report(Event::Trouble { what: &what });
         }
     }
+
+    /// For a connection that has just been accepted. An outage may have begun since it was admitted.
+    pub(super) fn enforce_soon(&self) {
+        if self.engine.by_point[Point::Outage as usize]
+            .iter()
+            .any(|&rule| self.engine.rule(rule).trigger.is_timed())
+        {
+            self.engine.agenda.lock().insert((Duration::ZERO, self.index));
+        }
+    }
+
+    /// Puts the host on the agenda for when the clock alone can next shut its door or end its connections.
+    fn plan_ahead(&self) {
+        let has_door = self.entry().door.get().is_some();
+        if !(self.engine.has(Point::Outage) || has_door && self.engine.has(Point::Connect)) {
+            return;
+        }
+        let (is_idle, drawn) = {
+            let state = self.entry().state.lock();
+            (state.links.is_empty(), state.outage.and_then(|outage| outage.until))
+        };
+        let due = match has_door {
+            true => {
+                let ends = drawn.filter(|&until| until > self.engine.now()).unwrap_or(Duration::MAX);
+                ends.min(self.next_edge(Point::Outage)).min(self.next_edge(Point::Connect))
+            }
+            false if is_idle => return,
+            false => self.next_edge(Point::Outage),
+        };
+        if due != Duration::MAX {
+            self.engine.agenda.lock().insert((due, self.index));
+        }
+    }
 }
 
 impl Engine {
@@ -251,11 +290,15 @@ impl Engine {
             let shuts_doors = has_doors && fault.needs == Needs::Refusal;
             (is_timed && fault.point == Point::Outage) || (shuts_doors && (is_timed || fault.lasts.is_some()))
         });
-        if is_needed {
-            while !self.is_superseded() {
-                self.hosts().for_each(|host| host.enforce());
-                tokio::time::sleep(TICK).await;
-            }
+        if !is_needed {
+            return;
+        }
+        self.hosts().for_each(|host| host.enforce());
+        while !self.is_superseded() {
+            let now = self.now();
+            let due: Vec<_> = self.agenda.lock().extract_if(..=(now, usize::MAX), |_| true).collect();
+            due.into_iter().for_each(|(_, host)| self.host(host).enforce());
+            tokio::time::sleep(TICK).await;
         }
     }
 }

@@ -155,6 +155,7 @@ impl Host {
         let (index, total) = (rule_state.in_operation, rule_state.total);
         rule_state.in_operation += 1;
         rule_state.total += 1;
+        active.opportunities.fetch_add(1, Relaxed);
         let (op, round) = state.scope.unwrap_or((u64::MAX, total));
         let place = opportunity.connection.filter(|_| state.scope.is_none()).unwrap_or(index);
         let is_drawn = self.key(active).at(op).at(place).unit() < trigger.probability;

@@ -170,6 +170,7 @@ impl Host {
         state.accepted += 1;
         let number = state.accepted - 1;
         drop(state);
+        self.enforce_soon();
         self.credit_wildcard(Operations::note_connection);
         self.tell_dialler(Step::Connected(via));
         if self.is_path() {

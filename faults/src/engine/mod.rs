@@ -83,6 +83,7 @@ pub struct Engine {
     backends: Backends,
     has_backends: AtomicBool,
     boosting: OnceLock<Boosting>,
+    agenda: Mutex<admission::Agenda>,
     hits: AtomicU64,
     /// Requests that a rule is holding up on their way to a simulated host.
     held_requests: Arc<()>,
@@ -108,6 +109,7 @@ struct ActiveRule {
     /// It acted without being drawn, as an outage does on an operation that began before it.
     acted_undrawn: AtomicBool,
     met_encryption: AtomicBool,
+    opportunities: AtomicU64,
     fired: AtomicU64,
     fleet_rate: Mutex<RateLog>,
 }
@@ -149,6 +151,7 @@ impl Engine {
                 is_followed: leaders.contains(&Some(id)),
                 acted_undrawn: AtomicBool::new(false),
                 met_encryption: AtomicBool::new(false),
+                opportunities: AtomicU64::new(0),
                 fired: AtomicU64::new(0),
                 fleet_rate: Mutex::default(),
             });
@@ -156,6 +159,7 @@ impl Engine {
         Self {
             backends: Backends::default(),
             boosting: OnceLock::new(),
+            agenda: Mutex::default(),
             has_backends: AtomicBool::new(hosts.iter().any(|host| host.is_backend || host.is_shared)),
             has_agents: hosts.iter().any(|host| host.role == Role::Agent),
             hosts: HostTable::new(hosts, &active),
@@ -204,17 +208,9 @@ impl Engine {
 
     /// How many opportunities each rule has had so far.
     pub fn opportunities(&self) -> impl Iterator<Item = (&Rule, u64)> {
-        let mut totals = vec![0; self.rules.len()];
-        for entry in self.hosts.iter() {
-            totals
-                .iter_mut()
-                .zip(&entry.state.lock().rule_states)
-                .for_each(|(total, rule_state)| *total += rule_state.total);
-        }
-        self.rules
-            .iter()
-            .zip(totals)
-            .map(|(active, total)| (&active.rule, total.max(active.acted_undrawn.load(Relaxed).into())))
+        self.rules.iter().map(|active| {
+            (&active.rule, active.opportunities.load(Relaxed).max(active.acted_undrawn.load(Relaxed).into()))
+        })
     }
 
     pub fn fired(&self) -> impl Iterator<Item = (&Rule, u64)> {

@@ -44,6 +44,8 @@ impl Engine {
             .map(|new| self.rules.iter().position(|old| old.rule.name == new.rule.name))
             .collect();
         for (new, old) in next.rules.iter().zip(&earlier) {
+            new.opportunities
+                .store(old.map_or(0, |old| self.rules[old].opportunities.load(Relaxed)), Relaxed);
             new.fired.store(old.map_or(0, |old| self.rules[old].fired.load(Relaxed)), Relaxed);
         }
         // All are held at once, so that no connection can open on a host between its handover and the announcement.

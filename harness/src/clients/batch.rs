@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::interpreter::Interpreter;
 use super::launcher::Program;
@@ -35,7 +35,8 @@ use crate::record::recorder::Recorder;
 
 use crate::os::output::Output;
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// Tasks that become overdue this close together are taken to have hung together.
+const TOGETHER: Duration = Duration::from_millis(50);
 /// Between the interrupt that cancels a batch and the kill.
 const CANCEL_GRACE: Duration = Duration::from_secs(3);
 /// For the last output, if a daemon keeps the pipes open.
@@ -232,13 +233,20 @@ impl Batch {
         let limit = self.timeout;
         let patience = if self.program.is_bundled { limit.max(START_TIMEOUT) } else { limit };
         loop {
-            sleep(LOOK_EVERY).await;
             let overdue = self.running(limit);
-            if !overdue.is_empty()
-                || (self.heard_at.get().elapsed() > patience && self.running(Duration::ZERO).is_empty())
-            {
+            let oldest = self
+                .by_host
+                .borrow()
+                .iter()
+                .flat_map(|tasks| &tasks.open)
+                .filter_map(|open| Some(open.task.as_ref()?.started_at))
+                .min();
+            let (now, silent_at) = (Instant::now(), self.heard_at.get() + patience);
+            if !overdue.is_empty() || (oldest.is_none() && now > silent_at) {
                 return overdue;
             }
+            // Whatever starts or ends from now on cannot be overdue any sooner.
+            sleep_until(oldest.map_or(silent_at.min(now + limit), |oldest| oldest + limit) + TOGETHER).await;
         }
     }
 
