@@ -31,6 +31,7 @@ pub use crate::sys::diag::{has_listener, listening_ports};
 use crate::sys::filter;
 pub use crate::sys::filter::MARK;
 use crate::sys::overflow::Overflows;
+pub use crate::sys::overflow::drops;
 pub use crate::sys::ready::watch;
 
 /// Linux ignores an ICMP error that arrives while `connect()` holds the socket's lock, so it is sent twice.

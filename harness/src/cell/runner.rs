@@ -135,6 +135,10 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     recorder.record_dialled();
     record_tally(&engine, &recorder);
     capture.get().map(Capture::finish).transpose()?;
+    if let Some(lost) = capture.get().map(Capture::lost).filter(|&lost| lost > 0) {
+        let lost = flakeline_reports::text::counted(lost, "packet");
+        recorder.notice(&format!("The capture lacks {lost} that came faster than they were written. Raise net.core.rmem_max, or use less load."));
+    }
     recorder.record(&Event::End(End { finished, elapsed_ms, usage }));
     agents.stop().await;
     servers.stop().await;

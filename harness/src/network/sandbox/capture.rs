@@ -94,6 +94,11 @@ impl Capture {
         });
     }
 
+    /// How many packets came faster than they were read.
+    pub fn lost(&self) -> u64 {
+        syn_filter::drops(&*self.tap).map_or(0, u64::from)
+    }
+
     pub fn finish(&self) -> Result<()> {
         let state = &mut *self.state.lock();
         self.take_waiting(state, 0);
