@@ -170,6 +170,8 @@ impl Host {
             trace.is_shared = operations.is_busy();
             self.inherit(operations, &mut trace);
             operations.traces(Audience::ALL).for_each(|other| other.is_shared = true);
+            // A vector's first growth makes room for four, and most hosts only ever have one.
+            operations.in_flight.reserve_exact(usize::from(operations.in_flight.is_empty()));
             operations.in_flight.push(InFlight {
                 op,
                 position: operations.begun,

@@ -68,6 +68,12 @@ impl BuiltIn {
                 .http2_keep_alive_while_idle(true);
         }
         let path = stack.text("path").unwrap_or("/");
+        // Each kept connection would hold 8 KiB for reading an answer that is known to be tiny.
+        if !path.starts_with("/bytes/")
+            && setup.plan.groups.iter().all(|group| group.server.has_known_bodies())
+        {
+            builder.http1_read_buf_exact_size(512);
+        }
         let versions =
             [("hyper, built into Flakeline".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into();
         setup.recorder.record(&Event::Client { versions });

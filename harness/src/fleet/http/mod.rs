@@ -105,11 +105,11 @@ async fn converse(
 ) -> Result<()> {
     let mut opening = [0; 3];
     stream.read_exact(&mut opening).await?;
-    let wire = Wire::new(stream, opening);
+    let wire = Wire::new(stream, &opening);
     if connection.host.settings.offers_http2 && opening == *b"PRI" {
         return Box::pin(v2::serve(connection, wire)).await;
     }
-    v1::serve(wire, |request| {
+    v1::serve_lightly(wire, |request| {
         let connection = Arc::clone(connection);
         async move {
             let (request, body) = request.into_parts();

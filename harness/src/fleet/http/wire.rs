@@ -1,19 +1,23 @@
-//! The stream under an HTTP server. It gives back the bytes that were read to tell the version, leaves closing to
-//! its owner, and can slip a frame of our own in between those of HTTP/2.
+//! The stream under an HTTP server. It gives back the bytes that were read ahead, tells when the server waits for a
+//! request, leaves closing to its owner, and can slip a frame of our own in between those of HTTP/2.
 
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 const FRAME_HEADER: usize = 9;
 
 pub(super) struct Wire<'a, S> {
     stream: &'a mut S,
-    opening: Option<[u8; 3]>,
+    ahead: Bytes,
+    /// Since it was last cleared, a read has had to wait, and no write has come after it.
+    is_listening: Arc<AtomicBool>,
     frames: Option<Frames>,
 }
 
@@ -58,8 +62,26 @@ impl Frames {
 }
 
 impl<'a, S> Wire<'a, S> {
-    pub fn new(stream: &'a mut S, opening: [u8; 3]) -> Self {
-        Self { stream, opening: Some(opening), frames: None }
+    pub fn new(stream: &'a mut S, ahead: &[u8]) -> Self {
+        Self { stream, ahead: Bytes::copy_from_slice(ahead), is_listening: Arc::default(), frames: None }
+    }
+
+    pub fn listening(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.is_listening)
+    }
+
+    /// Waits for a byte more than the `unread` ones. False at the end of the stream.
+    pub async fn wait(&mut self, unread: Bytes) -> io::Result<bool>
+    where
+        S: AsyncRead + Unpin,
+    {
+        // A copy, since even an empty slice keeps its whole buffer.
+        let (mut ahead, mut next) = (Vec::from(&*unread), [0]);
+        drop(unread);
+        let has_more = self.stream.read(&mut next).await? > 0;
+        ahead.extend(next);
+        self.ahead = ahead.into();
+        Ok(has_more)
     }
 
     pub fn follow_frames(&mut self) -> Injector {
@@ -73,19 +95,22 @@ impl<S: AsyncRead + Unpin> AsyncRead for Wire<'_, S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // Both servers begin with a buffer far larger than this.
-        match self.opening.take_if(|opening| buffer.remaining() >= opening.len()) {
-            Some(opening) => {
-                buffer.put_slice(&opening);
-                Poll::Ready(Ok(()))
-            }
-            None => Pin::new(&mut *self.stream).poll_read(cx, buffer),
-        }
+        let given = self.ahead.len().min(buffer.remaining());
+        buffer.put_slice(&self.ahead.split_to(given));
+        let read = if self.ahead.is_empty() {
+            Pin::new(&mut *self.stream).poll_read(cx, buffer)
+        } else {
+            Poll::Pending
+        };
+        let read = if given > 0 && read.is_pending() { Poll::Ready(Ok(())) } else { read };
+        self.is_listening.store(read.is_pending(), Relaxed);
+        read
     }
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<'_, S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.is_listening.store(false, Relaxed);
         let Self { stream, frames, .. } = &mut *self;
         if let Some(frames) = frames.as_ref().filter(|frames| frames.is_between()) {
             let mut injected = frames.injector.0.lock();
@@ -100,7 +125,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<'_, S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream).poll_flush(cx)
+        let flushed = Pin::new(&mut *self.stream).poll_flush(cx);
+        self.is_listening.fetch_and(flushed.is_ready(), Relaxed);
+        flushed
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
