@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::net::{TcpSocket, lookup_host};
 use tokio::runtime::Handle;
@@ -14,6 +15,7 @@ use crate::engine::{Door, Engine, Event, HostSpec, Keying};
 use crate::listen::Port;
 use crate::relay::{Framing, Peer, Totals, relay};
 use crate::rule::Rule;
+use crate::threads::Threads;
 
 /// The engine for a forwarder. `name` keys its draws, with the seed.
 pub fn engine(seed: u64, name: &str, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Arc<Engine> {
@@ -40,6 +42,7 @@ impl Forwarder {
         upstream: &str,
         engine: Arc<Engine>,
         totals: Arc<Mutex<Totals>>,
+        threads: Threads,
     ) -> io::Result<Self> {
         let runtime = Handle::try_current().map_err(io::Error::other)?;
         let port = Port::bind(listen)?;
@@ -49,13 +52,16 @@ impl Forwarder {
         let serve = move |client| {
             while connections.try_join_next().is_some() {}
             let (host, upstream, totals) = (host.latest(), Arc::clone(&upstream), Arc::clone(&totals));
-            connections.spawn(async move {
-                let relayed = relay(host, Via::FIRST_IPV4, Peer::Tcp(client), Framing::Turns, |_| {
-                    Box::pin(dial(upstream))
-                })
-                .await;
-                *totals.lock() += relayed;
-            });
+            let Ok((seat, client)) = threads.spread(client) else {
+                return host
+                    .engine()
+                    .report(Event::Trouble { what: "cannot move a connection to another thread" });
+            };
+            let relayed =
+                relay(host, Via::FIRST_IPV4, Peer::Tcp(client), Framing::Turns, |_| Box::pin(dial(upstream)));
+            let runtime = seat.runtime().clone();
+            connections
+                .spawn_on(relayed.map(move |relayed| (*totals.lock() += relayed, drop(seat))), &runtime);
         };
         let accepting = runtime.spawn(port.clone().serve(Arc::clone(&engine), serve)).abort_handle();
         Ok(Self { port, accepting, engine: Mutex::new(engine), runtime })

@@ -57,6 +57,8 @@ pub mod symptom;
 pub mod syn_filter;
 mod sys;
 #[doc(hidden)]
+pub mod threads;
+#[doc(hidden)]
 pub mod wildcard;
 
 mod proxy;

@@ -31,6 +31,7 @@ impl Proxy {
             &upstream.to_string(),
             engine,
             Default::default(),
+            Default::default(),
         )?);
         proxy.set_rules(rules)?;
         Ok(proxy)

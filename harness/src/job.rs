@@ -22,6 +22,8 @@ pub struct Job {
     pub focus: Option<Focus>,
     pub is_traced: bool,
     pub lists_steps: bool,
+    /// For the relay, if the user has set their number.
+    pub threads: Option<usize>,
     pub boosts: Vec<Boost>,
     pub weighing: Weighing,
     /// The pcapng file to append to.

@@ -182,6 +182,10 @@ impl Host {
 
     pub(crate) fn closed(&self, connection: &dyn Connection) {
         let mut state = self.entry().state.lock();
+        if self.engine.is_superseded() && self.latest().generation() != self.generation() {
+            drop(state);
+            return self.latest().closed(connection);
+        }
         if let Some(position) =
             state.links.iter().position(|(_, other)| std::ptr::addr_eq(&**other, connection))
         {

@@ -90,13 +90,15 @@ impl std::ops::AddAssign for Totals {
 }
 
 /// Serves one accepted connection to its end. `dial` connects to the server, unless a fault comes first.
-pub async fn relay<F>(
+///
+/// The connection is numbered and drawn for at the call, so the thread that runs the future has no say in that.
+pub fn relay<F>(
     host: Host,
     via: Via,
     client: Peer,
     framing: Framing,
     dial: impl FnOnce(Link) -> F,
-) -> Totals
+) -> impl Future<Output = Totals>
 where
     F: Future<Output = io::Result<Peer>>,
 {
@@ -124,49 +126,52 @@ where
         timer: None,
     };
     relay.turns.number = number;
-    let (ending, server) = match relay.on_accept() {
-        Err(ending) => (ending, None),
-        Ok(()) => {
-            match dial(Link {
-                host: relay.host.clone(),
-                via,
-                mailbox: Arc::clone(&relay.mailbox),
-                content: None,
-                number,
-                step: None,
-            })
-            .await
-            {
-                Ok(mut server) => (poll_fn(|cx| relay.poll(cx, &mut server)).await, Some(server)),
-                Err(error) => {
-                    relay
-                        .host
-                        .engine()
-                        .report(Event::ServerUnreachable { host: &relay.host.spec().name, error: &error });
-                    (Ending::Reset(None), None)
+    let admitted = relay.on_accept();
+    async move {
+        let (ending, server) = match admitted {
+            Err(ending) => (ending, None),
+            Ok(()) => {
+                match dial(Link {
+                    host: relay.host.clone(),
+                    via,
+                    mailbox: Arc::clone(&relay.mailbox),
+                    content: None,
+                    number,
+                    step: None,
+                })
+                .await
+                {
+                    Ok(mut server) => (poll_fn(|cx| relay.poll(cx, &mut server)).await, Some(server)),
+                    Err(error) => {
+                        relay.host.engine().report(Event::ServerUnreachable {
+                            host: &relay.host.spec().name,
+                            error: &error,
+                        });
+                        (Ending::Reset(None), None)
+                    }
                 }
             }
-        }
-    };
-    let totals = Totals {
-        received: relay.flows.each_ref().map(|flow| flow.received),
-        sent: relay.flows.each_ref().map(|flow| flow.sent),
-    };
-    let Relay { host, client, mailbox, stalled_by, reported, path, .. } = relay;
+        };
+        let totals = Totals {
+            received: relay.flows.each_ref().map(|flow| flow.received),
+            sent: relay.flows.each_ref().map(|flow| flow.sent),
+        };
+        let Relay { host, client, mailbox, stalled_by, reported, path, .. } = relay;
 
-    mailbox.receipts.lock().give_up();
-    mailbox.was_reset.store(matches!(ending, Ending::Reset(_)), Relaxed);
-    drop((stalled_by, reported, path));
-    host.latest().closed(&*mailbox);
-    if matches!(ending, Ending::Reset(_)) && totals.received[UP] == 0 {
-        Box::pin(client.finish_connecting(accepted)).await;
+        mailbox.receipts.lock().give_up();
+        mailbox.was_reset.store(matches!(ending, Ending::Reset(_)), Relaxed);
+        drop((stalled_by, reported, path));
+        host.latest().closed(&*mailbox);
+        if matches!(ending, Ending::Reset(_)) && totals.received[UP] == 0 {
+            Box::pin(client.finish_connecting(accepted)).await;
+        }
+        if !matches!(ending, Ending::Orderly) {
+            // Boxed, so that the tasks of open connections do not carry its size.
+            Box::pin(ending.carry_out(&host, client, server)).await;
+        }
+        mailbox.close();
+        totals
     }
-    if !matches!(ending, Ending::Orderly) {
-        // Boxed, so that the tasks of open connections do not carry its size.
-        Box::pin(ending.carry_out(&host, client, server)).await;
-    }
-    mailbox.close();
-    totals
 }
 
 struct Relay {

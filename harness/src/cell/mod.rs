@@ -15,6 +15,7 @@ mod load;
 mod runner;
 mod servers;
 mod session;
+mod threads;
 mod usage;
 
 use std::path::Path;

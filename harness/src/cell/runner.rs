@@ -4,17 +4,17 @@ use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use flakeline_faults::engine::{self, BackendPin, Engine};
 use flakeline_reports::history::{End, Event, Start, millis};
 use flakeline_scenarios::plan::Plan;
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 use tokio::time::sleep;
 
 use super::agents::Agents;
 use super::servers::Servers;
+use super::threads::FleetThreads;
 use super::usage::Meter;
 use super::{load, session};
 use crate::clients::{Client, Launcher, Setup};
@@ -28,7 +28,7 @@ use crate::os::machine;
 use crate::os::scratch::Scratch;
 use crate::record::ledger::Ledger;
 use crate::record::operations::OperationLog;
-use crate::record::recorder::{self, Recorder};
+use crate::record::recorder::Recorder;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(50);
 const FLUSHES_PER_TALLY: u32 = 10;
@@ -54,23 +54,22 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     }
     let ledger = Arc::new(Ledger::new(&plan, Arc::clone(&recorder)));
     ledger.play.read_answers(&plan)?;
-    let [fleet_lag, load_lag]: [Arc<LagMonitor>; 2] = Default::default();
-    let fleet_thread = start_fleet_thread(Arc::clone(&fleet_lag))?;
+    let (threads, load_lag) = (FleetThreads::start(&job, &plan)?, Arc::<LagMonitor>::default());
     let parts =
         (Arc::clone(&job), Arc::clone(&plan), Arc::clone(&network), Arc::clone(&engine), Arc::clone(&ledger));
-    let folder = scratch.clone();
+    let (folder, relays) = (scratch.clone(), threads.all.clone());
     let start_fleet = async move {
         let (job, plan, network, engine, ledger) = parts;
-        let fleet = Fleet::start(&job, &plan, &network, &engine, &ledger, folder)?;
+        let fleet = Fleet::start(&job, &plan, &network, &engine, &ledger, folder, relays)?;
         session::open_api(&job, &plan, engine).map(|()| fleet)
     };
-    let fleet = fleet_thread.spawn(start_fleet).await.context("the fleet's thread died")??;
+    let fleet = threads.first.spawn(start_fleet).await.context("the fleet's thread died")??;
     fleet.remarks.iter().for_each(|remark| recorder.notice(remark));
     network.verify()?;
 
     let hosts = Arc::clone(&fleet.hosts);
     let place = Box::new(move |host, via| hosts.address_via(host, via));
-    let lags = [Arc::clone(&fleet_lag), Arc::clone(&load_lag)];
+    let lags = threads.lags.iter().chain([&load_lag]).cloned().collect();
     let log = Rc::new(OperationLog::new(&job, &plan, &engine, &ledger, &recorder, place, lags));
     let launcher = Rc::new(Launcher::new(&plan, &fleet, network.capabilities(), scratch, &recorder)?);
     let setup = Setup { plan: &plan, fleet: &fleet, launcher: &launcher, recorder: &recorder };
@@ -96,7 +95,7 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
         shard: job.shard,
         ready_ms,
     }));
-    let meter = Meter::start(&fleet_lag);
+    let meter = Meter::start(&threads.lags);
     if let Some(path) = &job.capture {
         let (opened, capture) = (Capture::open(path.as_ref())?, Arc::clone(&capture));
         capture.get_or_init(|| opened);
@@ -124,11 +123,11 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     let (elapsed_ms, usage) = (millis(engine.now() - clock), meter.read());
     if finished {
         client.finish().await;
-        tokio::select! { () = finish_work(&engine, &fleet_thread, &recorder) => {}, _ = &mut stop => {} }
+        tokio::select! { () = finish_work(&engine, &threads, &recorder) => {}, _ = &mut stop => {} }
         ledger.record_orphans(&engine);
         client.record_reach();
     } else {
-        settle(&fleet_thread).await;
+        threads.settle().await;
         log.record_abandoned();
     }
     ledger.requests.record(&recorder);
@@ -185,29 +184,10 @@ fn stop_signal() -> oneshot::Receiver<()> {
     receiver
 }
 
-/// The fleet has a thread of its own, so that starting a process never delays a packet.
-fn start_fleet_thread(lag: Arc<LagMonitor>) -> Result<Handle> {
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        recorder::or_trouble(Err(anyhow!("a bug in Flakeline, please report it: {panic}")));
-        // This ends the process.
-        report_panic(panic);
-    }));
-    let runtime = machine::runtime()?;
-    let handle = runtime.handle().clone();
-    std::thread::Builder::new().name("fleet".to_owned()).spawn(move || runtime.block_on(lag.watch()))?;
-    Ok(handle)
-}
-
-/// Lets the last packets of the load arrive. It waits on the fleet's own thread, which then cannot still be behind.
-async fn settle(fleet_thread: &Handle) {
-    let _ = fleet_thread.spawn(async { sleep(Duration::from_millis(5)).await }).await;
-}
-
 /// Waits for the requests that are still on their way, since a host executes them though their client has gone.
-async fn finish_work(engine: &Engine, fleet_thread: &Handle, recorder: &Recorder) {
+async fn finish_work(engine: &Engine, threads: &FleetThreads, recorder: &Recorder) {
     let started = Instant::now();
-    settle(fleet_thread).await;
+    threads.settle().await;
     while engine.held_requests() > 0 {
         if started.elapsed() > LONGEST_SETTLING {
             return recorder.notice(
@@ -216,7 +196,7 @@ async fn finish_work(engine: &Engine, fleet_thread: &Handle, recorder: &Recorder
         }
         sleep(FLUSH_EVERY).await;
     }
-    settle(fleet_thread).await;
+    threads.settle().await;
 }
 
 async fn keep_recording(engine: &Engine, recorder: &Recorder) {

@@ -25,7 +25,7 @@ pub(super) fn open_api(job: &Job, plan: &Plan, engine: Arc<Engine>) -> Result<()
         return Ok(());
     };
     let proxies = Config::parse(config.as_deref().unwrap_or("[]"), job.seed)
-        .and_then(|config| config.start(job.seed))
+        .and_then(|config| config.start(job.seed, Default::default()))
         .map_err(|why| anyhow!("{BAD_CONFIG}{why}"))?;
     let listener = listen::bind((Ipv4Addr::LOCALHOST, port).into())
         .context("cannot listen for the API in the sandbox; choose another --port")?;

@@ -1,5 +1,6 @@
 //! What the run costs, to tell a slow client from a saturated harness or machine.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use flakeline_reports::history::{Usage, millis};
@@ -10,15 +11,15 @@ use crate::os::machine::{self, cpu_time};
 
 /// Start and read it on the load's thread.
 pub(super) struct Meter<'a> {
-    fleet: &'a LagMonitor,
+    fleet: &'a [Arc<LagMonitor>],
     started: Instant,
-    threads: [Duration; 2],
+    threads: Vec<Duration>,
     ticks: (u64, u64),
 }
 
 impl<'a> Meter<'a> {
-    pub fn start(fleet: &'a LagMonitor) -> Self {
-        fleet.take_worst_lag();
+    pub fn start(fleet: &'a [Arc<LagMonitor>]) -> Self {
+        take_worst_lag(fleet);
         Self { fleet, started: Instant::now(), threads: thread_times(fleet), ticks: machine::ticks() }
     }
 
@@ -34,13 +35,17 @@ impl<'a> Meter<'a> {
                 all.saturating_sub(self.ticks.1) as f64,
             ),
             harness_busy: share(busiest.as_secs_f64(), self.started.elapsed().as_secs_f64()),
-            worst_lag_ms: millis(self.fleet.take_worst_lag()),
+            worst_lag_ms: millis(take_worst_lag(self.fleet)),
         }
     }
 }
 
-fn thread_times(fleet: &LagMonitor) -> [Duration; 2] {
-    [cpu_time(ClockId::ThreadCPUTime), fleet.cpu()]
+fn thread_times(fleet: &[Arc<LagMonitor>]) -> Vec<Duration> {
+    fleet.iter().map(|thread| thread.cpu()).chain([cpu_time(ClockId::ThreadCPUTime)]).collect()
+}
+
+fn take_worst_lag(fleet: &[Arc<LagMonitor>]) -> Duration {
+    fleet.iter().map(|thread| thread.take_worst_lag()).max().unwrap_or_default()
 }
 
 fn share(part: f64, whole: f64) -> f64 {

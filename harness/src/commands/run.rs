@@ -49,6 +49,9 @@ pub struct Options {
     /// Also write the sandbox's packets to capture.pcapng, with the faults as comments
     #[arg(long, requires = "out")]
     pcap: bool,
+    /// How many threads relay the hosts' traffic [default: one for each core but the load's]
+    #[arg(long, value_name = "N", value_parser = super::values::threads())]
+    threads: Option<usize>,
     /// Estimate a very rare rate by injecting more faults and weighting the operations back
     #[arg(long, value_enum, value_name = "UNIT", num_args = 0..=1, require_equals = true, default_missing_value = "auto", conflicts_with = "shard")]
     boost: Option<BoostUnit>,
@@ -91,6 +94,7 @@ pub async fn execute(scenario: Scenario, source: &Source, options: Options) -> R
         Some(unit) => boost::boosted(run, unit == BoostUnit::Host, &interrupt).await?,
         None => run,
     };
+    let run = Run { threads: options.threads, ..run };
     // A boosted rate needs no large budget.
     preflight::warn(&run.scenario, source, options.boost.is_none().then_some(options.repeat));
     let recording = Recording {

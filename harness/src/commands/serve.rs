@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use flakeline_faults::threads::Threads;
 use flakeline_reports::text::{one_line, printable, some_of};
 
 use super::open::Selection;
@@ -39,6 +40,9 @@ pub struct Args {
     /// Decides which connections meet which faults [default: random]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     seed: Option<i64>,
+    /// How many threads relay traffic [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = super::values::threads(), conflicts_with = "scenario")]
+    threads: Option<usize>,
     /// Serve byte counts at /metrics
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value_t = false, value_name = "BOOL", action = clap::ArgAction::Set)]
     proxy_metrics: bool,
@@ -110,7 +114,11 @@ pub async fn main(args: Args) -> Result<Exit> {
     }
 
     machine::raise_descriptor_limit();
-    let proxies = config.start(seed).map_err(|why| args.bad_config(&why))?;
+    let more = (1..args.threads.unwrap_or_else(machine::cores))
+        .map(|_| machine::runtime_thread("relay", std::future::pending()));
+    let runtimes =
+        [Ok(tokio::runtime::Handle::current())].into_iter().chain(more).collect::<Result<Vec<_>, _>>()?;
+    let proxies = config.start(seed, Threads::new(runtimes)).map_err(|why| args.bad_config(&why))?;
     let listener = toxiproxy::bind(&args.host, args.port).await?;
     let (address, interrupt) = (listener.local_addr()?, Interrupt::listen()?);
     if !address.ip().is_loopback() {

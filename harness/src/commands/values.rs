@@ -49,3 +49,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 pub fn seed() -> clap::builder::RangedU64ValueParser {
     clap::value_parser!(u64).range(..1 << 53)
 }
+
+pub fn threads() -> clap::builder::RangedU64ValueParser<usize> {
+    (1..=256).into()
+}

@@ -227,6 +227,7 @@ impl Run {
             focus: self.focus.clone(),
             is_traced: sink.is_traced,
             lists_steps: sink.lists_steps,
+            threads: self.threads,
             boosts,
             weighing,
             capture: sink.capture.clone().map(Into::into),

@@ -36,6 +36,8 @@ pub struct Run {
     pub focus: Option<Focus>,
     /// Set to run the user's command in place of the load.
     pub session: Option<Session>,
+    /// For the relay, if the user has set their number.
+    pub threads: Option<usize>,
     /// The rules whose probabilities were raised and how that is weighed back, by variant.
     pub boosts: BTreeMap<String, (Vec<Boost>, Weighing)>,
 }
@@ -53,6 +55,7 @@ impl Run {
             seeds,
             focus: None,
             session: None,
+            threads: None,
             boosts: BTreeMap::new(),
         }
     }

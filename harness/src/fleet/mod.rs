@@ -18,8 +18,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use flakeline_faults::engine::{Engine, Host};
+use flakeline_faults::engine::{Engine, Event, Host};
 use flakeline_faults::relay::{Peer, relay};
+use flakeline_faults::threads::Threads;
 use flakeline_reports::text::some_of;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::hosts::{Front, Server};
@@ -51,7 +52,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Spawns the fleet's tasks on the current runtime.
+    /// Spawns the fleet's tasks on the current runtime, and its connections on `threads`.
     pub fn start(
         job: &Job,
         plan: &Arc<Plan>,
@@ -59,6 +60,7 @@ impl Fleet {
         engine: &Arc<Engine>,
         ledger: &Arc<Ledger>,
         scratch: Scratch,
+        threads: Threads,
     ) -> Result<Self> {
         let hosts = Arc::new(Hosts::new(
             Arc::clone(plan),
@@ -110,9 +112,18 @@ impl Fleet {
                 Some(kdc) => Arc::<Kdc>::clone(kdc),
                 None => Arc::clone(&services[directory.server(host.index(), via)]),
             };
-            tokio::spawn(relay(host, via, Peer::Tcp(stream), service.framing(), |link| {
-                service.connect(link)
-            }));
+            match threads.gather(host.index(), stream) {
+                Ok((seat, stream)) => drop(seat.runtime().spawn(relay(
+                    host,
+                    via,
+                    Peer::Tcp(stream),
+                    service.framing(),
+                    |link| service.connect(link),
+                ))),
+                Err(error) => host.engine().report(Event::Trouble {
+                    what: &format!("cannot move a connection to another thread: {error}"),
+                }),
+            }
         };
         let dialled = plan.dialled().map(|settings| {
             let ledger = Arc::clone(ledger);

@@ -12,6 +12,21 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
+/// Starts a thread with a runtime of its own, which runs until `work` ends.
+pub fn runtime_thread(
+    name: &str,
+    work: impl Future<Output = ()> + Send + 'static,
+) -> std::io::Result<tokio::runtime::Handle> {
+    let runtime = runtime()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name(name.to_owned()).spawn(move || runtime.block_on(work)).map(|_| handle)
+}
+
+/// Those that this process may use, within its container's quota.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// Raises the soft limit on descriptors as far as it goes, and returns it.
 pub fn raise_descriptor_limit() -> u64 {
     let limit = getrlimit(Resource::Nofile);

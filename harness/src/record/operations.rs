@@ -41,7 +41,7 @@ pub struct OperationLog {
     recorder: Arc<Recorder>,
     place: Place,
     /// Of the harness's threads.
-    lags: [Arc<LagMonitor>; 2],
+    lags: Vec<Arc<LagMonitor>>,
     shortages: Shortages,
     weigher: Option<RefCell<Weigher>>,
     /// The latest hits that failures were put down to, each with the outline of that failure's message.
@@ -60,7 +60,7 @@ impl OperationLog {
         ledger: &Arc<Ledger>,
         recorder: &Arc<Recorder>,
         place: Place,
-        lags: [Arc<LagMonitor>; 2],
+        lags: Vec<Arc<LagMonitor>>,
     ) -> Self {
         Self {
             job: Arc::clone(job),

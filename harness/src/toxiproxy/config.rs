@@ -1,5 +1,6 @@
 //! `--config`: the same array as for `/populate`, whose entries may also have `toxics` and `faults`.
 
+use flakeline_faults::threads::Threads;
 use flakeline_reports::text::one_line;
 use flakeline_scenarios::diagnostic::nearest;
 use serde_json::Value;
@@ -36,8 +37,8 @@ impl Config {
         Ok(Self { entries, warnings })
     }
 
-    pub fn start(self, seed: u64) -> Result<Proxies, String> {
-        let mut proxies = Proxies::new(seed);
+    pub fn start(self, seed: u64, threads: Threads) -> Result<Proxies, String> {
+        let mut proxies = Proxies::new(seed, threads);
         for entry in self.entries {
             let name = entry.0.name.clone();
             proxies.put(entry).map_err(|problem| format!("proxy `{name}`: {problem}"))?;

@@ -8,6 +8,7 @@ use flakeline_faults::engine::Event;
 use flakeline_faults::forward::{self, Forwarder};
 use flakeline_faults::listen::widened;
 use flakeline_faults::relay::Totals;
+use flakeline_faults::threads::Threads;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -18,6 +19,7 @@ use super::toxics::Toxic;
 
 pub struct Proxies {
     seed: u64,
+    threads: Threads,
     pub(super) all: BTreeMap<String, Proxy>,
 }
 
@@ -29,6 +31,7 @@ pub(super) struct Proxy {
     pub rules: Rules,
     pub totals: Arc<Mutex<Totals>>,
     seed: u64,
+    threads: Threads,
     /// Unset while it is disabled.
     running: Option<Forwarder>,
 }
@@ -68,6 +71,7 @@ impl Proxy {
             rules: Rules::default(),
             totals: Arc::default(),
             seed,
+            threads: Threads::default(),
             running: None,
         };
         Ok((proxy, is_enabled))
@@ -95,7 +99,7 @@ impl Proxy {
                 Event::Fired { .. } => {}
                 event => tracing::warn!(proxy = name, ?event),
             });
-            Forwarder::start(address, upstream, engine, Arc::clone(&self.totals))
+            Forwarder::start(address, upstream, engine, Arc::clone(&self.totals), self.threads.clone())
         };
         old.map_or_else(start, |old| old.make_way(address, start))
             .map_err(|error| Problem(500, format!("listen tcp {listen}: bind: {error}")))
@@ -167,8 +171,8 @@ impl Proxy {
 }
 
 impl Proxies {
-    pub fn new(seed: u64) -> Self {
-        Self { seed, all: BTreeMap::new() }
+    pub fn new(seed: u64, threads: Threads) -> Self {
+        Self { seed, threads, all: BTreeMap::new() }
     }
 
     pub(super) fn get(&mut self, name: &str) -> Result<&mut Proxy, Problem> {
@@ -177,6 +181,7 @@ impl Proxies {
 
     /// Adds the proxy, in place of any of the same name. An error leaves that one as it was.
     pub(super) fn put(&mut self, (mut proxy, is_enabled): (Proxy, bool)) -> Result<Value, Problem> {
+        proxy.threads = self.threads.clone();
         let old = self.all.get(&proxy.name);
         if is_enabled {
             let running = old.and_then(|old| old.running.as_ref());

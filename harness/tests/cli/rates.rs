@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::support::{BINARY, Folder, client, faults};
 
 crate::tests! {
+    a_seed_draws_the_same_on_any_number_of_threads: [SANDBOX],
     an_unprivileged_user_measures_an_unmodified_curl: [SANDBOX, CURL] Long,
     a_clients_own_count_of_errnos_equals_the_report: [SANDBOX, PYTHON],
     observed_rates_agree_with_the_probabilities: [SANDBOX],
@@ -201,4 +202,13 @@ fn a_fixed_schedule_counts_waiting_as_latency() {
     let operations = Folder::new().run(scenario, "").exits(0).events("operation");
     // The last was due at 90 ms, and the host cannot finish ten before 1000 ms.
     assert!(operations[9]["duration_ms"].as_f64() >= Some(900.0), "{operations:?}");
+}
+
+fn a_seed_draws_the_same_on_any_number_of_threads() {
+    let rules = ["refuse'", "reset'", "close', at = 'response'", "dns'", "status'"]
+        .map(|kind| format!("kind = '{kind}, probability = '4%'"));
+    let scenario = built_in(&rules.each_ref().map(String::as_str), "", "operations = 1500");
+    let [one, several] = [1, 5]
+        .map(|threads| Folder::new().run(&scenario, &format!("--threads {threads}")).exits(0).failures());
+    assert!(one.len() > 100 && one == several);
 }
