@@ -1,6 +1,7 @@
 //! One direction of a connection: the bytes on their way, and what holds them up.
 
 use std::collections::VecDeque;
+use std::io;
 use std::ops::Range;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -15,6 +16,7 @@ use super::valve::Valves;
 use crate::draw::Key;
 use crate::engine::RuleId;
 use crate::kinds::Shaping;
+use crate::sys::arrival;
 
 /// The flow stops reading when it holds this much, so back-pressure reaches the sender.
 const CAPACITY: usize = 64 << 10;
@@ -76,6 +78,8 @@ pub(super) struct Flow {
     /// How the sender ended the stream, and when that has crossed the wire.
     pub end: Option<(Instant, End)>,
     pub is_done: bool,
+    /// The kernel notes when the sender's bytes arrive.
+    is_stamped: bool,
 }
 
 impl Flow {
@@ -169,7 +173,32 @@ impl Flow {
         }
     }
 
-    pub fn push(&mut self, cx: &mut Context<'_>, mut bytes: &[u8], fin_follows: bool, to: &mut Peer) {
+    /// Reads from the sender. Under a latency it sets how long the bytes had `waited`, which counts towards that.
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut Peer,
+        buffer: &mut [u8],
+        waited: &mut Duration,
+    ) -> Poll<io::Result<usize>> {
+        if !self.pace.as_ref().is_some_and(|pace| pace.has_latency()) {
+            return from.poll_read(cx, buffer);
+        }
+        if !std::mem::replace(&mut self.is_stamped, true) {
+            // Without stamps, the latency counts from the read.
+            let _ = from.tcp().map(arrival::stamp);
+        }
+        from.poll_read_timed(cx, buffer, waited)
+    }
+
+    pub fn push(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut bytes: &[u8],
+        waited: Duration,
+        fin_follows: bool,
+        to: &mut Peer,
+    ) {
         self.received += bytes.len() as u64;
         // An error shows itself again when the queue is sent.
         if self.is_clear()
@@ -181,7 +210,7 @@ impl Flow {
         }
         if !bytes.is_empty() {
             self.held += bytes.len() + CHUNK_COST;
-            let due = Instant::now() + self.transit();
+            let due = Instant::now() + self.transit().saturating_sub(waited);
             self.queue.push_back((due, Bytes::copy_from_slice(bytes)));
         }
     }

@@ -363,7 +363,9 @@ impl Relay {
         server: &mut Peer,
         buffer: &mut [u8],
     ) -> Result<Poll<io::Result<usize>>, Ending> {
-        let read = if side == UP { &mut self.client } else { &mut *server }.poll_read(cx, buffer);
+        let (from, mut waited) =
+            (if side == UP { &mut self.client } else { &mut *server }, Default::default());
+        let read = self.flows[side].poll_read(cx, from, buffer, &mut waited);
         let Poll::Ready(Ok(length @ 1..)) = read else { return Ok(read) };
         self.detect(side, &buffer[..length]);
         self.saw_bytes(side, length);
@@ -391,7 +393,13 @@ impl Relay {
         if is_last {
             flow.push_end(End::Close);
         }
-        flow.push(cx, &buffer[..admitted], fin_follows, if side == UP { server } else { &mut self.client });
+        flow.push(
+            cx,
+            &buffer[..admitted],
+            waited,
+            fin_follows,
+            if side == UP { server } else { &mut self.client },
+        );
         if is_bulk && flow.is_clear() {
             flow.pipe = Pipe::borrow();
         }

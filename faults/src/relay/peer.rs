@@ -14,6 +14,8 @@ use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, Interest, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, timeout_at};
 
+use crate::sys::arrival;
+
 /// How long a silent client is given to return from `connect()`.
 const CONNECT_GRACE: Duration = Duration::from_millis(100);
 
@@ -46,6 +48,34 @@ impl Peer {
             Self::Memory(stream) => Pin::new(stream).poll_read(cx, &mut buffer),
         };
         polled.map_ok(|()| buffer.filled().len())
+    }
+
+    /// The same, and says how long the bytes had waited to be read.
+    pub(super) fn poll_read_timed(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+        waited: &mut Duration,
+    ) -> Poll<io::Result<usize>> {
+        let Self::Tcp(stream) = self else { return self.poll_read(cx, buffer) };
+        loop {
+            std::task::ready!(stream.poll_read_ready(cx))?;
+            let mut length = None;
+            let tried = stream.try_io(Interest::READABLE, || {
+                let read;
+                (read, *waited) = arrival::read(stream, buffer)?;
+                length = Some(read);
+                // A short read has emptied the socket, and saying so spares a call that would only find that out.
+                if (1..buffer.len()).contains(&read) { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            });
+            match (length, tried) {
+                (Some(length), _) => return Poll::Ready(Ok(length)),
+                (None, Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
+                    return Poll::Ready(Err(error));
+                }
+                (None, _) => {}
+            }
+        }
     }
 
     pub(super) fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {

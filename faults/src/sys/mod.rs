@@ -1,5 +1,6 @@
 //! Linux facilities behind the packet-level faults.
 
+pub mod arrival;
 pub mod diag;
 pub mod filter;
 pub mod overflow;
