@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use flakeline_faults::rule::{Hosts, Rule};
 use flakeline_reports::history::{Boost, Operation};
+use flakeline_reports::tally::RequestReport;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::client::Kind;
 use flakeline_scenarios::plan::load::Pacing;
@@ -21,11 +22,17 @@ pub(super) fn is_rare(rule: &Rule) -> bool {
     rule.trigger.probability > 0.0 && rule.trigger.probability < HIGHEST
 }
 
-/// Whether a rare fault can hit a host that works for the operations of others.
-pub(super) fn is_fleet_wide(plan: &Plan) -> bool {
-    let specs = plan.specs().into_iter();
-    let shared: Vec<_> =
-        specs.filter(|host| host.is_backend || host.is_shared).map(|host| host.name).collect();
+/// Whether a rare fault can hit a host that works for the operations of others. `requests` are those of a pilot, which show
+/// whether the client uses a KDC.
+pub(super) fn is_fleet_wide(plan: &Plan, requests: &[RequestReport]) -> bool {
+    let listed =
+        plan.specs().into_iter().filter(|host| host.is_backend || host.is_shared).map(|host| host.name);
+    let kdcs = plan
+        .realms()
+        .into_iter()
+        .map(|realm| realm.kdc)
+        .filter(|kdc| requests.iter().any(|row| row.endpoint.starts_with(kdc)));
+    let shared: Vec<_> = listed.chain(kdcs).collect();
     let covers_shared =
         |rule: &Rule| !matches!(rule.trigger.hosts, Hosts::Globs(_)) || rule.trigger.names_any(&shared);
     plan.groups.iter().any(|group| group.names.has_wildcard())

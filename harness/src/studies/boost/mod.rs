@@ -20,7 +20,7 @@ pub async fn boosted(run: Run, remembers_all: bool, interrupt: &Interrupt) -> Re
     let (mut variants, mut boosts) = (Vec::new(), BTreeMap::new());
     for variant in &run.scenario.variants {
         let (chosen, weighing) = pilot::design(&run, variant, remembers_all, interrupt).await?;
-        let [boosted, plain] = pair(variant, &chosen)?;
+        let [boosted, plain] = pair(variant, &chosen, weighing)?;
         boosts.insert(
             plain.name.clone(),
             (Vec::new(), Weighing { sample: weighing.sample, ..Weighing::default() }),
@@ -32,10 +32,10 @@ pub async fn boosted(run: Run, remembers_all: bool, interrupt: &Interrupt) -> Re
 }
 
 /// The variant at the raised probabilities.
-fn raised(variant: &Variant, boosts: &[Boost]) -> Result<Variant> {
+fn raised(variant: &Variant, boosts: &[Boost], weighing: Weighing) -> Result<Variant> {
     Ok(variant.edited(|plan| {
         // Any operation in flight may meet a back end's draws, so each would be weighed by those of all the others.
-        if design::is_fleet_wide(plan)
+        if weighing.is_fleet_wide
             && plan.load.per_host == 1
             && !plan.client.is_batch()
             && !matches!(plan.load.pacing, Pacing::Rate(_))
@@ -52,9 +52,9 @@ fn raised(variant: &Variant, boosts: &[Boost]) -> Result<Variant> {
 }
 
 /// The boosted variant, which keeps the rate gate, and the plain one as a check on it, which keeps the other limits.
-fn pair(variant: &Variant, boosts: &[Boost]) -> Result<[Variant; 2]> {
+fn pair(variant: &Variant, boosts: &[Boost], weighing: Weighing) -> Result<[Variant; 2]> {
     let mut pair = [
-        raised(variant, boosts)?,
+        raised(variant, boosts, weighing)?,
         Variant { name: format!("{} (unboosted)", variant.name), ..variant.clone() },
     ];
     for (variant, keeps_rate) in pair.iter_mut().zip([true, false]) {
@@ -78,7 +78,8 @@ mod tests {
              gate = { max_failure_rate = 0.01, max_failures = 5, stop_early = true }",
         );
         let boost = Boost { rule: "reset".to_owned(), real: 0.001, boosted: 0.1 };
-        let [boosted, plain] = pair(&variant, &[boost]).unwrap().map(|variant| variant.plan);
+        let [boosted, plain] =
+            pair(&variant, &[boost], Weighing::default()).unwrap().map(|variant| variant.plan);
         assert_eq!([&boosted, &plain].map(|plan| plan.rules[0].trigger.probability), [0.1, 0.001]);
         assert!(matches!(boosted.gate.limits[..], [Limit::Rate { .. }]) && !boosted.gate.stop_early);
         assert!(matches!(plain.gate.limits[..], [Limit::Count { .. }]) && !plain.gate.stop_early);

@@ -120,27 +120,27 @@ pub(super) async fn design(
     interrupt: &Interrupt,
 ) -> Result<(Vec<Boost>, Weighing)> {
     let (plan, pilots) = (&variant.plan, Pilots { run, interrupt });
-    let (is_batch, hosts, is_fleet_wide) =
-        (plan.client.is_batch(), plan.targets().len() as u64, design::is_fleet_wide(plan));
-    let own_draws = Weighing { is_fleet_wide, ..Weighing::default() };
-    let weighing = Weighing { seeks_interval: true, ..own_draws };
+    let (is_batch, hosts) = (plan.client.is_batch(), plan.targets().len() as u64);
     // A batch that forks for many hosts at once has opportunities before it has results.
     let few = if is_batch && plan.client.stack().is_some() { 2 } else { hosts };
     let mut plain = pilots.fly(variant, Default::default(), few, COUNTED[usize::from(is_batch)]).await?;
     let mut seen = plain.seen();
+    let mut is_fleet_wide = design::is_fleet_wide(plan, &plain.report.requests);
+    let own_draws = Weighing { is_fleet_wide, ..Weighing::default() };
+    let weighing = Weighing { seeks_interval: true, ..own_draws };
     if design::is_fresh(plan) && !remembers_all {
         return Ok((design::probabilities(&plan.rules, &seen, 1.0), weighing));
     }
 
     let lanes = plan.load.per_host * if is_fleet_wide { hosts } else { 1 };
-    let mut is_fleet_wide = is_fleet_wide;
     if !remembers_all && !design::may_never_forget(plan) {
         log(format_args!("Finding out how long a fault harms `{}`.", one_line(&variant.name, 60)));
         let boosts = design::probabilities(&plan.rules, &seen, FAULT_EVERY);
         let (few, most) =
             if is_batch { (hosts, BATCH_OPERATIONS.max(2 * hosts)) } else { (HOSTS, HOSTS * ROUNDS) };
-        let faulty =
-            pilots.fly(&super::raised(variant, &boosts)?, (boosts.clone(), own_draws), few, most).await?;
+        let faulty = pilots
+            .fly(&super::raised(variant, &boosts, own_draws)?, (boosts.clone(), own_draws), few, most)
+            .await?;
         if design::wears_out(&faulty.operations) {
             return Err(bad_input(format!(
                 "--boost has no sound estimate for `{}`: the client survived its first faults and not its later ones, as with a budget of \

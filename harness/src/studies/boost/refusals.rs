@@ -20,6 +20,11 @@ fn obstacle(plan: &Plan) -> Option<Diagnostic> {
             .problem("--boost cannot weigh a test suite, whose tests share their hosts and their fixtures");
         return Some(problem.help("raise the probabilities to find the tests that fail, or use `explore`"));
     }
+    if let Some(agents) = plan.groups.iter().find(|group| group.is_agents()) {
+        let problem =
+            agents.origin.problem("--boost cannot weigh the faults that agents meet outside any operation");
+        return Some(problem.help("run without --boost"));
+    }
     if let Some((rule, why)) = plan.rules.iter().find_map(|rule| Some((rule, why_not(rule, plan)?))) {
         let problem = plan
             .rule_origin(rule)
