@@ -293,7 +293,9 @@ impl Engine {
         if !is_needed {
             return;
         }
-        self.hosts().for_each(|host| host.enforce());
+        self.hosts()
+            .filter(|host| host.entry().door.get().is_some() || host.entry().state.is_made())
+            .for_each(|host| host.enforce());
         while !self.is_superseded() {
             let now = self.now();
             let due: Vec<_> = self.agenda.lock().extract_if(..=(now, usize::MAX), |_| true).collect();

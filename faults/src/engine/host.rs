@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::admission::{Door, Outage};
 use super::operations::Operations;
@@ -40,7 +40,27 @@ pub(super) struct HostEntry {
     pub door: OnceLock<Arc<dyn Door>>,
     /// Changes whenever the rules that shape open connections must be drawn again.
     pub serial: AtomicU64,
-    pub state: Mutex<State>,
+    pub state: LazyState,
+}
+
+/// It is made when it is first locked, so a large fleet pays only for the hosts that it uses.
+pub(super) struct LazyState {
+    rules: usize,
+    made: Mutex<Option<Box<State>>>,
+}
+
+impl LazyState {
+    pub fn lock(&self) -> MappedMutexGuard<'_, State> {
+        let new = || {
+            let rule_states = std::iter::repeat_with(RuleState::default).take(self.rules).collect();
+            Box::new(State { rule_states, ..State::default() })
+        };
+        MutexGuard::map(self.made.lock(), |state| &mut **state.get_or_insert_with(new))
+    }
+
+    pub fn is_made(&self) -> bool {
+        self.made.lock().is_some()
+    }
 }
 
 #[derive(Default)]
@@ -66,14 +86,14 @@ pub(super) struct State {
 impl HostEntry {
     /// `name` keys its draws.
     pub fn new(name: &str, spec: HostSpec, covered_by: Vec<bool>) -> Self {
-        let rule_states = std::iter::repeat_with(RuleState::default).take(covered_by.len()).collect();
+        let state = LazyState { rules: covered_by.len(), made: Mutex::default() };
         Self {
             digest: digest(name),
             spec,
             covered_by,
             door: OnceLock::new(),
             serial: AtomicU64::new(0),
-            state: Mutex::new(State { rule_states, ..State::default() }),
+            state,
         }
     }
 }

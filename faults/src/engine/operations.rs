@@ -221,6 +221,9 @@ impl Host {
 
     /// The operations that have begun and not ended.
     pub fn in_flight(&self) -> Vec<(u64, Trace)> {
+        if !self.entry().state.is_made() {
+            return Vec::new();
+        }
         let state = self.entry().state.lock();
         state.operations.in_flight.iter().map(|operation| (operation.op, operation.trace.clone())).collect()
     }

@@ -141,9 +141,11 @@ impl Lookups {
             }
             let is_paired = !question.looks_like_go
                 && self.recent.iter().rev().take(RECENT).any(|earlier| earlier.took_sibling_of(question));
+            // Most hosts have one look-up at a time, and a vector's first growth makes room for four.
+            self.recent.reserve_exact(usize::from(self.recent.is_empty()));
             self.recent.push(Lookup {
                 rules: begin().into_iter().map(|rule| (rule, false)).collect(),
-                tries: Vec::new(),
+                tries: Vec::with_capacity(2),
                 current: 0,
                 expects_repeat: false,
                 has_waited: false,
