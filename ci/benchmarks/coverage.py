@@ -17,7 +17,8 @@ HYPER = "client.stack = 'hyper'\nload.operations = 1000\n"
 
 
 def worker(habit: str) -> str:
-    return f"load.operations = 1000\nclient.workers = 1\nclient.worker = {json.dumps(['python3', CLIENT, habit])}\n"
+    command = json.dumps(["python3", CLIENT, habit])
+    return f"load.operations = 1000\nclient.workers = 1\nclient.worker = {command}\n"
 
 
 # Each shape with its hosts, its keys and its true rate, but for terms that are 10,000 times smaller.
@@ -28,7 +29,12 @@ SHAPES = [
     ("A pool at a fixed `rate`", 4, HYPER + "load.rate = '5000/s'", P),
     ("A worker whose next operation fails too", 4, worker("sulks"), P * (2 - 1 / 250)),
     ("A worker that never recovers", 50, worker("dies"), P * 10.5),
-    ("A batch that drops a failed host", 50, f"client.batch = {json.dumps(['python3', CLIENT, 'drops', '50'])}", P),
+    (
+        "A batch that drops a failed host",
+        50,
+        f"client.batch = {json.dumps(['python3', CLIENT, 'drops', '50'])}",
+        P,
+    ),
 ]
 
 
@@ -46,7 +52,7 @@ def coverage(_: Settings) -> None:
     for name, hosts, keys, truth in SHAPES:
         faults = f"faults = [{{ kind = 'reset', probability = {P} }}]"
         Path("boost.toml").write_text(f"{faults}\nhosts = [{{ count = {hosts}, serve = 'http' }}]\n{keys}")
-        # A run may take up to a hundred seeds, and no two runs may share one. A run with no interval counts as a miss.
+        # Each run may take a hundred seeds, which no other may share. One with no interval is a miss.
         reports = [report for run in range(RUNS) if (report := boosted(1000 * run + 1))]
         covered = sum(0 < report["rate"]["lower"] <= truth <= report["rate"]["upper"] for report in reports)
         mean = statistics.mean(report["rate"]["estimate"] for report in reports) / truth

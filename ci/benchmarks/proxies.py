@@ -1,13 +1,14 @@
 """`flakeline serve` beside the direct path, HAProxy and, if it is on PATH, Toxiproxy."""
 
 import json
+import os
 import re
 import shutil
 import statistics
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,9 +18,10 @@ from rig import NGINX_PORT, Settings
 IPERF_PORT = 5201
 IDLE_CONNECTIONS = 4000
 DELAY_MS = 50
+CORES = len(os.sched_getaffinity(0))
 HAPROXY_CONFIG = """
 global
-    nbthread 1
+    nbthread {threads}
     maxconn 5000
 defaults
     mode tcp
@@ -48,6 +50,7 @@ class Proxy:
     name: str
     # Its API is here, and it forwards the next two ports to nginx and to iperf3.
     port: int
+    threads: int = 1
 
     @property
     def http(self) -> int:
@@ -64,12 +67,14 @@ class Proxy:
             sections = (
                 f"listen p{a}\n bind 127.0.0.1:{a}\n server s 127.0.0.1:{b}\n" for a, b in routes.items()
             )
-            Path("haproxy.cfg").write_text(HAPROXY_CONFIG + "".join(sections))
+            Path("haproxy.cfg").write_text(HAPROXY_CONFIG.format(threads=self.threads) + "".join(sections))
             with rig.server(["haproxy", "-db", "-f", "haproxy.cfg"], self.bulk) as pid:
                 yield pid
             return
         program = (
-            ["flakeline", "serve"] if self == FLAKELINE else ["env", "LOG_LEVEL=error", "toxiproxy-server"]
+            ["flakeline", "serve", f"--threads={self.threads}"]
+            if self.name == FLAKELINE.name
+            else ["env", "LOG_LEVEL=error", "toxiproxy-server"]
         )
         with rig.server([*program, "-host", "127.0.0.1", "-port", str(self.port)], self.port) as pid:
             for a, b in routes.items():
@@ -104,8 +109,18 @@ def kibibytes_per_idle_connection(proxy: Proxy) -> float:
 
 
 def traffic(settings: Settings) -> None:
-    proxies = [FLAKELINE, HAPROXY, *TOXIPROXY]
-    rig.heading("Work", "Direct", *(proxy.name for proxy in proxies), "Flakeline / HAProxy")
+    for threads in sorted({1, CORES}):
+        traffic_on(threads, settings)
+
+
+def traffic_on(threads: int, settings: Settings) -> None:
+    proxies = [replace(proxy, threads=threads) for proxy in [FLAKELINE, HAPROXY, *TOXIPROXY]]
+    rig.heading(
+        f"Work, on {threads} thread{'s' * (threads > 1)}",
+        "Direct",
+        *(proxy.name for proxy in proxies),
+        "Flakeline / HAProxy",
+    )
 
     def compare(work: str, measures: dict[str, Callable[[], float]], digits: int) -> None:
         figures = rig.interleave(settings.rounds, measures)
@@ -144,7 +159,9 @@ def latency(settings: Settings) -> None:
     rig.heading(f"{DELAY_MS} ms on 1,000 connections", "Through", "Median error, ms", "p99 error, ms")
     for load, pause in [("2,000 requests/s", 900), ("10,000 requests/s", 100), ("All in step", 0)]:
         Path("latency.lua").write_text(PERCENTILES + (PAUSES.replace("PAUSE", str(pause)) if pause else ""))
-        measures = {proxy.name: partial(errors, proxy) for proxy in [FLAKELINE, *TOXIPROXY]}
+        measures = {
+            proxy.name: partial(errors, proxy) for proxy in [replace(FLAKELINE, threads=CORES), *TOXIPROXY]
+        }
         direct = {"Direct, with no delay": partial(errors, None)} if pause else {}
         for name, rounds in rig.interleave(settings.rounds, direct | measures).items():
             rig.row(load, name, *(rig.spread(figures, 1) for figures in zip(*rounds, strict=True)))

@@ -1,6 +1,7 @@
 """Whole runs through the binary, in the sandbox and with the history on, timed from outside."""
 
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -27,6 +28,7 @@ MIXED = [
     "kind = 'stall'",
 ]
 CURLS_AT_ONCE = 4
+KEPT = 9000
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def flakeline(command: str, *words: str, every: float = 0.2, mode: str = "sandbo
 
 
 def built_in(
-    operations: int, *, pool: bool, rules: Sequence[str] = (), hosts: int = 200, every: float = 0.2
+    operations: int, *flags: str, pool: bool, rules: Sequence[str] = (), hosts: int = 200, every: float = 0.2
 ) -> Run:
     faults = (f"{{ name = 'rule-{n}', probability = {NEVER}, {keys} }}" for n, keys in enumerate(rules))
     Path("run.toml").write_text(f"""
@@ -85,7 +87,7 @@ def built_in(
         load = {{ operations = {operations}, concurrency = 64 }}
         faults = [{", ".join(faults)}]
     """)
-    run = flakeline("run", "run.toml", every=every)
+    run = flakeline("run", "run.toml", *flags, every=every)
     if run.report["operations"] != operations:
         raise SystemExit(f"operations were left out: {run.report['notes']}")
     return run
@@ -144,27 +146,62 @@ def rates(settings: Settings) -> None:
     curl_rates(settings)
 
 
+def seconds_and_megabytes(*words: str) -> str:
+    start = time.monotonic()
+    with subprocess.Popen(["flakeline", *words], stdout=subprocess.DEVNULL) as process:
+        usage = os.wait4(process.pid, 0)[2]
+    return f"{time.monotonic() - start:.2f} s, {usage.ru_maxrss / 1000:.0f} MB"
+
+
+def readers() -> str:
+    """What the commands that read the latest run take, one after the other."""
+    shutil.rmtree("merged", ignore_errors=True)
+    lines = [["report", "out"], ["merge", "out", "--out", "merged"], ["compare", "out", "out"]]
+    return "; ".join(seconds_and_megabytes(*line) for line in lines)
+
+
 def large_fleet(settings: Settings) -> None:
-    run = partial(built_in, pool=False, rules=MIXED, hosts=10_000, every=0.02)
-    rig.heading("10,000 hosts and eight rules", "Figure")
-    first = [run(1) for _ in range(settings.rounds)]
-    rig.row("The whole command, with one operation, s", rig.spread([one.seconds for one in first], 2))
-    rig.row("Of that, bringing up the fleet, ms", rig.spread([one.report["ready_ms"] for one in first]))
-    visits = [run(10_000).megabytes for _ in range(settings.rounds)]
-    rig.row("Peak memory when each is visited once and no connection kept, MB", rig.spread(visits))
+    rig.heading(
+        "Hosts, with eight rules", "One operation", "One on each host", "`report`; `merge`; `compare`"
+    )
+    for hosts in (10_000, 100_000, 250_000):
+        run = partial(built_in, pool=False, rules=MIXED, hosts=hosts, every=0.02)
+        first = [run(1) for _ in range(settings.rounds)]
+        seconds, megabytes = [one.seconds for one in first], [one.megabytes for one in first]
+        visit = run(hosts)
+        started = f"{rig.spread(seconds, 2)} s, {rig.spread(megabytes)} MB"
+        rig.row(f"{hosts:,}", started, f"{visit.seconds:.1f} s, {visit.megabytes:.0f} MB", readers())
+    kept, idle = (built_in(count, pool=True, hosts=KEPT, every=0.02).megabytes for count in (2 * KEPT, 1))
+    each = (kept - idle) * 1e6 / KEPT / 1024
+    print(f"\nWith {KEPT:,} kept connections: {kept:.0f} MB, or {each:.1f} KiB each.")
 
 
 def long_runs(_: Settings) -> None:
-    """One round. The last two runs are the noise floor."""
-    rig.heading("Run", "Time, s", "Peak memory, MB", "Failures", "95% bound on the rate")
+    """One round. The last two runs are the noise floor, with a relay thread for each core."""
+    threads = f"--threads={len(os.sched_getaffinity(0))}"
+    rig.heading(
+        "Run",
+        "Time, s",
+        "Peak memory, MB",
+        "Failures",
+        "95% bound on the rate",
+        "`report`; `merge`; `compare`",
+    )
     for name, run in [
-        ("1 million operations, kept alive", partial(built_in, 1_000_000, pool=True)),
-        ("10 million, kept alive", partial(built_in, 10_000_000, pool=True)),
+        ("1 million operations, kept alive", partial(built_in, 1_000_000, threads, pool=True)),
+        ("10 million, kept alive", partial(built_in, 10_000_000, threads, pool=True)),
         (
             "1 million, with a look-up, the gate and a connection each",
-            partial(built_in, 1_000_000, pool=False, rules=GATE),
+            partial(built_in, 1_000_000, threads, pool=False, rules=GATE),
         ),
     ]:
         done = run()
         bound = f"1 in {1 / done.report['rate']['upper']:,.0f}"
-        rig.row(name, f"{done.seconds:.0f}", f"{done.megabytes:.1f}", str(done.report["failures"]), bound)
+        rig.row(
+            name,
+            f"{done.seconds:.0f}",
+            f"{done.megabytes:.1f}",
+            str(done.report["failures"]),
+            bound,
+            readers(),
+        )

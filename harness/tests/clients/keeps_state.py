@@ -1,7 +1,8 @@
 """A client that keeps a connection to each host, and is marked by a fault in the way that its argument names.
 
-As a worker: `plain`; `sulks` fails the operation after a failure too; `dies` fails all later ones on that host; `budget`
-retries three times in its life. As a batch: `drops` gives each host ten tasks, until one fails.
+As a worker: `plain`; `sulks` fails the operation after a failure too; `dies` fails all later ones on
+that host; `budget` retries three times in its life. As a batch: `drops` gives each host ten tasks, until one
+fails.
 """
 
 import http.client

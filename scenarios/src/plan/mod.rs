@@ -206,7 +206,11 @@ impl Plan {
     }
 
     fn target_count(&self) -> u64 {
-        self.targets().len() as u64
+        let mut targets = self.groups.iter().filter(|group| group.is_target);
+        match (targets.next(), targets.next()) {
+            (Some(only), None) => only.names.len() as u64,
+            _ => self.targets().len() as u64,
+        }
     }
 
     /// The hosts, in the order that numbers them.

@@ -44,12 +44,21 @@ impl Service<'_> {
 
 /// In the order that numbers them.
 pub(crate) fn members(groups: &[Group]) -> Vec<Member<'_>> {
-    let (mut members, mut numbers) = (Vec::new(), HashMap::new());
+    // `check` has seen to it that no group has a name twice.
+    gather(groups, groups.len() > 1)
+}
+
+fn gather(groups: &[Group], may_repeat_names: bool) -> Vec<Member<'_>> {
+    let most = groups.iter().map(|group| group.names.len()).sum();
+    let (mut members, mut numbers) =
+        (Vec::with_capacity(most), may_repeat_names.then(|| HashMap::with_capacity(most)));
     for (position, group) in groups.iter().enumerate() {
         for (nth, name) in group.names.iter().enumerate() {
-            let number = *numbers.entry(name).or_insert(members.len());
+            let number = numbers
+                .as_mut()
+                .map_or(members.len(), |numbers| *numbers.entry(name).or_insert(members.len()));
             if number == members.len() {
-                members.push(Member { name, services: Vec::new() });
+                members.push(Member { name, services: Vec::with_capacity(1) });
             }
             members[number].services.push(Service { group, position, nth });
         }
@@ -146,7 +155,7 @@ impl<'a> Member<'a> {
 /// Each name and port, and each address and port, must lead to one service.
 pub(super) fn check(groups: &[Group]) -> Result<()> {
     let mut owners = HashMap::new();
-    for member in members(groups) {
+    for member in gather(groups, true) {
         member.check_agreed("address", Service::address)?;
         member.check_agreed("addresses", Service::families)?;
         member.check_agreed("ttl", Service::ttl)?;
