@@ -14,7 +14,8 @@ const MEMORY: (&str, &str) = ("memory", "use less concurrency, or give the run m
 /// Each error as the C library and as Node spell it, what has run out, and the remedy.
 const SIGNS: [(&str, (&str, &str)); 4] = [
     (
-        r"(?i:too many open files)|\bE[MN]FILE\b",
+        // The dynamic loader gives only the number.
+        r"(?i:too many open files)|\bE[MN]FILE\b|shared object file: Error 2[34]\b",
         ("descriptors", "raise the limit (`ulimit -Hn`), or use fewer hosts or less concurrency"),
     ),
     (

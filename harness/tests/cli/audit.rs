@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::support::{Folder, client, wait_until};
 
 crate::tests! {
+    a_client_that_takes_any_certificate_has_a_defect: [SANDBOX, CURL],
     a_careful_client_gets_no_finding_and_is_the_baseline_for_a_careless_one: [SANDBOX, PYTHON, BROWSER] Long,
     each_planted_defect_is_found_and_its_scenario_repeats_it: [SANDBOX, PYTHON] Long,
     a_plain_command_is_audited_too: [SANDBOX, CURL] Long,
@@ -171,4 +172,17 @@ fn every_http_stack_checks_its_bodies_and_gives_its_versions() {
             "{ran}"
         );
     }
+}
+
+fn a_client_that_takes_any_certificate_has_a_defect() {
+    let rows = |flags: &str| {
+        let folder = Folder::new();
+        folder.call(&format!(
+            "flakeline audit --serve https --out card -- curl -fsS --max-time 3 {flags} 'https://{{host}}/'"
+        ));
+        let grades = grades(&folder, "card");
+        ["bad-certificate", "stream-reset"].map(|row| grades[row].clone())
+    };
+    assert_eq!(rows("--http2"), ["fails_fast", "fails_fast"]);
+    assert_eq!(rows("--http1.1 --insecure"), ["accepts_wrong_response", "not_applicable"]);
 }

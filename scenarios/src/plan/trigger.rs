@@ -414,10 +414,7 @@ fn check_hosts(table: &Table<'_>, fault: &Fault, trigger: &Trigger, groups: &[Gr
             "http, https, proxy or winrm hosts",
         ),
         HostFeature::Http => (&Server::is_http, "http or https hosts"),
-        HostFeature::Http2 => (
-            &|server| matches!(server, Server::Http(http) if http.offers_http2),
-            "http or https hosts with HTTP/2",
-        ),
+        HostFeature::Http2 => (&Server::offers_http2, "http or https hosts with HTTP/2"),
         HostFeature::Https => (&|server| matches!(server, Server::Http(http) if http.is_tls), "https hosts"),
         HostFeature::Tls => (&Server::may_speak_tls, "https hosts, or others with tls = true"),
     };

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use flakeline_faults::address::Family;
 use flakeline_faults::kinds::{
-    Connect, Cut, Direction, Dns, Down, Expiry, Fault, Idle, Interruption, Mtu, Protocol, Reply, Shape,
-    Shaping, Stage,
+    CertificateProblem, Connect, Cut, Direction, Dns, Down, Expiry, Fault, Idle, Interruption, Mtu, Protocol,
+    Reply, Shape, Shaping, Stage,
 };
 use flakeline_faults::rule::{Address, Follows, Rule, Trigger};
 use flakeline_reports::history::millis;
@@ -21,6 +21,7 @@ use crate::studies::waits::{RESOLVER, Waits, pause_for};
 
 /// The operation with which a lasting change comes.
 const CUE: usize = 1;
+const NO_HTTP2: &str = "the client and the host do not speak HTTP/2";
 const OUTAGE: Duration = Duration::from_secs(2);
 /// As behind a VPN.
 const PATH_MTU: u16 = 1400;
@@ -42,6 +43,9 @@ pub struct Habits {
     /// It is a bundled HTTP stack whose method is ours to choose.
     pub takes_method: bool,
     pub host_is_ssh: bool,
+    pub host_offers_http2: bool,
+    /// With a certificate of the run's CA.
+    pub host_speaks_tls: bool,
     /// In bytes, of the first operation: all that the host sent, and the most that either side sent at once.
     pub answered: u64,
     pub largest_message: u64,
@@ -57,6 +61,8 @@ enum Injection {
     SplitResponse,
     SmallMtu,
     LateVersion,
+    StreamReset,
+    BadCertificate,
     Idle(Expiry),
     FailedLookUp,
     LostReply,
@@ -77,7 +83,7 @@ const fn case(name: &'static str, when: &'static str, symptom: Symptom, injectio
 }
 
 #[rustfmt::skip]
-pub const CASES: [Case; 20] = [
+pub const CASES: [Case; 22] = [
     case("refused", "a connection is refused", Symptom::Rejected, Injection::Connect(Connect::Refuse)),
     case("connect-blackhole", "a connection attempt gets no answer", Symptom::SilentConnect, Injection::Connect(Connect::Blackhole)),
     case("reset-before", "a reset before the server acts", Symptom::Broken, Injection::CutRequest(Interruption::Reset)),
@@ -88,6 +94,8 @@ pub const CASES: [Case; 20] = [
     case("split-response", "the response comes in small pieces", Symptom::Pieces, Injection::SplitResponse),
     case("mtu-blackhole", "the path drops large packets", Symptom::LargePackets, Injection::SmallMtu),
     case("late-banner", "an SSH version comes 3 s after a banner", Symptom::LateVersion, Injection::LateVersion),
+    case("stream-reset", "an HTTP/2 stream is reset in mid-response", Symptom::Broken, Injection::StreamReset),
+    case("bad-certificate", "the host's certificate has expired", Symptom::BadCertificate, Injection::BadCertificate),
     case("idle-close", "the server closes an idle connection", Symptom::Stale, Injection::Idle(Expiry::Close)),
     case("idle-reset", "the server resets an idle connection", Symptom::Stale, Injection::Idle(Expiry::Reset)),
     case("idle-race", "the server's close crosses the next request", Symptom::Race, Injection::Idle(Expiry::Race)),
@@ -157,6 +165,11 @@ impl Case {
         )
     }
 
+    /// Why it cannot happen to this client, if the trial gave the fault no opportunity. Only that shows the version of HTTP.
+    pub fn why_unmet(&self) -> Option<&'static str> {
+        (self.injection == Injection::StreamReset).then_some(NO_HTTP2)
+    }
+
     /// Why it cannot happen to this client, in any mode.
     pub fn why_not(&self, habits: &Habits) -> Option<&'static str> {
         match self.injection {
@@ -173,6 +186,10 @@ impl Case {
                 Some("the operation has no message of several packets")
             }
             Injection::LateVersion if !habits.host_is_ssh => Some("the host is no simulated SSH server"),
+            Injection::StreamReset if !habits.host_offers_http2 => Some(NO_HTTP2),
+            Injection::BadCertificate if !habits.host_speaks_tls => {
+                Some("the host has no certificate of the run's CA")
+            }
             _ if self.needs_look_up() && !habits.looks_up => Some("the client looks up no name"),
             _ => None,
         }
@@ -255,6 +272,17 @@ impl Case {
                     once(0, 0),
                 )
             }
+            Injection::StreamReset => {
+                let reset = Protocol::StreamReset { code: Protocol::INTERNAL_ERROR, after_acting: true };
+                (Test::Survive, kept, Fault::Protocol(reset), aimed)
+            }
+            // On every handshake, so that only a client which does not check can succeed.
+            Injection::BadCertificate => (
+                Test::Notice,
+                0,
+                Fault::Protocol(Protocol::Certificate(CertificateProblem::Expired)),
+                Trigger::default(),
+            ),
             Injection::Idle(then) => {
                 let after = if then.is_nat() { waits.nat_idle } else { waits.server_idle };
                 gap = pause_for(after);

@@ -82,6 +82,8 @@ impl Examiner<'_> {
             .is_some_and(|command| command.mentions("address") && !command.mentions("host"));
         let story = || operations.first().into_iter().flat_map(|operation| &operation.story);
         Habits {
+            host_offers_http2: plan.groups[0].server.offers_http2(),
+            host_speaks_tls: plan.groups[0].server.is_tls(),
             host_is_ssh: plan.groups[0].server.is_ssh(),
             answered: story().filter_map(|entry| entry.answered).sum(),
             largest_message: story().filter_map(|entry| entry.sent.or(entry.answered)).max().unwrap_or(0),
@@ -193,6 +195,9 @@ impl Examiner<'_> {
             let (evidence, _) = observe(self.run, &variant, self.interrupt, is_enough).await?;
             if self.interrupt.has_come() {
                 return untried("the audit was interrupted");
+            }
+            if let Some(why) = case.why_unmet().filter(|_| evidence.opportunities.get(FAULT) == Some(&0)) {
+                return Ok((Finding::without_trial(Grade::NotApplicable, why), None));
             }
             let turns = turns_of(&evidence, trial.op).unwrap_or_default();
             // A cut that a shorter response does not reach falls on whatever comes next.

@@ -20,6 +20,7 @@ pub enum Symptom {
     Pieces,
     LargePackets,
     LateVersion,
+    BadCertificate,
     /// The server has ended a kept connection, and said so.
     Stale,
     /// It does so just as the request goes out.
@@ -42,6 +43,7 @@ pub fn remedy(symptom: Symptom, finding: &Finding, timers: &Timers, waits: &Wait
             "Catch the error, on idle connections too, so that it fails one operation and not the whole process.".to_owned()
         }
         Grade::RunsTwice => "Send again only what is safe to repeat, or carry an idempotency key.".to_owned(),
+        Grade::AcceptsWrongResponse if symptom == Symptom::BadCertificate => "Verify the host's certificate.".to_owned(),
         Grade::AcceptsWrongResponse => {
             "Check the length of what was received, and treat an early end as an error.".to_owned()
         }
@@ -125,6 +127,7 @@ fn for_failure(symptom: Symptom, finding: &Finding) -> String {
             "It gave up without reaching the second address. Share the time among the addresses, or race them."
         }
         Symptom::Pieces => READ_ON,
+        Symptom::BadCertificate => "That is right: only a new certificate on the host can mend this.",
         Symptom::LargePackets => {
             "It gave up by itself, and a retry would meet the same path. Where paths are narrow, lower the MSS or the device's MTU."
         }

@@ -115,6 +115,10 @@ impl Server {
         self.is_tls() || self.winrm().is_some_and(|winrm| winrm.admits_anyone)
     }
 
+    pub fn offers_http2(&self) -> bool {
+        matches!(self, Self::Http(http) if http.offers_http2)
+    }
+
     pub fn is_proxy(&self) -> bool {
         matches!(self, Self::Proxy)
     }
