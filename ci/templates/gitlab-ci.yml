@@ -1,5 +1,5 @@
 # Splits one run over four jobs and judges the whole. Set FLAKELINE_IMAGE to an image built from the Dockerfile
-# beside this file, with your client added. A runner that forbids namespaces gives portable mode.
+# beside this file, with your client added. A runner that forbids namespaces gives intercept mode.
 .flakeline:
   image:
     name: $FLAKELINE_IMAGE

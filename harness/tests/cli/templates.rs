@@ -3,14 +3,17 @@
 use std::fs;
 use std::path::Path;
 
+use serde_json::Value;
+
 use crate::rates::built_in;
 use crate::servers::Image;
-use crate::support::{BINARY, Folder, marker};
+use crate::support::{BINARY, Folder, Ran, marker};
 
 crate::tests! {
     the_workflows_pass_actionlint: [ACTIONLINT],
     the_actions_script_gates_compares_and_merges: [],
-    shards_in_separate_containers_make_the_whole_run: [DOCKER],
+    the_archive_has_the_names_that_binstall_expects: [],
+    the_image_and_the_jobs_work_in_default_containers: [DOCKER, CURL] Long,
 }
 
 const CI: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci");
@@ -57,25 +60,117 @@ fn the_actions_script_gates_compares_and_merges() {
     assert!(folder.read("summary").contains("Against the baseline: fail"));
 }
 
-fn shards_in_separate_containers_make_the_whole_run() {
-    let (folder, image) = (Folder::new(), Image(format!("flakeline-test:{}", marker())));
-    folder.write("s.toml", built_in(&RESETS, "", "operations = 2000"));
-    fs::create_dir(folder.path("tmp")).unwrap();
-    folder.call(&format!("cp '{BINARY}' ./flakeline")).exits(0);
-    let libraries = folder.call(&format!("ldd '{BINARY}'")).exits(0).stdout;
-    let libraries: Vec<_> = libraries.split_whitespace().filter(|word| word.starts_with('/')).collect();
+/// Packs the binary under test into `archives`.
+fn release(folder: &Folder) -> Ran {
+    folder.call(&format!("env GZIP_LEVEL=1 'FLAKELINE={BINARY}' '{CI}/release' archives")).exits(0)
+}
+
+fn the_archive_has_the_names_that_binstall_expects() {
+    let folder = Folder::new();
+    let said = release(&folder).stdout;
+    let manifest = include_str!("../../Cargo.toml");
+    let setting = |key: &str| {
+        let line = manifest.lines().find(|line| line.starts_with(key)).unwrap();
+        let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+        let values = [
+            ("name", "flakeline"),
+            ("bin", "flakeline"),
+            ("version", env!("CARGO_PKG_VERSION")),
+            ("target", &target),
+        ];
+        let template = line.split('"').nth(1).unwrap().to_owned();
+        values.iter().fold(template, |text, (name, value)| text.replace(&format!("{{ {name} }}"), value))
+    };
+    let (url, binary) = (setting("pkg-url"), setting("bin-dir"));
+    let archive = url.rsplit('/').next().unwrap();
     folder
-        .call(&format!("tar --dereference -cf image.tar ./flakeline s.toml tmp {}", libraries.join(" ")))
+        .call(&format!("sh -c 'cd archives && sha256sum -c {archive}.sha256 && tar -xzf {archive} -C ..'"))
         .exits(0);
-    folder.call(&format!("docker import image.tar {}", image.0)).exits(0);
-    for shard in 1..=4 {
-        let name = format!("flakeline-test-{}", marker());
-        let ran = folder.call(&format!("docker run --name {name} --network none {} /flakeline run s.toml --mode portable --seed 1 --shard {shard}/4 --out=/out", image.0));
-        folder.call(&format!("docker cp {name}:/out {shard}"));
-        folder.call(&format!("docker rm {name}")).exits(0);
-        ran.exits(0);
+    folder.call(&format!("env ./{binary} --version")).exits(0).says(env!("CARGO_PKG_VERSION"));
+    let glibc = said.split_once(" needs ").unwrap().1.trim_end().trim_end_matches('.');
+    assert!(
+        glibc.starts_with("glibc 2.")
+            && folder.read(&binary.replace("/flakeline", "/INSTALL")).contains(glibc)
+    );
+}
+
+/// Removed with the test.
+struct Volume(String);
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        Folder::new().call(&format!("docker volume rm {}", self.0));
     }
-    let merged = folder.call("flakeline merge 1 2 3 4 --out merged").exits(0);
-    assert!(merged.count("failures") > 100);
-    assert_eq!(merged.failures(), folder.call("flakeline run s.toml --seed 1 --out whole").failures());
+}
+
+fn template(name: &str) -> Value {
+    serde_norway::from_str(&fs::read_to_string(format!("{CI}/templates/{name}")).unwrap()).unwrap()
+}
+
+fn lines(list: &Value) -> Vec<&str> {
+    list.as_array().unwrap().iter().map(|line| line.as_str().unwrap()).collect()
+}
+
+fn the_image_and_the_jobs_work_in_default_containers() {
+    let folder = Folder::new();
+    let [base, image] = [(); 2].map(|()| Image(format!("flakeline-test:{}", marker())));
+    let volume = Volume(format!("flakeline-test-{}", marker()));
+    release(&folder);
+    folder
+        .call(&format!("'{CI}/local-image' {} sh cat chmod curl expr gzip tar '{BINARY}'", base.0))
+        .exits(0);
+    let bases = format!("--build-arg BASE={0} --build-arg BUILDER={0}", base.0);
+    folder
+        .call(&format!(
+            "docker build --force-rm --network none {bases} -f '{CI}/templates/Dockerfile' -t {} archives",
+            image.0
+        ))
+        .exits(0);
+
+    // Names, a DNS fault and a single refusal are all beyond portable mode.
+    let scenario = "hosts = [{ count = 8, serve = 'http' }]\nclient.stack = 'curl'\nload.operations = 48\n\
+                    faults = [{ kind = 'dns', probability = '10%' }, { kind = 'refuse', probability = '10%', first = 1 }]";
+    let in_container = |flags: &str, words: &[&str]| {
+        let mounts =
+            ["builds", "results", "scenario"].map(|path| format!("-v {}:/{path}", volume.0)).join(" ");
+        let mut command = folder.command(&format!(
+            "docker run --rm --network none {mounts} -w /builds --entrypoint= {flags} {}",
+            image.0
+        ));
+        command.args(words);
+        folder.spawn(command).finish().exits(0)
+    };
+    // GitLab opens the build folder to every user, and `fsGroup` does as much for the pod's.
+    in_container("--user 0", &["sh", "-c", "chmod 777 . && echo \"$0\" >scenario.toml", scenario]);
+
+    let gitlab = template("gitlab-ci.yml");
+    let job = |name: &str, flags: &str| {
+        in_container(flags, &["sh", "-ec", &lines(&gitlab[name]["script"]).join("\n")])
+    };
+    let jobs = gitlab["flakeline-shard"]["parallel"].as_u64().unwrap();
+    for index in 1..=jobs {
+        job(
+            "flakeline-shard",
+            &format!("-e CI_PIPELINE_IID=1 -e CI_NODE_INDEX={index} -e CI_NODE_TOTAL={jobs}"),
+        );
+    }
+    job("flakeline", "").says("intercept mode");
+    in_container("", &["cat", gitlab["flakeline"]["artifacts"]["reports"]["junit"].as_str().unwrap()])
+        .says("<testsuite");
+
+    let kubernetes = &template("kubernetes-job.yml")["spec"];
+    for index in 0..kubernetes["completions"].as_u64().unwrap() {
+        // Unlike Docker, a pod may keep the low ports for root.
+        let flags =
+            format!("-e JOB_COMPLETION_INDEX={index} --sysctl net.ipv4.ip_unprivileged_port_start=1024");
+        in_container(&flags, &lines(&kubernetes["template"]["spec"]["containers"][0]["command"]));
+    }
+    in_container("", &["sh", "-c", "flakeline merge /results/shard-* --out /results/whole"]);
+
+    let whole = folder.run(scenario, "").failures();
+    assert!(whole.len() > 3);
+    for out in ["flakeline-results", "whole"] {
+        let ran = in_container("", &["cat", &format!("{out}/history.jsonl")]);
+        assert_eq!(Ran { history: ran.stdout.clone(), ..ran }.failures(), whole, "{out}");
+    }
 }
