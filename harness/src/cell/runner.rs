@@ -54,7 +54,8 @@ async fn perform(job: Arc<Job>, plan: Arc<Plan>, network: Arc<dyn Network>, scra
     }
     let ledger = Arc::new(Ledger::new(&plan, Arc::clone(&recorder)));
     ledger.play.read_answers(&plan)?;
-    let (threads, load_lag) = (FleetThreads::start(&job, &plan)?, Arc::<LagMonitor>::default());
+    let (threads, load_lag) =
+        (FleetThreads::start(&job, &plan, &network).await?, Arc::<LagMonitor>::default());
     let parts =
         (Arc::clone(&job), Arc::clone(&plan), Arc::clone(&network), Arc::clone(&engine), Arc::clone(&ledger));
     let (folder, relays) = (scratch.clone(), threads.all.clone());

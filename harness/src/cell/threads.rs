@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio::time::sleep;
 
 use crate::job::Job;
+use crate::network::Network;
 use crate::os::lag::LagMonitor;
 use crate::os::machine;
 use crate::record::recorder;
@@ -31,7 +32,7 @@ fn count(job: &Job, plan: &Plan) -> usize {
 }
 
 impl FleetThreads {
-    pub fn start(job: &Job, plan: &Plan) -> Result<Self> {
+    pub async fn start(job: &Job, plan: &Plan, network: &Arc<dyn Network>) -> Result<Self> {
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             recorder::or_trouble(Err(anyhow!("a bug in Flakeline, please report it: {panic}")));
@@ -44,6 +45,10 @@ impl FleetThreads {
             machine::runtime_thread("fleet", async move { lag.watch().await })
         };
         let runtimes = lags.iter().map(start).collect::<Result<Vec<_>, _>>()?;
+        for runtime in &runtimes {
+            let network = Arc::clone(network);
+            runtime.spawn(async move { network.enter_thread() }).await??;
+        }
         Ok(Self { first: runtimes[0].clone(), all: Threads::new(runtimes), lags })
     }
 

@@ -94,7 +94,14 @@ impl ProxyHost {
         let host = host.context("the fleet has no such host")?;
         let target = match self.network.redirect(&host) {
             Some(redirected) => TcpStream::connect(redirected.await?).await?,
-            None => TcpStream::connect((name, port)).await?,
+            None => {
+                // On a thread that is not the fleet's, which every mode takes for a client.
+                let place = (name.to_owned(), port);
+                let target =
+                    tokio::task::spawn_blocking(move || std::net::TcpStream::connect(place)).await??;
+                target.set_nonblocking(true)?;
+                TcpStream::from_std(target)?
+            }
         };
         target.set_nodelay(true)?;
         Ok(target)

@@ -53,7 +53,12 @@ pub trait Network: Send + Sync {
     /// In the init process, last: no client or server may be left once that process has ended.
     fn leave(&self) {}
 
-    /// On the fleet's thread: starts to take the hosts' connections and look-ups. Gives remarks for the report.
+    /// On each of the fleet's threads, before it does anything else.
+    fn enter_thread(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// On the fleet's first thread: starts to take the hosts' connections and look-ups. Gives remarks for the report.
     fn listen(&self, plan: &Plan, listening: Listening) -> Result<Vec<&'static str>>;
 
     /// On the load's thread: proves that a client's traffic will come to the fleet.

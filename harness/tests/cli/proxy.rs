@@ -7,6 +7,7 @@ use crate::support::{Folder, Ran, faults};
 crate::tests! {
     clients_find_it_in_their_environment_and_each_leg_has_its_faults: [SANDBOX, CURL, PYTHON],
     it_dials_nothing_outside_the_fleet: [SANDBOX, CURL],
+    it_reaches_real_servers_in_intercept_mode_from_any_thread: [SANDBOX, IP, CURL, PYTHON],
 }
 
 fn through(serve: &str, rules: &[&str], script: &str, operations: u32) -> Ran {
@@ -45,4 +46,14 @@ fn clients_find_it_in_their_environment_and_each_leg_has_its_faults() {
 fn it_dials_nothing_outside_the_fleet() {
     let ran = through("https", &[], "curl -fsS https://{host}/ && curl -fsS https://other.test/", 1);
     assert_eq!(ran.says("looked up other.test").says("502").count("failures"), 1);
+}
+
+fn it_reaches_real_servers_in_intercept_mode_from_any_thread() {
+    let scenario = "
+        hosts = [{ count = 4, port = 80, command = ['python3', '-m', 'http.server', '{port}'] }, { name = 'proxy.test', serve = 'proxy' }]
+        faults = [{ kind = 'refuse', hosts = 'host-2.*' }]
+        client.exec = ['curl', '-fsS', 'http://{host}/']
+        load.operations = 4";
+    let ran = Folder::unprivileged().run(scenario, "--threads 3").says("intercept mode").says("502");
+    assert_eq!(ran.failures(), [(1, json!("refused"), json!(["refuse"]))], "{ran}");
 }

@@ -77,8 +77,11 @@ impl Network for Intercept {
         unconfined::end_descendants();
     }
 
+    fn enter_thread(&self) -> Result<()> {
+        library::exempt_this_thread()
+    }
+
     fn listen(&self, plan: &Plan, listening: Listening) -> Result<Vec<&'static str>> {
-        library::exempt_this_thread()?;
         let (tcp, udp) = unconfined::dns_sockets(DNS_ADDRESS)?;
         let settings = wire::settings(tcp.local_addr()?.port(), plan);
         fs::write(self.scratch.join("settings"), settings).context("cannot write the library's settings")?;
