@@ -168,13 +168,19 @@ fn a_message_that_takes_two_faults_is_traced_to_them() {
     folder.call("flakeline run one-retry/finding-1.toml").exits(1).says("503 and ConnectionRefusedError");
 }
 
+const PLAY: &str = r#"
+hosts = [{ count = 9, serve = "winrm" }]
+client.stack = "ansible"
+client.options = { playbook = "{files}/site.yml", connection = "winrm", vars.ansible_winrm_operation_timeout_sec = 1 }
+files."site.yml" = "[{ hosts: all, gather_facts: false, tasks: [{ ansible.windows.win_ping: }, { ansible.windows.win_ping: }] }]"
+"#;
+
 fn a_play_is_explored_on_one_host_and_one_task() {
     let folder = Folder::new();
-    let flags = "--variant winrm --set tasks=2 --fault 503 --budget 10m --out found";
-    folder
-        .call(&format!("flakeline explore --match 'error during winrm send input' winrm-fleet {flags}"))
-        .exits(1)
-        .says("Send");
+    let flags = "--match 'error during winrm send input' --fault 503 --budget 10m";
+    let (result, ran) = explore_scenario(&folder, PLAY, "found", flags);
+    ran.exits(1).says("When the request Send is answered with 503, the client prints the text.");
+    assert_eq!(findings(&result).len(), 1);
     let ran = folder.call("flakeline run found/finding-1.toml --out again").exits(1);
     assert_eq!(ran.count("operations"), 1);
 }

@@ -192,7 +192,7 @@ impl Simulated for Kdc {
                 break;
             }
 
-            let exchange = link.request(None, |_| {}).await;
+            let exchange = link.name_step(|| wish.kind.to_owned()).request(None, |_| {}).await;
             let endpoint = format!("{}:{KDC_PORT}", link.host().spec().name);
             self.ledger.requests.count(&endpoint, wish.kind, "", exchange.as_ref().map(|it| it.receipt()));
             let Some(exchange) = exchange else { break };

@@ -39,6 +39,7 @@ pub use self::wanted::Wanted;
 use super::waits::words;
 use crate::controller::out::OutDir;
 use crate::controller::{Interrupt, Run, Seeds, Testbed};
+use crate::exit::bad_input;
 use crate::network::capabilities;
 
 /// With no budget, a search that has a match looks for other ways until it has run this long.
@@ -72,6 +73,12 @@ pub struct Request<'a> {
 /// With whether it was interrupted.
 pub async fn explore(request: Request<'_>) -> Result<(Exploration, bool)> {
     let Request { mut scenario, source, subject, settings, mode, out } = request;
+    // Their traffic follows no operation, so it comes in no order that a step could be found in again.
+    if scenario.variants.iter().any(|variant| variant.plan.groups.iter().any(|group| group.is_agents())) {
+        return Err(bad_input(
+            "`explore` cannot list the steps of [[agents]]; use `flakeline run` with faults, or explore a command that does one agent's work and ends",
+        ));
+    }
     let (began, mut seen) = (Instant::now(), HashSet::new());
     scenario.variants.iter_mut().for_each(|variant| subject::strip(&mut variant.plan, &settings));
     // Variants that differ only in their faults are the same here.
