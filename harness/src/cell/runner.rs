@@ -19,7 +19,7 @@ use super::usage::Meter;
 use super::{load, session};
 use crate::clients::{Client, Launcher, Setup};
 use crate::exit::Exit;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, kdc};
 use crate::job::Job;
 use crate::network::sandbox::capture::Capture;
 use crate::network::{Network, dialled};
@@ -162,6 +162,7 @@ fn new_engine(
         }
         recorder.observe(at, event);
     });
+    kdc::reserve(plan, &engine);
     if let Some(focus) = &job.focus {
         let pin = |(rule, host, opportunity): &(String, String, u64)| {
             let rule = plan.rules.iter().position(|other| other.name == *rule)?;

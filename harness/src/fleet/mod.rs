@@ -103,7 +103,7 @@ impl Fleet {
             });
             servers.push(address);
         }
-        let kdc = Kdc::reserve(plan, &**network, engine, ledger, scratch)?;
+        let kdc = Kdc::new(plan, &**network, ledger, scratch)?;
         let real: Vec<_> =
             servers.iter().flatten().chain(kdc.iter().flat_map(|kdc| &kdc.addresses)).copied().collect();
         let directory = Arc::clone(&hosts);

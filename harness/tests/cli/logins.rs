@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::shipping::blocks;
 use crate::support::needs::path_with_old_ansible;
 use crate::support::{Folder, Ran, faults};
 
@@ -12,6 +13,8 @@ crate::tests! {
     unencrypted_messages_can_be_forbidden: [SANDBOX, WINRM],
     a_seed_draws_the_same_faults_under_every_method: [SANDBOX, WINRM, KERBEROS],
     the_kdc_is_counted_and_can_fail: [SANDBOX, WINRM, KERBEROS],
+    a_fault_on_the_kdc_replays: [SANDBOX, WINRM, KERBEROS],
+    only_kerberos_needs_the_kdc_installed: [SANDBOX, WINRM, KERBEROS],
     a_run_without_kerberos_has_no_kdc: [SANDBOX, WINRM],
     an_inventory_logs_in_as_its_variables_say: [SANDBOX, ANSIBLE, KERBEROS],
 }
@@ -149,6 +152,30 @@ fn the_kdc_is_counted_and_can_fail() {
         let ran = run(&[&format!("kind = '{kind}', {scope}")]);
         assert_eq!(ran.failures(), [0, 1].map(|op| (op, json!(class), json!([kind]))), "{ran}");
     }
+}
+
+fn a_fault_on_the_kdc_replays() {
+    let folder = Folder::new();
+    folder.write("kdc.toml", &blocks("docs/logins.md", "toml")[0]);
+    let op = folder.call("flakeline run kdc.toml --seed 1 --out run").exits(0).failures()[1].0;
+    folder.call(&format!("flakeline replay run --op {op}")).says("ends: failed as refused");
+}
+
+fn only_kerberos_needs_the_kdc_installed() {
+    let folder = Folder::new();
+    folder.write("hide", "for kdc in $(which -a krb5kdc); do mount --bind /dev/null $kdc; done; exec \"$@\"");
+    let run = |client: &str| {
+        folder.write(
+            "s.toml",
+            format!("hosts = [{{ serve = 'winrm' }}]\nload.operations = 1\nclient = {{ {client} }}"),
+        );
+        let program = env!("CARGO_BIN_EXE_flakeline");
+        folder.call(&format!("unshare --map-root-user --mount sh hide '{program}' run s.toml"))
+    };
+    let remedy = "sudo apt-get install krb5-kdc";
+    run("stack = 'pypsrp', options.auth = 'ntlm'").exits(0).says("No failure");
+    run("stack = 'pypsrp', options.auth = 'kerberos'").exits(2).says(remedy);
+    run("stack = 'pypsrp', options.auth = 'negotiate'").says("harness trouble").says(remedy);
 }
 
 fn a_run_without_kerberos_has_no_kdc() {

@@ -78,12 +78,18 @@ impl Wish {
     }
 }
 
+/// Lets each KDC join the fleet when it is first asked for.
+pub fn reserve(plan: &Plan, engine: &Engine) {
+    for realm in plan.realms() {
+        engine.reserve(HostSpec { is_backend: true, is_counted: true, ..HostSpec::new(realm.kdc, KDC_PORT) });
+    }
+}
+
 impl Kdc {
     /// Nothing for a fleet that has no WinRM host.
-    pub fn reserve(
+    pub fn new(
         plan: &Arc<Plan>,
         network: &dyn Network,
-        engine: &Engine,
         ledger: &Arc<Ledger>,
         scratch: Scratch,
     ) -> Result<Option<Arc<Self>>> {
@@ -91,13 +97,6 @@ impl Kdc {
             return Ok(None);
         }
         let realms = plan.realms();
-        for realm in &realms {
-            engine.reserve(HostSpec {
-                is_backend: true,
-                is_counted: true,
-                ..HostSpec::new(&realm.kdc, KDC_PORT)
-            });
-        }
         let numbers = (plan.servers().count()..).take(MOST_REALMS);
         let addresses = numbers.map(|nth| network.server_address(plan, nth)).collect::<Result<_, _>>()?;
         let (plan, ledger) = (Arc::clone(plan), Arc::clone(ledger));
