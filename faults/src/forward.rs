@@ -13,7 +13,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use crate::address::Via;
 use crate::engine::{Door, Engine, Event, HostSpec, Keying};
 use crate::listen::Port;
-use crate::relay::{Framing, Peer, Totals, relay};
+use crate::relay::{Framing, Peer, Totals, relay_from_now};
 use crate::rule::Rule;
 use crate::threads::Threads;
 
@@ -57,8 +57,9 @@ impl Forwarder {
                     .engine()
                     .report(Event::Trouble { what: "cannot move a connection to another thread" });
             };
-            let relayed =
-                relay(host, Via::FIRST_IPV4, Peer::Tcp(client), Framing::Turns, |_| Box::pin(dial(upstream)));
+            let relayed = relay_from_now(host, Via::FIRST_IPV4, Peer::Tcp(client), Framing::Turns, |_| {
+                Box::pin(dial(upstream))
+            });
             let runtime = seat.runtime().clone();
             connections
                 .spawn_on(relayed.map(move |relayed| (*totals.lock() += relayed, drop(seat))), &runtime);

@@ -91,8 +91,22 @@ impl std::ops::AddAssign for Totals {
 
 /// Serves one accepted connection to its end. `dial` connects to the server, unless a fault comes first.
 ///
-/// The connection is numbered and drawn for at the call, so the thread that runs the future has no say in that.
-pub fn relay<F>(
+/// It begins at the task's first turn, so what the client did on its earlier connections comes first in the trace.
+pub async fn relay<F>(
+    host: Host,
+    via: Via,
+    client: Peer,
+    framing: Framing,
+    dial: impl FnOnce(Link) -> F,
+) -> Totals
+where
+    F: Future<Output = io::Result<Peer>>,
+{
+    relay_from_now(host, via, client, framing, dial).await
+}
+
+/// The same, but the connection is numbered and drawn for at the call, so the thread that runs it has no say in that.
+pub(crate) fn relay_from_now<F>(
     host: Host,
     via: Via,
     client: Peer,

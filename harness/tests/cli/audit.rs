@@ -39,7 +39,9 @@ fn a_careful_client_gets_no_finding_and_is_the_baseline_for_a_careless_one() {
     let folder = Folder::new();
     let ran = folder.call(&audit("careful", "")).exits(0).says("No defect");
     let mut careful = grades(&folder, "careful");
-    careful.retain(|row, _| !["mtu-blackhole", "late-banner"].contains(&row.as_str()));
+    careful.retain(|row, _| {
+        !["mtu-blackhole", "late-banner", "stream-reset", "bad-certificate"].contains(&row.as_str())
+    });
     assert!(
         careful.len() == 18 && careful.values().all(|grade| grade == "recovers" || grade == "fails_fast"),
         "{ran}"

@@ -15,6 +15,7 @@ crate::tests! {
     runaway_task: [ANSIBLE],
     wrong_endpoint: [SANDBOX, PYTHON],
     cold_boot: [SANDBOX, ANSIBLE, SALT] Long,
+    cold_boot_with_minions: [SANDBOX, ANSIBLE, SALT] Sleeps,
     deaf_minion: [SANDBOX, SALT] Long,
 }
 
@@ -145,14 +146,24 @@ fn wrong_endpoint() {
 
 fn cold_boot() {
     // A longer boot, so that even a slow machine gets its first step in before the hosts are ready.
-    let ran = run("cold-boot --set boot=5s --set minions=2 --set network_back=15s --set patience=15");
+    let variants = ["ansible", "salt"]
+        .map(|tool| format!("--variant {tool} --variant {tool}-blind-retry --variant {tool}-wait"));
+    let ran = run(&format!("cold-boot --set boot=5s {}", variants.join(" ")));
     let figures = ["host_rate/affected", "failed_but_applied", "duplicates"].map(|key| across(&ran, key));
-    assert_eq!(
-        figures,
-        [[2, 0, 0, 2, 0, 0, 1, 0], [1, 0, 0, 1, 0, 0, 0, 0], [0, 1, 0, 0, 1, 0, 0, 0]],
-        "{ran}"
-    );
-    assert_eq!(across(&ran.says("Minion did not return"), "unexplained"), [0; 8]);
+    assert_eq!(figures, [[2, 0, 0, 2, 0, 0], [1, 0, 0, 1, 0, 0], [0, 1, 0, 0, 1, 0]], "{ran}");
+}
+
+/// Each variant has an outage of its own length, so that neither depends on how long Salt takes to start.
+fn cold_boot_with_minions() {
+    let run = |variant: &str, outage: &str| {
+        run(&format!(
+            "cold-boot --set minions=2 --set patience=20 --variant {variant} --set network_back={outage}"
+        ))
+    };
+    let ran = run("salt-minions", "1h").says("Minion did not return");
+    assert_eq!(["operations", "failures", "unexplained"].map(|key| ran.count(key)), [2, 1, 0], "{ran}");
+    let ran = run("salt-minions-wait", "3s");
+    assert!(ran.count("failures") == 0 && ran.count("faults/0/fired") > 0, "{ran}");
 }
 
 fn deaf_minion() {

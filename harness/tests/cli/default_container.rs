@@ -60,7 +60,7 @@ impl Container {
 
     fn runs_the_readmes_exec_line(&self) {
         let commands = blocks("README.md", "sh").join("\n");
-        let line = commands.lines().find(|line| line.starts_with("flakeline exec")).unwrap();
+        let line = commands.lines().find(|line| line.starts_with("flakeline exec --hosts")).unwrap();
         let (ran, report) =
             self.run(&line.replace("--operations 5000", "--operations 200 --seed 3"), "report.json");
         let report = &report["variants"][0];

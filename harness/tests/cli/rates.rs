@@ -41,7 +41,7 @@ fn an_unprivileged_user_measures_an_unmodified_curl() {
     // By another process, since a descriptor that this one had open for writing could leak into a sibling test's child.
     folder.call(&format!("cp '{BINARY}' copy")).exits(0);
     fs::set_permissions(folder.path(""), fs::Permissions::from_mode(0o777)).unwrap();
-    let line = crate::shipping::readme_line("exec", "--seed 7 --out out");
+    let line = crate::shipping::readme_line("exec --hosts 200", "--seed 7 --out out");
     let mut command = folder
         .command(&line.replacen("flakeline", "./copy", 1).replace("--operations 5000", "--operations 1000"));
     command.env("http_proxy", "http://127.0.0.1:9");

@@ -1,6 +1,8 @@
 //! What comes with the binary: the README's examples, help, completions and the schema.
 
 use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
@@ -8,6 +10,7 @@ use crate::support::{Folder, Ran, client};
 
 crate::tests! {
     each_example_of_the_readme_has_a_test: [],
+    the_readmes_leading_commands_run_on_a_users_own_files: [SANDBOX, PYTEST, CURL, ANSIBLE, SSH] Long,
     the_readmes_first_run_tells_a_naive_client_from_a_careful_one: [SANDBOX],
     the_readmes_audit_grades_requests: [SANDBOX, HTTP_LIBRARIES] Long,
     the_readmes_init_writes_a_valid_scenario: [CURL],
@@ -43,11 +46,40 @@ fn readme_example(folder: &Folder, command: &str, flags: &str) -> Ran {
     folder.call(&readme_line(command, flags)).exits(0)
 }
 
-/// That of `exec` is in `rates`.
+/// That of the second `exec` is in `rates`.
 fn each_example_of_the_readme_has_a_test() {
     let lines = readme_lines();
     let commands: Vec<_> = lines.iter().map(|line| line.split(' ').nth(1).unwrap_or(line)).collect();
-    assert_eq!(commands, ["run", "exec", "audit", "init"]);
+    assert_eq!(commands, ["wrap", "explore", "exec", "run", "exec", "audit", "init"]);
+}
+
+fn the_readmes_leading_commands_run_on_a_users_own_files() {
+    let folder = Folder::new();
+    // A server of the user's, which answers anything. It ends with the tests.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in server.incoming().flatten().take(10_000) {
+            let _ = client
+                .read(&mut [0; 4096])
+                .and_then(|_| client.write(b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nok"));
+        }
+    });
+    folder.call("mkdir -p tests/integration").exits(0);
+    folder.write("tests/integration/test_it.py", format!("from urllib.request import urlopen\ndef test_it():\n    for _ in range(300): urlopen('{url}').read()"));
+    let wrap = readme_line("wrap", "--seed 1").replace("--repeat 20", "--repeat 2");
+    folder.call(&wrap).exits(0).says("test_it.py::test_it").says("reset");
+
+    folder.write("deploy.sh", format!("#!/bin/sh\ncurl -fsS --retry 1 --retry-all-errors -X POST {url}"));
+    folder.call("chmod +x deploy.sh").exits(0);
+    folder.call(&readme_line("explore", "--fault reset")).exits(1).says("runs twice");
+
+    folder.write("inventory", "web[1:2].shop.test");
+    folder.write("site.yml", "[{hosts: all, gather_facts: false, tasks: [{raw: uptime}]}]");
+    assert_eq!(
+        readme_example(&folder, "exec --inventory inventory", "--seed 1 --out out").count("operations"),
+        2
+    );
 }
 
 fn the_readmes_first_run_tells_a_naive_client_from_a_careful_one() {

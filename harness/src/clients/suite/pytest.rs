@@ -20,7 +20,7 @@ use crate::record::operations::by_test::{Evidence, Trial, rules_in};
 use crate::record::outcome::Outcome;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
-/// The least time that pytest gets to collect its tests, and to finish.
+/// The least time that pytest gets to collect its tests, and to finish, unless a fault may be what it waits for.
 const LEAST_PATIENCE: Duration = Duration::from_secs(120);
 
 /// A line from `flakeline_pytest.py`.
@@ -121,15 +121,18 @@ impl Session<'_> {
     }
 
     async fn watch(&self) {
-        let suite = self.suite;
+        let (suite, mut silenced_at) = (self.suite, None);
         loop {
             sleep(LOOK_EVERY).await;
             let (state, now) = (self.state.borrow(), suite.log.now());
             let overdue =
                 state.running.iter().filter(|(_, (_, start))| now.saturating_sub(*start) >= suite.timeout);
             let overdue: Vec<u64> = overdue.map(|(&op, _)| op).collect();
+            let waits_at_start = state.collection.is_none() && suite.log.has_silenced();
+            silenced_at = silenced_at.or(waits_at_start.then_some(now)).filter(|_| waits_at_start);
             let is_silent = state.running.is_empty()
-                && now.saturating_sub(state.heard_at) > suite.timeout.max(LEAST_PATIENCE);
+                && (now.saturating_sub(state.heard_at) > suite.timeout.max(LEAST_PATIENCE)
+                    || silenced_at.is_some_and(|then| now.saturating_sub(then) > suite.timeout));
             drop(state);
             overdue.iter().for_each(|&op| self.close(op, Stage::Call, suite.interpreter.hung("")));
             if is_silent || !overdue.is_empty() {

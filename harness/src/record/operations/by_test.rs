@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use flakeline_faults::engine::{Cause, Hit, Place, RuleId, Step, Trace};
+use flakeline_faults::rule::Rule;
 use flakeline_faults::symptom::Symptom;
 use flakeline_reports::class::Class;
 use flakeline_reports::history::{Operation, Stage, Test, TimelineEntry, millis};
@@ -92,6 +93,12 @@ impl TestLog {
 
     pub fn now(&self) -> Duration {
         self.log.engine.now()
+    }
+
+    /// Whether a fault has fired that can keep a client waiting for ever.
+    pub fn has_silenced(&self) -> bool {
+        let silences = |rule: &Rule| rule.fault.properties().symptom == Some(Symptom::Silence);
+        self.log.engine.fired().any(|(rule, times)| times > 0 && silences(rule))
     }
 
     pub fn begin(&self, op: u64) {

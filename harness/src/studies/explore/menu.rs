@@ -161,14 +161,14 @@ mod tests {
         hosts[2]["banner"] = "Keep out.".into();
         let scenario = serde_json::json!({ "hosts": hosts, "client": { "exec": ["true"] } });
         let plan = flakeline_scenarios::document::read_plan(&scenario).unwrap();
-        let menu = Menu::new(&plan, &capabilities(Mode::Sandbox));
+        let menu = Menu::new(&plan, capabilities(Mode::Sandbox));
         let names: HashSet<_> = menu.0.iter().map(|item| (item.line.phase, item.line.name)).collect();
         assert_eq!(names.len(), FAULTS.len());
     }
 
     #[test]
     fn hosts_and_the_mode_decide_what_can_be_tried() {
-        let menu = Menu::new(&variant("client.exec = ['true']").plan, &capabilities(Mode::Portable));
+        let menu = Menu::new(&variant("client.exec = ['true']").plan, capabilities(Mode::Portable));
         let find =
             |name| menu.0.iter().find(|item| item.line.name == name).map(|item| item.obstacle.is_some());
         assert_eq!(

@@ -277,7 +277,7 @@ mod tests {
     use crate::studies::testing::variant;
 
     fn menu() -> Menu {
-        Menu::new(&variant("client.exec = ['true']").plan, &capabilities(Mode::Sandbox))
+        Menu::new(&variant("client.exec = ['true']").plan, capabilities(Mode::Sandbox))
     }
 
     /// `+` opens a connection and `!` is refused one. `N:TEXT` is a request on connection N, with its response.

@@ -165,7 +165,7 @@ impl Scout<'_> {
             })
         };
         let whole = prepared(|_| {})?;
-        let menu = Rc::new(Menu::new(&whole.plan, &capabilities(self.bench.run.testbed.mode)));
+        let menu = Rc::new(Menu::new(&whole.plan, capabilities(self.bench.run.testbed.mode)));
         let mut variant = prepared(keep_one_of_each).unwrap_or_else(|_| whole.clone());
         let mut first = self.control(&variant, &menu).await?;
         let misses_others = first.failure().is_some() || first.trouble.is_some() || !first.strays.is_empty();
