@@ -293,10 +293,14 @@ impl Engine {
         if !is_needed {
             return;
         }
-        self.hosts()
-            .filter(|host| host.entry().door.get().is_some() || host.entry().state.is_made())
-            .for_each(|host| host.enforce());
+        let mut had_started = None;
         while !self.is_superseded() {
+            // Windows open with the start of the clock too, which is on no agenda.
+            let has_started = Some(self.epoch.get().is_some());
+            if std::mem::replace(&mut had_started, has_started) != has_started {
+                let in_use = |host: &Host| host.entry().door.get().is_some() || host.entry().state.is_made();
+                self.hosts().filter(in_use).for_each(|host| host.enforce());
+            }
             let now = self.now();
             let due: Vec<_> = self.agenda.lock().extract_if(..=(now, usize::MAX), |_| true).collect();
             due.into_iter().for_each(|(_, host)| self.host(host).enforce());
