@@ -118,7 +118,7 @@ fn memory_that_runs_out_gives_exit_4() {
     let runs = [exec(""), exec("--worker")];
     folder.call(&format!("docker rmi {image}"));
     for ran in runs {
-        ran.exits(4).says("ran out of memory").says("SIGKILL").says("portable mode");
+        ran.exits(4).says("ran out of memory").says("SIGKILL").says("intercept mode");
     }
 }
 

@@ -12,6 +12,7 @@ import redis
 
 sys.path.insert(0, sys.argv[1])
 os.environ.update(FLAKELINE_OPTIONS="{}", FLAKELINE_USER="a", FLAKELINE_PASSWORD="b")
+os.environ.update(FLAKELINE_AUTH="", FLAKELINE_TLS="false")
 worker = __import__("flakeline_worker")
 TASK = worker.Task(0, "localhost", 1)
 
