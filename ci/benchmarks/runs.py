@@ -149,7 +149,9 @@ def rates(settings: Settings) -> None:
 def seconds_and_megabytes(*words: str) -> str:
     start = time.monotonic()
     with subprocess.Popen(["flakeline", *words], stdout=subprocess.DEVNULL) as process:
-        usage = os.wait4(process.pid, 0)[2]
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 3):
+        raise SystemExit(f"flakeline {words[0]} failed")
     return f"{time.monotonic() - start:.2f} s, {usage.ru_maxrss / 1000:.0f} MB"
 
 
@@ -168,7 +170,7 @@ def large_fleet(settings: Settings) -> None:
         run = partial(built_in, pool=False, rules=MIXED, hosts=hosts, every=0.02)
         first = [run(1) for _ in range(settings.rounds)]
         seconds, megabytes = [one.seconds for one in first], [one.megabytes for one in first]
-        visit = run(hosts)
+        visit = run(hosts, "--shard=1/1")
         started = f"{rig.spread(seconds, 2)} s, {rig.spread(megabytes)} MB"
         rig.row(f"{hosts:,}", started, f"{visit.seconds:.1f} s, {visit.megabytes:.0f} MB", readers())
     kept, idle = (built_in(count, pool=True, hosts=KEPT, every=0.02).megabytes for count in (2 * KEPT, 1))
@@ -188,11 +190,11 @@ def long_runs(_: Settings) -> None:
         "`report`; `merge`; `compare`",
     )
     for name, run in [
-        ("1 million operations, kept alive", partial(built_in, 1_000_000, threads, pool=True)),
-        ("10 million, kept alive", partial(built_in, 10_000_000, threads, pool=True)),
+        ("1 million operations, kept alive", partial(built_in, 1_000_000, threads, "--shard=1/1", pool=True)),
+        ("10 million, kept alive", partial(built_in, 10_000_000, threads, "--shard=1/1", pool=True)),
         (
             "1 million, with a look-up, the gate and a connection each",
-            partial(built_in, 1_000_000, threads, pool=False, rules=GATE),
+            partial(built_in, 1_000_000, threads, "--shard=1/1", pool=False, rules=GATE),
         ),
     ]:
         done = run()
