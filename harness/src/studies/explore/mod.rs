@@ -87,7 +87,7 @@ pub async fn explore(request: Request<'_>) -> Result<(Exploration, bool)> {
     out.map(OutDir::create).transpose()?;
     let bench = Bench::new(Run::new(&testbed, scenario, Seeds::one(1)), settings.jobs);
     let (variants, mode) = (&bench.run.scenario.variants, capabilities(testbed.mode));
-    if settings.jobs.is_none() && variants.iter().any(|variant| subject::needs_solitude(&variant.plan, &mode))
+    if settings.jobs.is_none() && variants.iter().any(|variant| subject::needs_solitude(&variant.plan, mode))
     {
         bench.is_serial.set(true);
     }
