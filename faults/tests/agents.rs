@@ -18,7 +18,7 @@ fn fleet(trigger: Trigger) -> Arc<Engine> {
         role: Role::Agent,
         ..HostSpec::new(format!("a-{n}"), 0)
     };
-    let hub = HostSpec { ports: vec![80, 81], is_backend: true, ..HostSpec::new("hub", 0) };
+    let hub = HostSpec { ports: vec![80, 81].into(), is_backend: true, ..HostSpec::new("hub", 0) };
     let rule = Rule { trigger, ..Rule::new(Fault::Connect(Connect::Refuse)) };
     Engine::new(1, vec![rule], (0..AGENTS).map(agent).chain([hub]).collect(), Keying::Host, |_, _| {})
 }

@@ -95,7 +95,7 @@ fn closed_peer() -> Peer {
 #[tokio::test]
 async fn a_connection_knows_which_of_its_hosts_ports_was_dialled() {
     let engine = fleet(0, Vec::new());
-    engine.add_host(HostSpec { ports: vec![80, 22], ..HostSpec::new("both", 0) });
+    engine.add_host(HostSpec { ports: vec![80, 22].into(), ..HostSpec::new("both", 0) });
     let locate = |port| engine.locate(SocketAddr::new(Via::FIRST_IPV4.of_host(0, false), port));
     assert!(locate(443).is_none());
     for port in [80, 22] {
@@ -125,7 +125,7 @@ fn a_rule_with_a_port_covers_that_service_of_the_hosts_that_have_it() {
     let mut rules = refuse(Hosts::Share(0.5));
     rules[0].trigger.port = Some(22);
     let host =
-        |n| HostSpec { ports: vec![80, if n < 4 { 22 } else { 23 }], ..HostSpec::new(format!("h{n}"), 0) };
+        |n| HostSpec { ports: vec![80, if n < 4 { 22 } else { 23 }].into(), ..HostSpec::new(format!("h{n}"), 0) };
     let engine = Engine::new(1, rules, (0..40).map(host).collect(), Keying::Operation, |_, _| {});
     let refusals = |service| {
         let via = Via { service, ..Via::FIRST_IPV4 };

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use smallvec::SmallVec;
 
 use super::admission::{Door, Outage};
 use super::operations::Operations;
@@ -36,7 +37,7 @@ pub(super) struct HostEntry {
     pub spec: HostSpec,
     pub digest: u64,
     /// By rule.
-    pub covered_by: Vec<bool>,
+    pub covered_by: SmallVec<[bool; 16]>,
     pub door: OnceLock<Arc<dyn Door>>,
     /// Changes whenever the rules that shape open connections must be drawn again.
     pub serial: AtomicU64,
@@ -85,7 +86,7 @@ pub(super) struct State {
 
 impl HostEntry {
     /// `name` keys its draws.
-    pub fn new(name: &str, spec: HostSpec, covered_by: Vec<bool>) -> Self {
+    pub fn new(name: &str, spec: HostSpec, covered_by: SmallVec<[bool; 16]>) -> Self {
         let state = LazyState { rules: covered_by.len(), made: Mutex::default() };
         Self {
             digest: digest(name),

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use smallvec::{SmallVec, smallvec};
 
 use super::host::HostEntry;
 use super::{ActiveRule, Engine, Host, Role, agents};
@@ -15,12 +16,13 @@ use crate::address::{self, Family, MAX_HOSTS, Via};
 use crate::destination;
 use crate::rule::{Hosts, glob_matches};
 
+/// Its lists are inline, since a fleet has very many of these.
 #[derive(Clone, Debug)]
 pub struct HostSpec {
     pub name: String,
     /// It listens on each, at every one of its addresses.
-    pub ports: Vec<u16>,
-    pub addresses: Vec<Family>,
+    pub ports: SmallVec<[u16; 8]>,
+    pub addresses: SmallVec<[Family; 8]>,
     /// Its first address, if that is not left to the address plan. Only an initial host can have one.
     pub fixed: Option<IpAddr>,
     pub ttl: Duration,
@@ -44,8 +46,8 @@ impl HostSpec {
     pub fn new(name: impl Into<String>, port: u16) -> Self {
         Self {
             name: name.into(),
-            ports: vec![port],
-            addresses: vec![Family::Ipv4],
+            ports: smallvec![port],
+            addresses: smallvec![Family::Ipv4],
             fixed: None,
             ttl: Duration::from_secs(30),
             rotates: false,

@@ -7,6 +7,7 @@ use flakeline_faults::address::Via;
 use flakeline_faults::engine::Engine;
 use flakeline_scenarios::plan::Plan;
 use flakeline_scenarios::plan::hosts::{Group, Member, Service};
+use smallvec::SmallVec;
 
 use crate::job::Target;
 use crate::network::Network;
@@ -22,12 +23,13 @@ pub struct Hosts {
 }
 
 struct Listed {
-    name: String,
-    dial_name: String,
-    /// The position of its first service's group.
+    /// The position of its first service's group, and its own in that group.
     group: usize,
+    nth: usize,
+    /// What a client must be given, if that is not its name.
+    alias: Option<Box<str>>,
     /// For each of its ports, the position in [`Plan::servers`] of what answers there.
-    servers: Vec<usize>,
+    servers: SmallVec<[usize; 2]>,
 }
 
 impl Hosts {
@@ -43,9 +45,9 @@ impl Hosts {
             firsts[service.position] + if service.group.is_each() { service.nth } else { 0 }
         };
         let list = |member: &Member<'_>| Listed {
-            name: member.name.to_owned(),
-            dial_name: member.dial_name(),
             group: member.services[0].position,
+            nth: member.services[0].nth,
+            alias: Some(member.dial_name()).filter(|name| name != member.name).map(Into::into),
             servers: member
                 .services
                 .iter()
@@ -100,17 +102,21 @@ impl Hosts {
     }
 
     pub fn name(&self, host: usize) -> &str {
-        &self.listed(host).name
+        &self.group(host).names[self.listed(host).nth]
+    }
+
+    fn name_to_look_up(&self, host: usize) -> &str {
+        self.listed(host).alias.as_deref().unwrap_or_else(|| self.name(host))
     }
 
     /// The name that an outside client is given for the host.
     pub fn dial_name(&self, host: usize) -> &str {
-        if self.network.capabilities().own_addresses { &self.listed(host).dial_name } else { "127.0.0.1" }
+        if self.network.capabilities().own_addresses { self.name_to_look_up(host) } else { "127.0.0.1" }
     }
 
     /// The host and port in a URL of the built-in client, which can look names up in any mode.
     pub fn authority(&self, host: usize) -> String {
-        let (name, address) = (&self.listed(host).dial_name, self.address(host));
+        let (name, address) = (self.name_to_look_up(host), self.address(host));
         if name.contains(':') { address.to_string() } else { format!("{name}:{}", address.port()) }
     }
 

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use flakeline_faults::address::Family;
 use flakeline_faults::engine::{HostSpec, Role};
 use flakeline_faults::wildcard;
+use smallvec::SmallVec;
 
 use super::{Group, USUAL_TTL, names};
 use crate::plan::Command;
@@ -15,7 +16,7 @@ use crate::syntax::diagnostic::Result;
 pub struct Member<'a> {
     pub name: &'a str,
     /// Never empty. Its operations, if it gets any, go to the first.
-    pub services: Vec<Service<'a>>,
+    pub services: SmallVec<[Service<'a>; 1]>,
 }
 
 /// A host's place in one group.
@@ -58,7 +59,7 @@ fn gather(groups: &[Group], may_repeat_names: bool) -> Vec<Member<'_>> {
                 .as_mut()
                 .map_or(members.len(), |numbers| *numbers.entry(name).or_insert(members.len()));
             if number == members.len() {
-                members.push(Member { name, services: Vec::with_capacity(1) });
+                members.push(Member { name, services: SmallVec::new() });
             }
             members[number].services.push(Service { group, position, nth });
         }
@@ -103,7 +104,7 @@ impl<'a> Member<'a> {
 
     pub fn spec(&self) -> HostSpec {
         let (services, fixed) = (&self.services, self.address());
-        let mut addresses = services.iter().find_map(Service::families).unwrap_or(&[Family::Ipv4]).to_vec();
+        let mut addresses = SmallVec::from_slice(services.iter().find_map(Service::families).unwrap_or(&[Family::Ipv4]));
         if let (Some(first), Some(fixed)) = (addresses.first_mut(), fixed) {
             *first = Family::of(fixed);
         }
