@@ -56,6 +56,8 @@ impl BuiltIn {
         builder
             .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new())
+            // A request is tiny, and a plain write costs the kernel less than a vectored one.
+            .http1_writev(false)
             .http2_only(stack.text("http") == Some("2"));
         stack.duration("pool_idle").inspect(|&idle| _ = builder.pool_idle_timeout(idle));
         if stack.flag("pool") == Some(false) {
