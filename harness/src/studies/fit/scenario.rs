@@ -25,8 +25,14 @@ const PLAYBOOK: &str = r#"
   ignore_errors: true
   ignore_unreachable: true
   tasks:
-    - ansible.builtin.include_tasks: task.yml
-      loop: "{{ range(tasks | int) | list }}"
+    # In batches, since Ansible expands a whole loop for every host before it runs the first task.
+    - ansible.builtin.include_tasks: batch.yml
+      loop: "{{ range(tasks | int) | batch(8) | list }}"
+      loop_control: { loop_var: some }
+'''
+"batch.yml" = '''
+- ansible.builtin.include_tasks: task.yml
+  loop: "{{ some }}"
 '''
 "task.yml" = '''
 - name: hostname
