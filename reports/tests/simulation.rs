@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use flakeline_reports::gate::Verdict;
+use flakeline_reports::stats::importance::{Group, Weighted, log_weight};
 use flakeline_reports::stats::rate::{Cluster, clopper_pearson, clustered, looks_clustered};
 use flakeline_reports::stats::sequential::Sequential;
 use flakeline_reports::stats::{ALPHA, Interval, REPORT_TAIL};
@@ -102,4 +103,39 @@ fn a_sequential_gate_at_its_threshold_errs_at_most_5_percent_each_way() {
 fn bursts_look_clustered_and_independent_failures_do_not() {
     assert!(fleets(1.0, 2000).filter(|hosts| looks_clustered(hosts)).count() <= 10);
     assert!(fleets(5.0, 2000).filter(|hosts| looks_clustered(hosts)).count() >= 1900);
+}
+
+/// Runs rounds of one operation on each host, until the weights give an interval. An operation fails if it meets a
+/// fault, or if one of the `harm` operations before it did. A weight covers `memory` earlier ones.
+fn boosted(random: &mut ChaCha8Rng, hosts: usize, harm: usize, memory: usize) -> Option<Interval> {
+    let raised = (1.0 / (memory + 1) as f64).min(0.3);
+    let mut draw = || random.random::<f64>() < raised;
+    // As in a run that is well under way, each host has a past.
+    let mut faults: Vec<Vec<bool>> = (0..hosts).map(|_| (0..memory).map(|_| draw()).collect()).collect();
+    let (mut closed, mut open) = (Weighted::default(), vec![Group::default(); hosts]);
+    (0..2000).find_map(|_| {
+        for (faults, group) in faults.iter_mut().zip(&mut open) {
+            faults.push(draw());
+            let among = |latest| faults.iter().rev().take(latest).filter(|&&fault| fault).count() as u64;
+            let weight = log_weight(memory as u64 + 1, among(memory + 1), RATE, raised).exp();
+            group.add(weight, among(harm + 1) > 0);
+            if group.operations == 4 * (memory as u64 + 1) {
+                closed.add_group(std::mem::take(group));
+            }
+        }
+        let mut all = closed;
+        open.iter().filter(|group| group.operations > 0).for_each(|&group| all.add_group(group));
+        all.estimate().interval
+    })
+}
+
+#[test]
+fn weights_over_a_window_cover_the_truth_though_the_run_stops_at_its_first_interval() {
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    for (hosts, harm, memory) in [(80, 0, 1), (4, 0, 1), (80, 1, 3), (4, 2, 5)] {
+        let truth = 1.0 - (1.0 - RATE).powi(harm as i32 + 1);
+        let intervals = (0..400).filter_map(|_| boosted(&mut random, hosts, harm, memory));
+        let covered = intervals.filter(|interval| (interval.lower..=interval.upper).contains(&truth)).count();
+        assert!(covered >= 380, "{covered} of 400 on {hosts} hosts, with harm to {harm} more");
+    }
 }

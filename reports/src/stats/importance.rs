@@ -6,6 +6,8 @@ use super::rate::clopper_pearson;
 
 const Z: f64 = 1.96;
 pub const LEAST_EFFECTIVE_FAILURES: f64 = 50.0;
+/// The standard error comes from the spread of the groups, so an interval needs 25 that have failures.
+const MOST_FAILURES_PER_GROUP: f64 = 2.0;
 
 /// The logarithm of the weight for `fired` of `opportunities`, drawn at `boosted` instead of `real`.
 pub fn log_weight(opportunities: u64, fired: u64, real: f64, boosted: f64) -> f64 {
@@ -21,6 +23,7 @@ pub struct Group {
     weight: f64,
     squared_weights: f64,
     failed_weight: f64,
+    squared_failed_weights: f64,
 }
 
 impl Group {
@@ -28,7 +31,10 @@ impl Group {
         self.operations += 1;
         self.weight += weight;
         self.squared_weights += weight * weight;
-        self.failed_weight += if failed { weight } else { 0.0 };
+        if failed {
+            self.failed_weight += weight;
+            self.squared_failed_weights += weight * weight;
+        }
     }
 }
 
@@ -75,6 +81,7 @@ pub struct Weighted {
     weights: Ratio,
     squared_weights: f64,
     failures: Ratio,
+    squared_failed_weights: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +113,7 @@ impl Weighted {
         let operations = group.operations as f64;
         self.weights.add(group.weight, operations);
         self.squared_weights += group.squared_weights;
+        self.squared_failed_weights += group.squared_failed_weights;
         self.failures.add(group.failed_weight, if self.has_open_count { group.weight } else { operations });
     }
 
@@ -113,7 +121,8 @@ impl Weighted {
         let kish = |sum: f64, squares: f64| if squares > 0.0 { sum * sum / squares } else { 0.0 };
         let (rate, standard_error) = (self.failures.value(), self.failures.standard_error());
         let (mean_weight, mean_weight_error) = (self.weights.value(), self.weights.standard_error());
-        let mut effective_failures = kish(self.failures.above, self.failures.above_squared);
+        let mut effective_failures = kish(self.failures.above, self.squared_failed_weights)
+            .min(MOST_FAILURES_PER_GROUP * kish(self.failures.above, self.failures.above_squared));
         let is_grouped = self.weights.groups < self.weights.below;
         if is_grouped && standard_error > 0.0 {
             effective_failures = effective_failures.min((rate / standard_error).powi(2));
