@@ -13,7 +13,7 @@ use flakeline_scenarios::plan::stacks::{Launch, Style};
 /// Higher, and operations that survive a fault become too rare to weigh.
 const HIGHEST: f64 = 0.3;
 /// In operations on one connection. Harm that lasts longer is taken to last for good.
-const LONGEST_AFTERMATH: u64 = 4;
+pub(super) const LONGEST_AFTERMATH: u64 = 4;
 /// The part of the boost that goes to all rules alike, since a pilot can miss how one of them fails the client.
 const EVEN_SHARE: f64 = 0.25;
 const TOO_UNLIKELY: f64 = 1e-4;
@@ -78,15 +78,18 @@ fn met_fault(operation: &Operation<'_>) -> bool {
 }
 
 /// How many earlier operations on a connection a weight must cover, unless it is all of them. That is twice as many as a
-/// fault was seen to harm, and one more for the connection that it broke.
+/// fault was seen to harm, and one more for the connection that it broke. The pilot must also have seen the harm end.
 pub(super) fn memory(pilot: &[Operation<'_>], per_host: u64) -> Option<u64> {
-    let (mut since_fault, mut aftermath) = (HashMap::new(), 0);
+    let (mut since_fault, mut aftermath, mut furthest) = (HashMap::new(), 0, 0);
     for operation in pilot {
-        let distance = since_fault.entry(&operation.host).or_insert(u64::MAX);
-        *distance = if met_fault(operation) { 0 } else { distance.saturating_add(1) };
-        aftermath = aftermath.max(if operation.ok { 0 } else { distance.div_ceil(per_host) });
+        let since = since_fault.entry(&operation.host).or_insert(None);
+        *since = if met_fault(operation) { Some(0u64) } else { since.map(|since| since + 1) };
+        let distance = since.map(|since| since.div_ceil(per_host));
+        furthest = furthest.max(distance.unwrap_or(0));
+        aftermath = aftermath.max(if operation.ok { 0 } else { distance.unwrap_or(u64::MAX) });
     }
-    (aftermath <= LONGEST_AFTERMATH && !pilot.iter().any(|operation| operation.drops_host))
+    let has_ended = aftermath == 0 || aftermath < furthest;
+    (aftermath <= LONGEST_AFTERMATH && has_ended && !pilot.iter().any(|operation| operation.drops_host))
         .then(|| 2 * aftermath + 1)
 }
 
@@ -148,9 +151,10 @@ mod tests {
     fn the_memory_outlasts_the_harm_that_was_seen() {
         for (marks, per_host, expected) in [
             ("..F..s.", 1, Some(1)),
-            (".Fx..s.x", 1, Some(5)),
-            (".Fxxxx", 4, Some(3)),
-            (".Fxxxxx", 1, None),
+            (".Fx..s.x.", 1, Some(5)),
+            (".Fxxxx.", 4, Some(3)),
+            (".Fxxxxx.", 1, None),
+            ("Fx", 1, None),
             ("x..F", 1, None),
         ] {
             assert_eq!(memory(&pilot(marks), per_host), expected, "{marks}");

@@ -18,7 +18,7 @@ const COUNTED: [u64; 2] = [100, 16];
 const FAULT_EVERY: f64 = 5.0;
 const ROUNDS: u64 = 40;
 const HOSTS: u64 = 16;
-/// Of a batch, it runs this many operations, or two for each host.
+/// Of a batch, it runs this many operations, or two for each host, and more if the harm outlasts those.
 const BATCH_OPERATIONS: u64 = 100;
 /// Away from the seeds of the run itself, whose draws would otherwise have a say in their own probabilities.
 const SEED_OFFSET: u64 = 1 << 40;
@@ -95,6 +95,13 @@ impl Pilot {
             .collect()
     }
 
+    /// Whether a batch was stopped while a fault was still harming it.
+    fn may_have_ended_too_soon(&self) -> bool {
+        self.was_cut
+            && !self.operations.iter().any(|operation| operation.drops_host)
+            && design::memory(&self.operations, 1).is_none()
+    }
+
     /// The draws during the longest failures, in those that are an operation's own. It is 1 unless operations overlap.
     fn overlap(&self, boosts: &[Boost]) -> f64 {
         let opportunities = |boost: &Boost| {
@@ -138,9 +145,13 @@ pub(super) async fn design(
         let boosts = design::probabilities(&plan.rules, &seen, FAULT_EVERY);
         let (few, most) =
             if is_batch { (hosts, BATCH_OPERATIONS.max(2 * hosts)) } else { (HOSTS, HOSTS * ROUNDS) };
-        let faulty = pilots
-            .fly(&super::raised(variant, &boosts, own_draws)?, (boosts.clone(), own_draws), few, most)
-            .await?;
+        let raised = super::raised(variant, &boosts, own_draws)?;
+        let fly = |most| pilots.fly(&raised, (boosts.clone(), own_draws), few, most);
+        let mut faulty = fly(most).await?;
+        let enough = (design::LONGEST_AFTERMATH + 2) * hosts;
+        if most < enough && faulty.may_have_ended_too_soon() {
+            faulty = fly(enough).await?;
+        }
         if design::wears_out(&faulty.operations) {
             return Err(bad_input(format!(
                 "--boost has no sound estimate for `{}`: the client survived its first faults and not its later ones, as with a budget of \
