@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import rig
-from rig import Settings
+from rig import STATEFUL_CLIENT, Settings
 
-RUNS = 100
 P = 1e-4
-CLIENT = str(Path(__file__).resolve().parents[2] / "harness/tests/clients/keeps_state.py")
+COLUMNS = ["Client", "Weights cover", "Covered", "Mean estimate / truth"]
 HYPER = "client.stack = 'hyper'\nload.operations = 1000\n"
 
 
 def worker(habit: str) -> str:
-    command = json.dumps(["python3", CLIENT, habit])
+    command = json.dumps(["python3", STATEFUL_CLIENT, habit])
     return f"load.operations = 1000\nclient.workers = 1\nclient.worker = {command}\n"
 
 
@@ -32,7 +31,7 @@ SHAPES = [
     (
         "A batch that drops a failed host",
         50,
-        f"client.batch = {json.dumps(['python3', CLIENT, 'drops', '50'])}",
+        f"client.batch = {json.dumps(['python3', STATEFUL_CLIENT, 'drops', '50'])}",
         P,
     ),
 ]
@@ -47,14 +46,32 @@ def boosted(seed: int) -> Any:
     return json.loads(Path("out/report.json").read_text())["variants"][0]
 
 
+def measure(name: str, scenario: str, truth: float, runs: int) -> None:
+    Path("boost.toml").write_text(scenario)
+    # Each run may take a hundred seeds, which no other may share. One with no interval is a miss.
+    reports = [report for run in range(runs) if (report := boosted(1000 * run + 1))]
+    covered = sum(0 < report["rate"]["lower"] <= truth <= report["rate"]["upper"] for report in reports)
+    mean = statistics.mean(report["rate"]["estimate"] for report in reports) / truth
+    units = sorted({report["boost"]["unit"] for report in reports})
+    rig.row(name, ", ".join(units), f"{covered:,} of {runs:,}", f"{mean:.2f}")
+
+
 def coverage(_: Settings) -> None:
-    rig.heading("Client", "Weights cover", f"Covered, of {RUNS}", "Mean estimate / truth")
+    rig.heading(*COLUMNS)
     for name, hosts, keys, truth in SHAPES:
         faults = f"faults = [{{ kind = 'reset', probability = {P} }}]"
-        Path("boost.toml").write_text(f"{faults}\nhosts = [{{ count = {hosts}, serve = 'http' }}]\n{keys}")
-        # Each run may take a hundred seeds, which no other may share. One with no interval is a miss.
-        reports = [report for run in range(RUNS) if (report := boosted(1000 * run + 1))]
-        covered = sum(0 < report["rate"]["lower"] <= truth <= report["rate"]["upper"] for report in reports)
-        mean = statistics.mean(report["rate"]["estimate"] for report in reports) / truth
-        units = sorted({report["boost"]["unit"] for report in reports})
-        rig.row(name, ", ".join(units), str(covered), f"{mean:.2f}")
+        # The normal interval has no margin, so 100 runs cannot tell 93% from its 95%.
+        runs = 1000 if "pool = false" in keys else 100
+        measure(name, f"{faults}\nhosts = [{{ count = {hosts}, serve = 'http' }}]\n{keys}", truth, runs)
+
+
+def coverage_with_ansible(_: Settings) -> None:
+    rig.heading(*COLUMNS)
+    play = {"hosts": "all", "gather_facts": False, "ignore_unreachable": True, "ignore_errors": True}
+    Path("site.yml").write_text(json.dumps([play | {"tasks": [{"name": "one", "raw": "hostname"}] * 100}]))
+    scenario = f"""
+        faults = [{{ kind = 'refuse', first = 1, probability = {P} }}]
+        hosts = [{{ count = 8, serve = 'winrm', auth = ['basic'] }}]
+        client = {{ stack = 'ansible', options = {{ playbook = 'site.yml', forks = 8 }} }}
+    """
+    measure("Ansible", scenario, P, 100)

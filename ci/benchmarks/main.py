@@ -23,6 +23,7 @@ GROUPS: dict[str, Callable[[Settings], None]] = {
     "long": runs.long_runs,
     "fit": logs.reading,
     "coverage": coverage.coverage,
+    "ansible": coverage.coverage_with_ansible,
 }
 
 

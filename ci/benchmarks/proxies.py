@@ -108,6 +108,11 @@ def kibibytes_per_idle_connection(proxy: Proxy) -> float:
         return (rig.memory(pid, "VmRSS") - before) / IDLE_CONNECTIONS / 1024
 
 
+def cost(pid: int, before: tuple[float, float], requests: float) -> str:
+    spent = (now - then for now, then in zip(rig.processor_seconds(pid), before, strict=True))
+    return " + ".join(f"{seconds / requests * 1e6:.1f}" for seconds in spent)
+
+
 def traffic(settings: Settings) -> None:
     for threads in sorted({1, CORES}):
         traffic_on(threads, settings)
@@ -122,22 +127,27 @@ def traffic_on(threads: int, settings: Settings) -> None:
         "Flakeline / HAProxy",
     )
 
-    def compare(work: str, measures: dict[str, Callable[[], float]], digits: int) -> None:
+    def compare(work: str, measures: dict[str, Callable[[], float]], digits: int) -> dict[str, list[float]]:
         figures = rig.interleave(settings.rounds, measures)
         medians = {name: f"{statistics.median(values):,.{digits}f}" for name, values in figures.items()}
         cells = (medians.get(name, "") for name in ["Direct", *(proxy.name for proxy in proxies)])
         rig.row(work, *cells, rig.ratio(figures[FLAKELINE.name], figures[HAPROXY.name]))
+        return figures
 
     with ExitStack() as servers:
-        for proxy in proxies:
-            servers.enter_context(proxy.running())
+        pids = {proxy.name: servers.enter_context(proxy.running()) for proxy in proxies}
         ports = {"Direct": IPERF_PORT} | {proxy.name: proxy.bulk for proxy in proxies}
         bulk = partial(gigabits_per_second, seconds=settings.seconds)
         compare("Bulk, Gbit/s", {name: partial(bulk, port) for name, port in ports.items()}, 1)
         ports = {"Direct": NGINX_PORT} | {proxy.name: proxy.http for proxy in proxies}
         for work, keep_alive in [("Requests/s on 64 connections", True), ("New connections/s", False)]:
             rate = partial(rig.requests_per_second, seconds=settings.seconds, keep_alive=keep_alive)
-            compare(work, {name: partial(rate, port) for name, port in ports.items()}, 0)
+            before = {name: rig.processor_seconds(pid) for name, pid in pids.items()}
+            rates = compare(work, {name: partial(rate, port) for name, port in ports.items()}, 0)
+            costs = (
+                cost(pid, before[name], sum(rates[name]) * settings.seconds) for name, pid in pids.items()
+            )
+            rig.row("µs for each, in the proxy's code + in the kernel", "", *costs, "")
     idle = kibibytes_per_idle_connection
     compare("KiB for each idle connection", {proxy.name: partial(idle, proxy) for proxy in proxies}, 1)
 

@@ -1,5 +1,6 @@
 """What the benchmarks share: servers, load generators, interleaved rounds and tables."""
 
+import os
 import re
 import resource
 import socket
@@ -14,6 +15,7 @@ from typing import TypeVar
 
 Figure = TypeVar("Figure")
 
+STATEFUL_CLIENT = str(Path(__file__).resolve().parents[2] / "harness/tests/clients/keeps_state.py")
 NGINX_PORT = 8080
 NGINX_CONFIG = f"""
 daemon off; master_process off; user root root; pid nginx.pid; error_log stderr;
@@ -95,6 +97,13 @@ def memory(pid: int, field: str) -> int:
     except OSError:
         return 0
     return int(found[0]) * 1024 if found else 0
+
+
+def processor_seconds(pid: int) -> tuple[float, float]:
+    """What the process has spent in its own code, and in the kernel."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+    tick = 1 / os.sysconf("SC_CLK_TCK")
+    return int(fields[11]) * tick, int(fields[12]) * tick
 
 
 def interleave(rounds: int, measures: Mapping[str, Callable[[], Figure]]) -> dict[str, list[Figure]]:

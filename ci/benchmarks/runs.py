@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -43,12 +43,15 @@ class Run:
         return float(self.report["operations"]) / self.seconds
 
 
-def descendants(pid: int) -> list[int]:
+def own_processes(pid: int) -> list[int]:
+    """The process and its descendants, without the clients."""
     try:
+        if not Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"flakeline"):
+            return []
         children = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
     except OSError:
         return []
-    return [pid, *(found for child in children for found in descendants(child))]
+    return [pid, *(found for child in children for found in own_processes(child))]
 
 
 def flakeline(command: str, *words: str, every: float = 0.2, mode: str = "sandbox") -> Run:
@@ -63,7 +66,7 @@ def flakeline(command: str, *words: str, every: float = 0.2, mode: str = "sandbo
                 said, _ = process.communicate(timeout=every)
                 break
             except subprocess.TimeoutExpired:
-                for pid in descendants(process.pid):
+                for pid in own_processes(process.pid):
                     peaks[pid] = max(peaks.get(pid, 0), rig.memory(pid, "VmHWM"))
         else:
             process.kill()
@@ -162,6 +165,15 @@ def readers() -> str:
     return "; ".join(seconds_and_megabytes(*line) for line in lines)
 
 
+def kept_by_worker(operations: int) -> Run:
+    Path("run.toml").write_text(f"""
+        hosts = [{{ count = {KEPT}, serve = 'http' }}]
+        client = {{ worker = {json.dumps(["python3", rig.STATEFUL_CLIENT, "plain"])}, workers = 1 }}
+        load.operations = {operations}
+    """)
+    return flakeline("run", "run.toml", every=0.02)
+
+
 def large_fleet(settings: Settings) -> None:
     rig.heading(
         "Hosts, with eight rules", "One operation", "One on each host", "`report`; `merge`; `compare`"
@@ -173,9 +185,16 @@ def large_fleet(settings: Settings) -> None:
         visit = run(hosts, "--shard=1/1")
         started = f"{rig.spread(seconds, 2)} s, {rig.spread(megabytes)} MB"
         rig.row(f"{hosts:,}", started, f"{visit.seconds:.1f} s, {visit.megabytes:.0f} MB", readers())
-    kept, idle = (built_in(count, pool=True, hosts=KEPT, every=0.02).megabytes for count in (2 * KEPT, 1))
-    each = (kept - idle) * 1e6 / KEPT / 1024
-    print(f"\nWith {KEPT:,} kept connections: {kept:.0f} MB, or {each:.1f} KiB each.")
+    rig.heading(f"{KEPT:,} kept connections", "MB", "KiB for each")
+    clients: dict[str, Callable[[int], Run]] = {
+        "From a worker": kept_by_worker,
+        "From the built-in client, with its end of them": partial(
+            built_in, pool=True, hosts=KEPT, every=0.02
+        ),
+    }
+    for name, keeping in clients.items():
+        kept, idle = (keeping(operations).megabytes for operations in (2 * KEPT, 1))
+        rig.row(name, f"{kept:.0f}", f"{(kept - idle) * 1e6 / KEPT / 1024:.1f}")
 
 
 def long_runs(_: Settings) -> None:

@@ -124,8 +124,10 @@ fn a_fixed_address_leads_to_the_host_that_has_the_port() {
 fn a_rule_with_a_port_covers_that_service_of_the_hosts_that_have_it() {
     let mut rules = refuse(Hosts::Share(0.5));
     rules[0].trigger.port = Some(22);
-    let host =
-        |n| HostSpec { ports: vec![80, if n < 4 { 22 } else { 23 }].into(), ..HostSpec::new(format!("h{n}"), 0) };
+    let host = |n| HostSpec {
+        ports: vec![80, if n < 4 { 22 } else { 23 }].into(),
+        ..HostSpec::new(format!("h{n}"), 0)
+    };
     let engine = Engine::new(1, rules, (0..40).map(host).collect(), Keying::Operation, |_, _| {});
     let refusals = |service| {
         let via = Via { service, ..Via::FIRST_IPV4 };

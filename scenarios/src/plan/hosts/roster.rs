@@ -104,7 +104,8 @@ impl<'a> Member<'a> {
 
     pub fn spec(&self) -> HostSpec {
         let (services, fixed) = (&self.services, self.address());
-        let mut addresses = SmallVec::from_slice(services.iter().find_map(Service::families).unwrap_or(&[Family::Ipv4]));
+        let mut addresses =
+            SmallVec::from_slice(services.iter().find_map(Service::families).unwrap_or(&[Family::Ipv4]));
         if let (Some(first), Some(fixed)) = (addresses.first_mut(), fixed) {
             *first = Family::of(fixed);
         }
