@@ -43,15 +43,12 @@ class Run:
         return float(self.report["operations"]) / self.seconds
 
 
-def own_processes(pid: int) -> list[int]:
-    """The process and its descendants, without the clients."""
+def descendants(pid: int) -> list[int]:
     try:
-        if not Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"flakeline"):
-            return []
         children = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
     except OSError:
         return []
-    return [pid, *(found for child in children for found in own_processes(child))]
+    return [pid, *(found for child in children for found in descendants(child))]
 
 
 def flakeline(command: str, *words: str, every: float = 0.2, mode: str = "sandbox") -> Run:
@@ -66,7 +63,7 @@ def flakeline(command: str, *words: str, every: float = 0.2, mode: str = "sandbo
                 said, _ = process.communicate(timeout=every)
                 break
             except subprocess.TimeoutExpired:
-                for pid in own_processes(process.pid):
+                for pid in descendants(process.pid):
                     peaks[pid] = max(peaks.get(pid, 0), rig.memory(pid, "VmHWM"))
         else:
             process.kill()
@@ -171,7 +168,7 @@ def kept_by_worker(operations: int) -> Run:
         client = {{ worker = {json.dumps(["python3", rig.STATEFUL_CLIENT, "plain"])}, workers = 1 }}
         load.operations = {operations}
     """)
-    return flakeline("run", "run.toml", every=0.02)
+    return flakeline("run", "run.toml")
 
 
 def large_fleet(settings: Settings) -> None:
@@ -185,16 +182,16 @@ def large_fleet(settings: Settings) -> None:
         visit = run(hosts, "--shard=1/1")
         started = f"{rig.spread(seconds, 2)} s, {rig.spread(megabytes)} MB"
         rig.row(f"{hosts:,}", started, f"{visit.seconds:.1f} s, {visit.megabytes:.0f} MB", readers())
-    rig.heading(f"{KEPT:,} kept connections", "MB", "KiB for each")
+    rig.heading(f"{KEPT:,} kept connections", "The fleet's process, MB", "KiB for each")
     clients: dict[str, Callable[[int], Run]] = {
         "From a worker": kept_by_worker,
-        "From the built-in client, with its end of them": partial(
-            built_in, pool=True, hosts=KEPT, every=0.02
-        ),
+        "From the built-in client, with its end of them": partial(built_in, pool=True, hosts=KEPT),
     }
     for name, keeping in clients.items():
-        kept, idle = (keeping(operations).megabytes for operations in (2 * KEPT, 1))
-        rig.row(name, f"{kept:.0f}", f"{(kept - idle) * 1e6 / KEPT / 1024:.1f}")
+        kept, idle = (
+            keeping(operations).report["usage"]["harness_peak_bytes"] for operations in (2 * KEPT, 1)
+        )
+        rig.row(name, f"{kept / 1e6:.0f}", f"{(kept - idle) / KEPT / 1024:.1f}")
 
 
 def long_runs(_: Settings) -> None:
