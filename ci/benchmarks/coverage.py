@@ -74,4 +74,5 @@ def coverage_with_ansible(_: Settings) -> None:
         hosts = [{{ count = 8, serve = 'winrm', auth = ['basic'] }}]
         client = {{ stack = 'ansible', options = {{ playbook = 'site.yml', forks = 8 }} }}
     """
-    measure("Ansible", scenario, P, 100)
+    # Each run takes nearly half a minute.
+    measure("Ansible", scenario, P, 30)
