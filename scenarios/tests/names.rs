@@ -55,7 +55,7 @@ fn names_addresses_and_ports_add_up_to_hosts_and_are_written_back() {
     assert_eq!(places(&read_plan(&plan.to_json()).unwrap()), expected);
     assert_eq!(plan.targets(), [0, 1, 2, 3, 5, 6, 7]);
     let members = plan.members();
-    assert_eq!(members[2].spec().addresses, [Family::Ipv6]);
+    assert_eq!(members[2].spec().addresses[..], [Family::Ipv6]);
     assert_eq!([3, 6, 7].map(|host| members[host].dial_name()), ["any.api.test", "10.30.0.1", "nat"]);
 }
 
